@@ -1,0 +1,141 @@
+//! Why something failed.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+/// Servers choose much of a message's text, and it ends up in status objects and headers.
+const MAX_MESSAGE_BYTES: usize = 2048;
+
+/// A failure: a [`Reason`] for programs and a message for people.
+///
+/// The message is one line of bounded length, free of control characters and of credentials.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    reason: Reason,
+    message: Arc<str>,
+    retry_after: Option<Duration>,
+}
+
+/// The kind of an [`Error`]. Its name is also the `reason` of a Kubernetes condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The server cannot be reached, or the connection to it broke.
+    Unreachable,
+    /// The server refused the credentials, or none could be obtained.
+    Unauthorized,
+    /// The credentials lack a right.
+    Forbidden,
+    /// The server does not serve the resource, or cannot watch it.
+    NotServed,
+    /// A size limit was reached.
+    TooLarge,
+    /// The kubeconfig is malformed, or asks for something that is not trusted.
+    InvalidKubeconfig,
+    /// The Secret that should hold the credentials, or its key, does not exist.
+    SecretNotFound,
+    /// The server no longer has the history that the cache would resume from.
+    Expired,
+    /// The server answered with an error of its own.
+    ServerError,
+    /// The answer is not what an API server sends.
+    InvalidResponse,
+    /// The server asked for fewer requests.
+    Throttled,
+    /// The server refused the request itself, such as a field selector that it does not offer.
+    Rejected,
+    /// The caller's input is malformed.
+    InvalidInput,
+    /// A policy refuses the request.
+    NotAllowed,
+    /// Two claims contradict each other.
+    Conflict,
+    /// The member or the cache has been stopped.
+    Stopped,
+}
+
+impl Error {
+    /// Makes an error. Control characters in `message` are escaped, and a long one is cut.
+    pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
+        Self { reason, message: one_line(message.as_ref()).into(), retry_after: None }
+    }
+
+    /// What kind of failure this is.
+    pub fn reason(&self) -> Reason {
+        self.reason
+    }
+
+    /// What failed and, where that is known, what to do about it.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    pub(crate) fn invalid_input(message: impl AsRef<str>) -> Self {
+        Self::new(Reason::InvalidInput, message)
+    }
+
+    /// Says what was being done, in front of the message.
+    pub(crate) fn during(self, action: impl fmt::Display) -> Self {
+        Self { message: one_line(&format!("{action}: {}", self.message)).into(), ..self }
+    }
+
+    pub(crate) fn with_retry_after(self, retry_after: Option<Duration>) -> Self {
+        Self { retry_after, ..self }
+    }
+
+    /// How long the server asked its clients to wait.
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}"))
+    }
+}
+
+fn one_line(text: &str) -> String {
+    let mut line = String::with_capacity(text.len().min(MAX_MESSAGE_BYTES));
+    for c in text.trim().chars() {
+        if line.len() >= MAX_MESSAGE_BYTES {
+            line.push('…');
+            break;
+        }
+        match c {
+            '\n' | '\r' | '\t' => line.push(' '),
+            // The ranges are the marks that reorder bidirectional text.
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => line.extend(c.escape_unicode()),
+            c if c.is_control() => line.extend(c.escape_unicode()),
+            c => line.push(c),
+        }
+    }
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_cannot_drive_a_terminal() {
+        let error = Error::new(Reason::ServerError, "a\nb\x1b[2Jc\u{202e}");
+        assert_eq!(error.message(), "a b\\u{1b}[2Jc\\u{202e}");
+    }
+
+    #[test]
+    fn a_long_message_is_cut() {
+        let error = Error::new(Reason::ServerError, "é".repeat(10_000));
+        assert!(error.message().len() < MAX_MESSAGE_BYTES + 8);
+        assert!(error.message().ends_with('…'));
+    }
+}

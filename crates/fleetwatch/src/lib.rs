@@ -1,0 +1,10 @@
+//! One live cache of many Kubernetes clusters, in a small fraction of the usual memory.
+
+mod error;
+mod resource;
+
+pub use k8s_openapi;
+pub use kube;
+
+pub use crate::error::{Error, Reason};
+pub use crate::resource::{GroupResource, Key, ResourceInfo, ResourceName};

@@ -1,0 +1,70 @@
+//! The address of one object in a fleet.
+
+use std::{fmt, sync::Arc};
+
+use super::GroupResource;
+
+/// Names one object: its cluster, resource, namespace and name.
+///
+/// ```
+/// use fleetwatch::{GroupResource, Key, k8s_openapi::api::core::v1::Pod};
+///
+/// let key = Key::new("eu-1", GroupResource::of::<Pod>(), "web-0").within("shop");
+/// assert_eq!(key.to_string(), "eu-1/pods/shop/web-0");
+/// ```
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    cluster: Arc<str>,
+    resource: GroupResource,
+    namespace: Option<Arc<str>>,
+    name: Arc<str>,
+}
+
+impl Key {
+    /// The key of a cluster-scoped object. Add [`within`](Self::within) for a namespaced one.
+    pub fn new(cluster: impl Into<Arc<str>>, resource: GroupResource, name: &str) -> Self {
+        Self { cluster: cluster.into(), resource, namespace: None, name: name.into() }
+    }
+
+    /// Sets the namespace. An empty one means none.
+    #[must_use]
+    pub fn within(self, namespace: &str) -> Self {
+        Self { namespace: (!namespace.is_empty()).then(|| namespace.into()), ..self }
+    }
+
+    /// The member's name.
+    pub fn cluster(&self) -> &str {
+        &self.cluster
+    }
+
+    /// The resource.
+    pub fn resource(&self) -> &GroupResource {
+        &self.resource
+    }
+
+    /// The namespace, unless the object is cluster-scoped.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// The object's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/", self.cluster, self.resource)?;
+        if let Some(namespace) = &self.namespace {
+            write!(f, "{namespace}/")?;
+        }
+        f.write_str(&self.name)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -2,9 +2,11 @@
 
 mod error;
 mod resource;
+mod selector;
 
 pub use k8s_openapi;
 pub use kube;
 
 pub use crate::error::{Error, Reason};
 pub use crate::resource::{GroupResource, Key, ResourceInfo, ResourceName};
+pub use crate::selector::{ClusterSelector, FieldSelector, LabelSelector};

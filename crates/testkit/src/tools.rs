@@ -1,0 +1,208 @@
+//! Finding, and if need be installing, the programs that tests run.
+//!
+//! Everything here blocks. Installs are cached, and safe when several processes ask at once.
+
+mod bundle;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    env,
+    fs::{self, File},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+
+/// The version of Kubernetes that is installed from conda-forge.
+pub const KUBERNETES_VERSION: &str = "1.34.3";
+const ETCD_PACKAGE: &str = "etcd=3.4.16";
+
+/// The programs of a control plane.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Binaries {
+    /// The path of `etcd`.
+    pub etcd: PathBuf,
+    /// The path of `kube-apiserver`.
+    pub apiserver: PathBuf,
+    /// The path of `kubectl`.
+    pub kubectl: PathBuf,
+}
+
+impl Binaries {
+    /// Takes the first of: `KUBEBUILDER_ASSETS`; `PATH`, if it has all three and kubectl suits the
+    /// server; pinned packages from conda-forge; the official envtest bundle, checked by its SHA-512.
+    pub fn find() -> Result<Self> {
+        Finder::from_env().binaries()
+    }
+
+    /// A given version of Kubernetes, such as `1.31.2`, from conda-forge.
+    pub fn of_version(version: &str) -> Result<Self> {
+        Finder::from_env().kubernetes_from_conda(version)
+    }
+
+    fn in_folder(folder: &Path) -> Result<Self> {
+        let program = |name| {
+            executable(folder, name).with_context(|| format!("{} has no {name}", folder.display()))
+        };
+        Ok(Self {
+            etcd: program("etcd")?,
+            apiserver: program("kube-apiserver")?,
+            kubectl: program("kubectl")?,
+        })
+    }
+}
+
+/// Finds `program` on `PATH`, or else installs a pinned conda-forge `package`, such as `kustomize=5.7.1`.
+pub fn tool(program: &str, package: &str) -> Result<PathBuf> {
+    Finder::from_env().tool(program, package)
+}
+
+/// Installs pinned conda-forge packages together, whatever is on `PATH`, and returns their `bin` folder.
+pub fn conda_forge(packages: &[&str]) -> Result<PathBuf> {
+    Finder::from_env().conda_forge(packages)
+}
+
+struct Finder {
+    assets: Option<PathBuf>,
+    path: Vec<PathBuf>,
+    cache: PathBuf,
+    bundle_index: String,
+}
+
+impl Finder {
+    fn from_env() -> Self {
+        let var = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let caches = var("XDG_CACHE_HOME")
+            .or_else(|| Some(var("HOME")?.join(".cache")))
+            .unwrap_or_else(env::temp_dir);
+        Self {
+            assets: var("KUBEBUILDER_ASSETS"),
+            path: var("PATH").map(|path| env::split_paths(&path).collect()).unwrap_or_default(),
+            cache: var("FLEETWATCH_TEST_CACHE")
+                .unwrap_or_else(|| caches.join("fleetwatch-testkit")),
+            bundle_index: bundle::INDEX.into(),
+        }
+    }
+
+    fn binaries(&self) -> Result<Binaries> {
+        if let Some(assets) = &self.assets {
+            return Binaries::in_folder(assets)
+                .context("KUBEBUILDER_ASSETS is set, but incomplete");
+        }
+        if let Some(binaries) = self.binaries_on_path() {
+            return Ok(binaries);
+        }
+        self.kubernetes_from_conda(KUBERNETES_VERSION).or_else(|conda| {
+            let bundle = self.cached(&bundle::name(), |folder| bundle::install(&self.bundle_index, folder));
+            bundle.and_then(|folder| Binaries::in_folder(&folder)).with_context(|| {
+                format!(
+                    "etcd, kube-apiserver and kubectl are needed: put them on PATH, or name their folder in \
+                     KUBEBUILDER_ASSETS. Installing from conda-forge failed ({conda:#}), and so did the envtest bundle"
+                )
+            })
+        })
+    }
+
+    fn binaries_on_path(&self) -> Option<Binaries> {
+        let (etcd, apiserver) = (self.on_path("etcd")?, self.on_path("kube-apiserver")?);
+        // A kubectl elsewhere on PATH is often years older than the server.
+        let kubectl = executable(apiserver.parent()?, "kubectl").or_else(|| {
+            let server = minor_version(&apiserver, &["--version"])?;
+            self.path.iter().filter_map(|folder| executable(folder, "kubectl")).find(|kubectl| {
+                minor_version(kubectl, &["version", "--client"])
+                    .is_some_and(|client| client.abs_diff(server) <= 1)
+            })
+        })?;
+        Some(Binaries { etcd, apiserver, kubectl })
+    }
+
+    fn on_path(&self, program: &str) -> Option<PathBuf> {
+        self.path.iter().find_map(|folder| executable(folder, program))
+    }
+
+    fn tool(&self, program: &str, package: &str) -> Result<PathBuf> {
+        if let Some(path) = self.on_path(program) {
+            return Ok(path);
+        }
+        let folder = self
+            .conda_forge(&[package])
+            .with_context(|| format!("{program} is needed: put it on PATH"))?;
+        executable(&folder, program)
+            .with_context(|| format!("the package {package} has no {program}"))
+    }
+
+    fn kubernetes_from_conda(&self, version: &str) -> Result<Binaries> {
+        let (server, client) =
+            (format!("kubernetes-server={version}"), format!("kubernetes-client={version}"));
+        Binaries::in_folder(&self.conda_forge(&[&server, &client, ETCD_PACKAGE])?)
+    }
+
+    fn conda_forge(&self, packages: &[&str]) -> Result<PathBuf> {
+        let name = packages
+            .join("_")
+            .replace(|c: char| !c.is_ascii_alphanumeric() && !"._".contains(c), "-");
+        let prefix = self.cached(&name, |prefix| {
+            let installer =
+                ["micromamba", "mamba", "conda"].into_iter().find_map(|name| self.on_path(name));
+            let installer = installer.context("none of micromamba, mamba and conda is on PATH")?;
+            let output = Command::new(&installer)
+                .args([
+                    "create",
+                    "--yes",
+                    "--quiet",
+                    "--override-channels",
+                    "--channel",
+                    "conda-forge",
+                    "--prefix",
+                ])
+                .arg(prefix)
+                .args(packages)
+                .output()
+                .with_context(|| format!("cannot run {}", installer.display()))?;
+            let errors = String::from_utf8_lossy(&output.stderr);
+            ensure!(
+                output.status.success(),
+                "{} could not install {packages:?}: {errors}",
+                installer.display()
+            );
+            Ok(())
+        })?;
+        Ok(prefix.join("bin"))
+    }
+
+    /// Conda environments cannot be moved, so a marker rather than a rename says that one is whole.
+    fn cached(&self, name: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+        let cache = std::path::absolute(&self.cache)?;
+        let folder = cache.join(name);
+        let marker = folder.join(".complete");
+        if marker.exists() {
+            return Ok(folder);
+        }
+        fs::create_dir_all(&cache).with_context(|| format!("cannot make {}", cache.display()))?;
+        let lock = File::create(cache.join(format!("{name}.lock")))?;
+        lock.lock()?;
+        if !marker.exists() {
+            if folder.exists() {
+                fs::remove_dir_all(&folder)?;
+            }
+            install(&folder)?;
+            File::create(marker)?;
+        }
+        Ok(folder)
+    }
+}
+
+fn executable(folder: &Path, name: &str) -> Option<PathBuf> {
+    let path = std::path::absolute(folder.join(name)).ok()?;
+    path.metadata()
+        .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+        .then_some(path)
+}
+
+fn minor_version(program: &Path, args: &[&str]) -> Option<u32> {
+    let output = String::from_utf8(Command::new(program).args(args).output().ok()?.stdout).ok()?;
+    output.split_once("v1.")?.1.split('.').next()?.parse().ok()
+}

@@ -1,0 +1,8 @@
+//! The test kit's own promises.
+
+mod cluster;
+mod control_plane;
+mod process;
+mod relay;
+mod scripted;
+mod wait;

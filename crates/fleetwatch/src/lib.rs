@@ -1,5 +1,6 @@
 //! One live cache of many Kubernetes clusters, in a small fraction of the usual memory.
 
+mod connect;
 mod error;
 mod resource;
 mod selector;
@@ -7,6 +8,7 @@ mod selector;
 pub use k8s_openapi;
 pub use kube;
 
+pub use crate::connect::{Connection, ExecPolicy, Trust};
 pub use crate::error::{Error, Reason};
 pub use crate::resource::{GroupResource, Key, ResourceInfo, ResourceName};
 pub use crate::selector::{ClusterSelector, FieldSelector, LabelSelector};

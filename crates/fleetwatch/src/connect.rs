@@ -1,0 +1,232 @@
+//! From a kubeconfig to requests: addresses, credentials and the transport.
+
+mod address;
+mod credentials;
+mod dial;
+mod failure;
+mod flight;
+mod http2;
+mod in_cluster;
+pub(crate) mod kubeconfig;
+mod pool;
+mod profile;
+mod proxy;
+mod tls;
+mod transport;
+mod trust;
+
+use std::{fmt, path::Path, sync::Arc, time::Duration};
+
+use tokio::sync::Semaphore;
+
+pub(crate) use self::transport::{ResponseBody, Transport};
+pub use self::trust::{ExecPolicy, Trust};
+use self::{credentials::Issuers, kubeconfig::Kubeconfig, profile::Profile, tls::SystemRoots};
+use crate::{Error, Reason};
+
+/// How to reach one cluster: an address and credentials.
+///
+/// A connection is a description, cheap to clone. It opens no socket, reads no credential file
+/// and runs no plugin until a request needs it. Two connections are equal if their addresses and
+/// credentials are. `Debug` shows the address alone.
+///
+/// # Rotation
+///
+/// The token, certificate, key and CA files that a kubeconfig names are followed: a request
+/// sees them as they were at most a second earlier, and a file that is missing or half-written
+/// leaves its last good content in use. What an exec plugin or an OIDC provider issued is renewed
+/// before it expires. A 401 refreshes the credentials at once. None of this ends a running watch.
+#[derive(Clone)]
+pub struct Connection {
+    kind: Kind,
+    namespace: Option<Arc<str>>,
+}
+
+#[derive(Clone)]
+enum Kind {
+    /// `origin` names the file and context, for errors that only a request brings out.
+    Described {
+        profile: Arc<Profile>,
+        origin: Arc<str>,
+    },
+    Client(Arc<kube::Client>),
+    Unusable(Error),
+}
+
+impl Connection {
+    /// Sends every request through `client`, with whatever transport and retries that has.
+    ///
+    /// Such a connection is equal only to its own clones.
+    pub fn from_client(client: kube::Client) -> Self {
+        Self {
+            namespace: Some(client.default_namespace().into()),
+            kind: Kind::Client(Arc::new(client)),
+        }
+    }
+
+    /// Reads one context of a kubeconfig, in YAML or JSON, without any I/O.
+    ///
+    /// With no `context`, the current one is taken, or else the only one. Faults in other
+    /// contexts do not matter. Relative paths are relative to the working directory.
+    ///
+    /// # Errors
+    ///
+    /// [`Reason::InvalidKubeconfig`] if the text is malformed or over 16 MiB, if the context is
+    /// missing or broken, or if it asks for something that `trust` refuses.
+    pub fn from_kubeconfig(
+        kubeconfig: &[u8],
+        context: Option<&str>,
+        trust: &Trust,
+    ) -> Result<Self, Error> {
+        let kubeconfig = Kubeconfig::parse(kubeconfig, None)?;
+        kubeconfig.connection(kubeconfig.choose(context)?, trust)
+    }
+
+    /// Finds a cluster as kubectl does: in the file `kubeconfig`, else in the files that
+    /// `$KUBECONFIG` lists, else in `~/.kube/config`. If those define no context and none was
+    /// asked for, a program in a pod gets its own cluster.
+    ///
+    /// The files have [`Trust::local`].
+    ///
+    /// # Errors
+    ///
+    /// [`Reason::InvalidKubeconfig`] if there is no cluster to be found, or its context is broken.
+    pub async fn infer(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self, Error> {
+        let (file, context) = (kubeconfig.map(Path::to_owned), context.map(str::to_owned));
+        let find = move || {
+            let kubeconfig = match &file {
+                Some(file) => Kubeconfig::read(file)?,
+                None => {
+                    let files = kubeconfig::default_files();
+                    let merged = Kubeconfig::read_merged(&files)?;
+                    if merged.contexts().next().is_none() {
+                        let pod = context.is_none().then(in_cluster::connection).flatten();
+                        return pod.unwrap_or_else(|| Err(kubeconfig::nothing_in(&files)));
+                    }
+                    merged
+                }
+            };
+            kubeconfig.connection(kubeconfig.choose(context.as_deref())?, &Trust::local())
+        };
+        blocking(find).await?
+    }
+
+    /// A connection on which every request fails with `error`.
+    ///
+    /// It lets a source keep a member whose configuration is broken, so that the member is
+    /// reported instead of missing.
+    pub fn unusable(error: Error) -> Self {
+        Self { kind: Kind::Unusable(error), namespace: None }
+    }
+
+    /// The server's URL, without any password, if the connection came from a kubeconfig or a pod.
+    pub fn server(&self) -> Option<&str> {
+        match &self.kind {
+            Kind::Described { profile, .. } => Some(profile.server.address.as_str()),
+            Kind::Client(_) | Kind::Unusable(_) => None,
+        }
+    }
+
+    /// The namespace that the context names, the pod's own, or the client's default.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// Makes a client, which has sockets of its own and shares them with its clones.
+    ///
+    /// When the client gets no answer, its `kube::Error::Service` holds an [`Error`].
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime, as `kube::Client::new` does.
+    pub fn client(&self) -> kube::Client {
+        if let Kind::Client(client) = &self.kind {
+            return kube::Client::clone(client);
+        }
+        let transport = Transport::new(self, &Settings::default());
+        let service = tower::service_fn(move |request| {
+            let transport = transport.clone();
+            async move { transport.send(request).await }
+        });
+        kube::Client::new(service, self.namespace().unwrap_or("default"))
+    }
+
+    fn described(profile: Profile, origin: &str, namespace: &str) -> Self {
+        Self {
+            kind: Kind::Described { profile: Arc::new(profile), origin: origin.into() },
+            namespace: (!namespace.is_empty()).then(|| namespace.into()),
+        }
+    }
+}
+
+impl PartialEq for Connection {
+    fn eq(&self, other: &Self) -> bool {
+        match (&self.kind, &other.kind) {
+            (Kind::Described { profile: a, .. }, Kind::Described { profile: b, .. }) => a == b,
+            (Kind::Client(a), Kind::Client(b)) => Arc::ptr_eq(a, b),
+            (Kind::Unusable(a), Kind::Unusable(b)) => a == b,
+            _ => false,
+        }
+    }
+}
+
+impl Eq for Connection {}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut out = f.debug_struct("Connection");
+        match &self.kind {
+            Kind::Described { profile, .. } => {
+                out.field("server", &profile.server.address.as_str())
+            }
+            Kind::Client(_) => &mut out,
+            Kind::Unusable(error) => out.field("unusable", &error.message()),
+        }
+        .finish_non_exhaustive()
+    }
+}
+
+/// What the transports of one registry have in common. Clones share the turns and the caches.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    /// Covers the name lookup, the proxy, TLS and the HTTP/2 greeting together.
+    pub(crate) connect_timeout: Duration,
+    pub(crate) ping_interval: Duration,
+    pub(crate) ping_timeout: Duration,
+    /// How long an exec plugin, or an OIDC refresh, may take.
+    pub(crate) exec_timeout: Duration,
+    /// Limits how many exec plugins start together.
+    pub(crate) exec_turns: Arc<Semaphore>,
+    pub(crate) issuers: Arc<Issuers>,
+    pub(crate) system_roots: Arc<SystemRoots>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            connect_timeout: Duration::from_secs(6),
+            ping_interval: Duration::from_secs(10),
+            ping_timeout: Duration::from_secs(8),
+            exec_timeout: Duration::from_secs(30),
+            exec_turns: Arc::new(Semaphore::new(cores.clamp(4, 16))),
+            issuers: Arc::default(),
+            system_roots: Arc::default(),
+        }
+    }
+}
+
+/// Runs file or process work off the async threads.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| interrupted())
+}
+
+fn interrupted() -> Error {
+    Error::new(Reason::Unreachable, "a background task ended before its work was done")
+}
+
+fn invalid(message: impl AsRef<str>) -> Error {
+    Error::new(Reason::InvalidKubeconfig, message)
+}

@@ -1,0 +1,238 @@
+//! The exec plugin protocol of `client.authentication.k8s.io`.
+
+use std::{
+    borrow::Cow,
+    io,
+    pin::pin,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio::{process::Command, time::timeout};
+
+use super::{
+    bearer, files,
+    issuer::Grant,
+    process::{self, Output},
+};
+use crate::{
+    Error, Reason,
+    connect::{
+        Settings, blocking,
+        kubeconfig::decode,
+        profile::{Authority, Exec, ExecCluster},
+        tls,
+    },
+};
+
+/// A plugin that is still running after this long is waiting for something, and lets the next start.
+const TURN: Duration = Duration::from_secs(2);
+
+/// How a plugin's last run went.
+#[derive(Default)]
+pub(super) struct Record {
+    hung: AtomicBool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Question<'a> {
+    api_version: &'a str,
+    kind: &'static str,
+    spec: Spec<'a>,
+}
+
+#[derive(Serialize)]
+struct Spec<'a> {
+    interactive: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<Cluster<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct Cluster<'a> {
+    server: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    tls_server_name: &'a str,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    insecure_skip_tls_verify: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    certificate_authority_data: Option<String>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    proxy_url: &'a str,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    disable_compression: bool,
+    config: Option<&'a serde_json::Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer {
+    api_version: Option<String>,
+    status: Option<Status>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    token: Option<String>,
+    client_certificate_data: Option<String>,
+    client_key_data: Option<String>,
+    expiration_timestamp: Option<String>,
+}
+
+pub(super) async fn run(
+    plugin: &Exec,
+    record: &Record,
+    settings: &Settings,
+) -> Result<Grant, Error> {
+    let mut command = Command::new(&plugin.command);
+    command
+        .args(&plugin.args)
+        .envs(plugin.env.iter().cloned())
+        .env("KUBERNETES_EXEC_INFO", question(plugin).await?);
+
+    // One that hung last time would only make the healthy ones wait for it again.
+    let turn =
+        if record.hung.load(Relaxed) { None } else { settings.exec_turns.acquire().await.ok() };
+    let mut output = Output::default();
+    let ended = {
+        let mut run = pin!(timeout(settings.exec_timeout, process::run(command, &mut output)));
+        let early = timeout(TURN, &mut run).await;
+        drop(turn);
+        match early {
+            Ok(ended) => ended,
+            Err(_) => run.await,
+        }
+    };
+    record.hung.store(ended.is_err(), Relaxed);
+
+    let fault = match ended {
+        Ok(Ok(status)) if status.success() => match read(plugin, &output.stdout) {
+            Ok(grant) => return Ok(grant),
+            Err(fault) => fault.into_owned(),
+        },
+        Ok(Ok(status)) => format!("failed ({status})"),
+        Ok(Err(error)) if error.kind() == io::ErrorKind::NotFound => {
+            match plugin.install_hint.as_str() {
+                "" => "was not found; install it, or put it on PATH".to_owned(),
+                hint => format!("was not found: {hint}"),
+            }
+        }
+        Ok(Err(error)) => format!("could not be run: {error}"),
+        Err(_) => format!(
+            "timed out after {:?}; it cannot prompt here, so log in with kubectl first",
+            settings.exec_timeout
+        ),
+    };
+    let said = complaint(plugin, &output);
+    let said = if said.is_empty() { said } else { format!(": {said}") };
+    Err(Error::new(
+        Reason::Unauthorized,
+        format!("the exec plugin {} {fault}{said}", plugin.command.display()),
+    ))
+}
+
+async fn question(plugin: &Exec) -> Result<String, Error> {
+    let cluster = match &plugin.cluster {
+        Some(cluster) => Some(describe(cluster).await?),
+        None => None,
+    };
+    let spec = Spec { interactive: false, cluster };
+    serde_json::to_string(&Question {
+        api_version: &plugin.api_version,
+        kind: "ExecCredential",
+        spec,
+    })
+    .map_err(|_| crate::connect::invalid("the cluster's exec extension cannot be written as JSON"))
+}
+
+async fn describe(cluster: &ExecCluster) -> Result<Cluster<'_>, Error> {
+    let certificate_authority_data = match cluster.authority.clone() {
+        Authority::Certificates(pem) => Some(
+            blocking(move || {
+                files::read(&pem, "certificate-authority", |pem| Ok(STANDARD.encode(pem)))
+            })
+            .await??,
+        ),
+        Authority::System | Authority::Nobody => None,
+    };
+    Ok(Cluster {
+        server: &cluster.server,
+        tls_server_name: &cluster.tls_server_name,
+        insecure_skip_tls_verify: cluster.authority == Authority::Nobody,
+        certificate_authority_data,
+        proxy_url: &cluster.proxy_url,
+        disable_compression: cluster.disable_compression,
+        config: cluster.config.as_ref(),
+    })
+}
+
+/// No fault quotes the output, nor a parser's message, which would.
+fn read(plugin: &Exec, stdout: &[u8]) -> Result<Grant, Cow<'static, str>> {
+    const MALFORMED: &str = "printed something that is not an ExecCredential";
+    let text = decode(stdout).map_err(|_| MALFORMED)?;
+    let answer: Answer = serde_json::from_str(&text)
+        .ok()
+        .or_else(|| serde_saphyr::from_str(&text).ok())
+        .ok_or(MALFORMED)?;
+    if answer.api_version.is_some_and(|version| version != plugin.api_version) {
+        return Err(format!(
+            "did not answer in {}, the apiVersion that the kubeconfig names",
+            plugin.api_version
+        )
+        .into());
+    }
+    let status = answer.status.ok_or("printed an ExecCredential without a status")?;
+    let set = |value: Option<String>| value.filter(|value| !value.is_empty());
+    let token = set(status.token).map(|token| bearer(&token)).transpose();
+    let token = token.map_err(|fault| format!("printed a token that {fault}"))?;
+    let identity = match (set(status.client_certificate_data), set(status.client_key_data)) {
+        (Some(chain), Some(key)) => {
+            let chain = tls::certificates(chain.as_bytes())
+                .map_err(|fault| format!("printed clientCertificateData that {fault}"))?;
+            let key = tls::private_key(key.as_bytes())
+                .map_err(|fault| format!("printed clientKeyData that {fault}"))?;
+            Some(
+                tls::identity(&chain, key)
+                    .map_err(|error| format!("printed an unusable certificate: {error}"))?,
+            )
+        }
+        (None, None) if token.is_some() => None,
+        (None, None) => return Err("printed neither a token nor a certificate".into()),
+        _ => return Err("printed only one of a certificate and its key".into()),
+    };
+    let expiry = set(status.expiration_timestamp).map(|time| time.parse::<Timestamp>()).transpose();
+    let expiry =
+        expiry.map_err(|_| "printed an expirationTimestamp that is not in RFC 3339 form")?;
+    Ok(Grant::new(token, identity, expiry))
+}
+
+/// The plugin's stderr, which usually says how to log in again.
+///
+/// A plugin in a debugging mode writes secrets there too. So a word is hidden if it is as long as
+/// tokens are, or if the plugin was given it or printed it to stdout.
+fn complaint(plugin: &Exec, output: &Output) -> String {
+    const SHORTEST_SECRET: usize = 8;
+    const LONGEST_WORD: usize = 31;
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let given =
+        plugin.args.iter().chain(plugin.env.iter().map(|(_, value)| value)).map(String::as_str);
+    let known: Vec<&str> = given.chain([&*stdout]).collect();
+    let ends_word = |c: char| !c.is_alphanumeric() && !"-_.+/~".contains(c);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let mut shown = String::new();
+    for piece in stderr.trim().split_inclusive(ends_word) {
+        let word = piece.trim_end_matches(ends_word).trim_end_matches('.');
+        let is_known =
+            word.len() >= SHORTEST_SECRET && known.iter().any(|text| text.contains(word));
+        let is_opaque = word.len() > LONGEST_WORD && word.contains(|c: char| c.is_ascii_digit());
+        shown.push_str(if is_known || is_opaque { "[hidden]" } else { word });
+        shown.push_str(&piece[word.len()..]);
+    }
+    shown
+}

@@ -1,0 +1,117 @@
+//! The certificates, keys and tokens that a kubeconfig holds or names. All of this blocks.
+
+use std::{path::Path, sync::Arc};
+
+use http::HeaderValue;
+use rustls::sign::CertifiedKey;
+
+use super::bearer;
+use crate::{
+    Error,
+    connect::{
+        invalid,
+        kubeconfig::{decode, read_limited},
+        profile::{Authority, ClientCertificate, Pem, Profile},
+        tls::{self, Roots},
+    },
+};
+
+pub(super) struct Loaded {
+    pub(super) roots: Roots,
+    pub(super) identity: Option<Arc<CertifiedKey>>,
+    pub(super) authorization: Option<HeaderValue>,
+    /// Why each part that is older than its file could not be replaced.
+    problems: Vec<Error>,
+}
+
+pub(super) fn are_named_by(profile: &Profile) -> bool {
+    let is_file = |pem: &Pem| matches!(pem, Pem::File(_));
+    profile.login.token_file.is_some()
+        || matches!(&profile.authority, Authority::Certificates(pem) if is_file(pem))
+        || profile
+            .login
+            .certificate
+            .as_ref()
+            .is_some_and(|pair| is_file(&pair.chain) || is_file(&pair.key))
+}
+
+/// Reads everything. A part that cannot be read keeps its `previous` value, if it has one; a
+/// certificate and its key are one part, because they are rarely replaced in the same instant.
+pub(super) fn load(profile: &Profile, previous: Option<&Loaded>) -> Result<Loaded, Error> {
+    let login = &profile.login;
+    let mut problems = Vec::new();
+    let roots =
+        or_keep(roots(&profile.authority), previous.map(|old| old.roots.clone()), &mut problems)?;
+    let identity = login.certificate.as_ref().map(identity).transpose();
+    let identity = or_keep(identity, previous.map(|old| old.identity.clone()), &mut problems)?;
+    let authorization = match &login.token_file {
+        Some(file) => {
+            let old = previous.map_or(&login.authorization, |old| &old.authorization).clone();
+            Some(or_keep(token(file), old, &mut problems)?)
+        }
+        None => login.authorization.clone(),
+    };
+    for problem in
+        problems.iter().filter(|problem| previous.is_none_or(|old| !old.problems.contains(problem)))
+    {
+        tracing::warn!(server = %profile.server.address, %problem, "keeping the last good credentials");
+    }
+    Ok(Loaded { roots, identity, authorization, problems })
+}
+
+fn or_keep<T>(
+    new: Result<T, Error>,
+    old: Option<T>,
+    problems: &mut Vec<Error>,
+) -> Result<T, Error> {
+    new.or_else(|error| {
+        problems.push(error.clone());
+        old.ok_or(error)
+    })
+}
+
+pub(super) fn roots(authority: &Authority) -> Result<Roots, Error> {
+    match authority {
+        Authority::System => Ok(Roots::System),
+        Authority::Nobody => Ok(Roots::Unchecked),
+        Authority::Certificates(pem) => {
+            read(pem, "certificate-authority", tls::certificates).map(Roots::Certificates)
+        }
+    }
+}
+
+fn identity(pair: &ClientCertificate) -> Result<Arc<CertifiedKey>, Error> {
+    let chain = read(&pair.chain, "client-certificate", tls::certificates)?;
+    tls::identity(&chain, read(&pair.key, "client-key", tls::private_key)?)
+}
+
+fn token(file: &Path) -> Result<HeaderValue, Error> {
+    read_file(file, "tokenFile", |bytes| bearer(&decode(bytes)?))
+}
+
+pub(super) fn read<T>(
+    pem: &Pem,
+    field: &str,
+    parse: impl Fn(&[u8]) -> Result<T, &'static str>,
+) -> Result<T, Error> {
+    match pem {
+        Pem::Inline(bytes) => {
+            parse(bytes).map_err(|fault| invalid(format!("{field}-data {fault}")))
+        }
+        // A file that is not text can still hold PEM blocks among other bytes.
+        Pem::File(file) => read_file(file, field, |bytes| {
+            decode(bytes).map_or_else(|_| parse(bytes), |text| parse(text.as_bytes()))
+        }),
+    }
+}
+
+fn read_file<T>(
+    file: &Path,
+    field: &str,
+    parse: impl Fn(&[u8]) -> Result<T, &'static str>,
+) -> Result<T, Error> {
+    let name = file.display();
+    let bytes = read_limited(file)
+        .map_err(|error| invalid(format!("{field}: cannot read {name}: {error}")))?;
+    parse(&bytes).map_err(|fault| invalid(format!("{field}: {name} {fault}")))
+}

@@ -1,0 +1,75 @@
+//! A child process with bounded output, which ends with the future that runs it.
+
+use std::{
+    io,
+    pin::pin,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    process::{Child, Command},
+};
+
+const MAX_STDOUT_BYTES: usize = 1 << 20;
+const KEPT_STDERR_BYTES: usize = 4096;
+/// A daemon that the process left behind may hold stderr open for ever.
+const STDERR_GRACE: Duration = Duration::from_millis(200);
+
+/// What a process has written so far. It outlives the run, to explain one that timed out.
+#[derive(Default)]
+pub(super) struct Output {
+    pub(super) stdout: Vec<u8>,
+    /// The beginning only: a cut at the front could leave part of a secret unrecognised.
+    pub(super) stderr: Vec<u8>,
+}
+
+pub(super) async fn run(mut command: Command, output: &mut Output) -> io::Result<ExitStatus> {
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    // In a group of its own it cannot read from the terminal, and its children can be ended with it.
+    #[cfg(unix)]
+    command.process_group(0);
+    let mut group = tokio::task::spawn_blocking(move || command.spawn().map(Group)).await??;
+    let (Some(stdout), Some(stderr)) = (group.0.stdout.take(), group.0.stderr.take()) else {
+        return Err(io::ErrorKind::BrokenPipe.into());
+    };
+    let mut errors = pin!(keep_beginning(stderr, &mut output.stderr));
+    let mut exit = pin!(async {
+        stdout.take(MAX_STDOUT_BYTES as u64 + 1).read_to_end(&mut output.stdout).await?;
+        if output.stdout.len() > MAX_STDOUT_BYTES {
+            return Err(io::Error::other("its output is over the limit of 1 MiB"));
+        }
+        group.0.wait().await
+    });
+    tokio::select! {
+        _ = &mut errors => exit.await,
+        status = &mut exit => {
+            if status.as_ref().is_ok_and(|status| !status.success()) {
+                let _ = tokio::time::timeout(STDERR_GRACE, errors).await;
+            }
+            status
+        }
+    }
+}
+
+/// Reads to the end, so that the writer never blocks.
+async fn keep_beginning(mut pipe: impl AsyncRead + Unpin, kept: &mut Vec<u8>) -> io::Result<u64> {
+    (&mut pipe).take(KEPT_STDERR_BYTES as u64).read_to_end(kept).await?;
+    tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await
+}
+
+/// Kills a process and its children when dropped, unless it has been waited for.
+struct Group(Child);
+
+#[cfg(unix)]
+impl Drop for Group {
+    fn drop(&mut self) {
+        use rustix::process::{Pid, Signal, kill_process_group};
+        // A child has an id only until it is reaped, so the id cannot be another's yet.
+        if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            // It fails only if the group is gone.
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}

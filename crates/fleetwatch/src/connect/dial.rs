@@ -1,0 +1,174 @@
+//! Opens a byte stream to a server: TCP, then the proxy, then TLS.
+
+use std::{error::Error as StdError, future, io, sync::Arc, time::Duration};
+
+use http::Uri;
+use hyper_util::{
+    client::legacy::connect::{
+        HttpConnector,
+        proxy::{SocksV5, Tunnel},
+    },
+    rt::TokioIo,
+};
+use rustls::{ClientConfig, pki_types::ServerName};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::{TlsConnector, client::TlsStream};
+use tower::{Service, ServiceExt};
+
+use super::{Settings, address::Address, failure, invalid, profile::Server, proxy::Proxy};
+use crate::Error;
+
+const KEEPALIVE_PROBES: u32 = 3;
+
+pub(super) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+
+pub(super) type Stream = Box<dyn Duplex>;
+
+/// The protocols to offer to a server.
+#[derive(Clone, Copy)]
+pub(super) enum Offer {
+    Any,
+    Http1,
+}
+
+/// The way to one server.
+pub(super) struct Route {
+    pub(super) address: Address,
+    pub(super) settings: Settings,
+    tls_name: Option<String>,
+    proxy: Option<Proxy>,
+}
+
+impl Route {
+    pub(super) fn new(server: &Server, settings: &Settings) -> Result<Self, Error> {
+        let proxy = match &server.proxy {
+            Some(proxy) => Some(proxy.clone()),
+            None => Proxy::from_env(&server.address, |name| std::env::var(name).ok())?,
+        };
+        Ok(Self {
+            address: server.address.clone(),
+            settings: settings.clone(),
+            tls_name: server.tls_name.clone(),
+            proxy,
+        })
+    }
+
+    /// Whether the server or its proxy speaks TLS.
+    pub(super) fn needs_tls(&self) -> bool {
+        self.address.is_tls() || self.proxy.as_ref().is_some_and(|proxy| proxy.address.is_tls())
+    }
+
+    /// The proxy, if it is given whole requests instead of being asked for a tunnel.
+    pub(super) fn forwarding_proxy(&self) -> Option<&Proxy> {
+        self.proxy.as_ref().filter(|proxy| !proxy.is_socks() && !self.address.is_tls())
+    }
+
+    /// How every message about a failure to connect begins.
+    pub(super) fn cannot_connect(&self) -> String {
+        match &self.proxy {
+            Some(proxy) => {
+                format!("cannot connect to {} through the proxy {}", self.address, proxy.address)
+            }
+            None => format!("cannot connect to {}", self.address),
+        }
+    }
+
+    /// Opens a stream, and says whether the server chose HTTP/2.
+    pub(super) async fn open(
+        &self,
+        tls: Option<&ClientConfig>,
+        offer: Offer,
+    ) -> Result<(Stream, bool), Error> {
+        let stream = match &self.proxy {
+            Some(proxy) => self.through(proxy, tls).await?,
+            None => self.tcp(&self.address).await?,
+        };
+        if !self.address.is_tls() {
+            return Ok((stream, false));
+        }
+        let name = self.tls_name.as_deref().unwrap_or(self.address.host());
+        let stream = self.secure(stream, name, tls, offer).await?;
+        let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        Ok((Box::new(stream), is_http2))
+    }
+
+    async fn tcp(&self, address: &Address) -> Result<Stream, Error> {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        // The connector shares this time among the host's addresses, so one dead address does not hide the rest.
+        connector.set_connect_timeout(Some(self.settings.connect_timeout));
+        // HTTP/1.1 has no pings, so the kernel's stand in for them. It counts whole seconds.
+        let seconds =
+            |time: Duration| Some(time.clamp(Duration::from_secs(1), Duration::from_secs(3600)));
+        connector.set_keepalive(seconds(self.settings.ping_interval));
+        connector.set_keepalive_interval(seconds(self.settings.ping_timeout / KEEPALIVE_PROBES));
+        connector.set_keepalive_retries(Some(KEEPALIVE_PROBES));
+        let stream =
+            connector.oneshot(address.socket()).await.map_err(|error| self.failed(&error))?;
+        Ok(Box::new(stream.into_inner()))
+    }
+
+    async fn through(&self, proxy: &Proxy, tls: Option<&ClientConfig>) -> Result<Stream, Error> {
+        let mut stream = self.tcp(&proxy.address).await?;
+        if proxy.address.is_tls() {
+            // As in kubectl, the cluster's authority vouches for its proxy too.
+            stream = Box::new(self.secure(stream, proxy.address.host(), tls, Offer::Http1).await?);
+        }
+        if self.forwarding_proxy().is_some() {
+            return Ok(stream);
+        }
+        let (via, to) = (proxy.address.socket(), self.address.socket());
+        let stream = if proxy.is_socks() {
+            let mut socks = SocksV5::new(via, opened(stream));
+            if let Some(login) = &proxy.password {
+                socks = socks.with_auth(login.user.clone(), login.password.clone());
+            }
+            socks.call(to).await.map_err(|error| self.failed(&error))?
+        } else {
+            let mut tunnel = Tunnel::new(via, opened(stream));
+            if let Some(login) = &proxy.password {
+                tunnel = tunnel.with_auth(login.header());
+            }
+            tunnel.call(to).await.map_err(|error| self.failed(&error))?
+        };
+        Ok(stream.into_inner())
+    }
+
+    async fn secure(
+        &self,
+        stream: Stream,
+        name: &str,
+        tls: Option<&ClientConfig>,
+        offer: Offer,
+    ) -> Result<TlsStream<Stream>, Error> {
+        let name = ServerName::try_from(name.to_owned())
+            .map_err(|_| invalid(format!("{name:?} is not a name that a certificate can have")))?;
+        let mut config = tls.cloned().ok_or_else(|| invalid("TLS is not configured"))?;
+        config.alpn_protocols = match offer {
+            Offer::Any => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
+            Offer::Http1 => vec![b"http/1.1".to_vec()],
+        };
+        TlsConnector::from(Arc::new(config))
+            .connect(name, stream)
+            .await
+            .map_err(|error| self.failed(&error))
+    }
+
+    pub(super) fn failed(&self, error: &(dyn StdError + 'static)) -> Error {
+        failure::describe(&self.cannot_connect(), error)
+    }
+}
+
+type Opened = future::Ready<io::Result<TokioIo<Stream>>>;
+
+/// A connector that is always ready and hands out a stream that is already open.
+fn opened(
+    stream: Stream,
+) -> impl Service<Uri, Response = TokioIo<Stream>, Error = io::Error, Future = Opened> {
+    let mut stream = Some(TokioIo::new(stream));
+    tower::service_fn(move |_| {
+        future::ready(stream.take().ok_or_else(|| io::ErrorKind::NotConnected.into()))
+    })
+}

@@ -1,0 +1,79 @@
+//! Work that many callers need at once and that should run only once.
+
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::interrupted;
+use crate::Error;
+
+/// The latest run of some work.
+///
+/// The work is a task, so a caller that gives up does not undo it for the others or for its own
+/// next attempt. Dropping the flight cancels it.
+pub(super) struct Flight<T>(Mutex<Option<Run<T>>>);
+
+struct Run<T> {
+    outcome: watch::Receiver<Option<Outcome<T>>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+pub(super) struct Outcome<T> {
+    pub(super) result: Result<T, Error>,
+    pub(super) started: Instant,
+    pub(super) finished: Instant,
+}
+
+impl<T> Default for Flight<T> {
+    fn default() -> Self {
+        Self(Mutex::new(None))
+    }
+}
+
+impl<T: Clone + Send + Sync + 'static> Flight<T> {
+    /// Joins the run in progress; else returns the last outcome if it still `serves`; else starts
+    /// a run, which is given the last run's value.
+    pub(super) async fn get<F>(
+        &self,
+        serves: impl FnOnce(&Outcome<T>) -> bool,
+        start: impl FnOnce(Option<T>) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        let mut outcome = self.join(serves, start);
+        let outcome = outcome.wait_for(Option::is_some).await.map_err(|_| interrupted())?;
+        outcome.as_ref().ok_or_else(interrupted)?.result.clone()
+    }
+
+    fn join<F>(
+        &self,
+        serves: impl FnOnce(&Outcome<T>) -> bool,
+        start: impl FnOnce(Option<T>) -> F,
+    ) -> watch::Receiver<Option<Outcome<T>>>
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        let mut latest = self.0.lock();
+        let mut previous = None;
+        if let Some(run) = &*latest {
+            // A task that is gone without an outcome went down with its runtime.
+            let is_alive = run.outcome.has_changed().is_ok();
+            match &*run.outcome.borrow() {
+                None if is_alive => return run.outcome.clone(),
+                Some(outcome) if serves(outcome) => return run.outcome.clone(),
+                Some(outcome) => previous = outcome.result.clone().ok(),
+                None => {}
+            }
+        }
+        let (sender, outcome) = watch::channel(None);
+        // Boxed, so that the finished task, which stays allocated with its handle, is small.
+        let (started, work) = (Instant::now(), Box::pin(start(previous)));
+        let task = tokio::spawn(async move {
+            let result = work.await;
+            sender.send_replace(Some(Outcome { result, started, finished: Instant::now() }));
+        });
+        *latest = Some(Run { outcome: outcome.clone(), _task: AbortOnDropHandle::new(task) });
+        outcome
+    }
+}

@@ -1,0 +1,358 @@
+//! From a context to a connection: kubectl's checks, and its rules for which field wins.
+
+use std::{path::PathBuf, sync::Arc};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::{HeaderName, HeaderValue};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::{
+    Entries, Entry, Kubeconfig,
+    schema::{self, AuthProvider, Cluster, User},
+};
+use crate::{
+    Connection, Error, Trust,
+    connect::{
+        address::{Address, Password},
+        credentials::bearer,
+        invalid,
+        profile::{
+            Authority, ClientCertificate, Exec, ExecCluster, Login, Oidc, Pem, Profile, Provider,
+            Server,
+        },
+        proxy::Proxy,
+        tls,
+    },
+};
+
+const EXEC_VERSIONS: [&str; 2] =
+    ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
+const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
+const NOT_IN_HEADER_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+/// What is wrong, beginning with the field.
+type Fault = String;
+
+impl Kubeconfig {
+    /// Follows one context to its cluster and its user. Does no I/O.
+    pub(crate) fn connection(&self, context: &str, trust: &Trust) -> Result<Connection, Error> {
+        let origin = self.origin(context);
+        let (profile, namespace) =
+            self.resolve(context, trust).map_err(|fault| invalid(fault).during(&origin))?;
+        Ok(Connection::described(profile, &origin, namespace))
+    }
+
+    fn resolve(&self, name: &str, trust: &Trust) -> Result<(Profile, &str), Fault> {
+        let entry = self.contexts.get(name).ok_or("it is not defined")?;
+        let context = entry.value.as_ref()?;
+        if context.cluster.is_empty() && !self.clusters.contains_key("") {
+            return Err("cluster is not set".to_owned());
+        }
+        let cluster = Part::find(&self.clusters, "cluster", &context.cluster, entry, trust)?;
+        let (server, password) = cluster.server().map_err(|fault| cluster.blame(fault))?;
+        let authority = cluster.authority(&server).map_err(|fault| cluster.blame(fault))?;
+        let mut profile =
+            Profile { server, authority, login: Login::default(), impersonation: Vec::new() };
+
+        let is_anonymous = context.user.is_empty() || !profile.server.address.is_tls();
+        if self.users.contains_key(&context.user) || !is_anonymous {
+            let user = Part::find(&self.users, "user", &context.user, entry, trust)?;
+            profile.impersonation = user.impersonation().map_err(|fault| user.blame(fault))?;
+            let login = user.login(cluster.value, &profile).map_err(|fault| user.blame(fault))?;
+            // Like kubectl, never send a user's credentials in the clear.
+            if profile.server.address.is_tls() {
+                profile.login = login;
+            }
+        }
+        if profile.login.authorization.is_none() {
+            profile.login.authorization = password.as_ref().map(Password::header);
+        }
+        Ok((profile, &context.namespace))
+    }
+}
+
+/// The cluster or the user of a context.
+struct Part<'a, T> {
+    label: String,
+    entry: &'a Entry<T>,
+    value: &'a T,
+    trust: &'a Trust,
+}
+
+impl<'a, T> Part<'a, T> {
+    fn find(
+        entries: &'a Entries<T>,
+        kind: &str,
+        name: &str,
+        context: &Entry<schema::Context>,
+        trust: &'a Trust,
+    ) -> Result<Self, Fault> {
+        let entry = entries.get(name).ok_or_else(|| format!("{kind} {name:?} is not defined"))?;
+        let label = match &entry.file {
+            Some(file) if entry.file != context.file => {
+                format!("{kind} {name:?} of {}", file.display())
+            }
+            _ => format!("{kind} {name:?}"),
+        };
+        let value = entry.value.as_ref().map_err(|fault| format!("{label}: {fault}"))?;
+        Ok(Self { label, entry, value, trust })
+    }
+
+    fn blame(&self, fault: Fault) -> Fault {
+        format!("{}: {fault}", self.label)
+    }
+
+    /// The only way from a field to a path, so that none escapes the check of trust.
+    fn file(&self, field: &str, path: &str, instead: &str) -> Result<Option<PathBuf>, Fault> {
+        match path {
+            "" => Ok(None),
+            _ if self.trust.is_local() => Ok(Some(self.entry.locate(path))),
+            _ => Err(format!(
+                "{field} names a local file, which an untrusted kubeconfig may not do; use {instead}"
+            )),
+        }
+    }
+
+    /// Reads a pair of fields such as `client-key` and `client-key-data`.
+    fn pem<P>(
+        &self,
+        field: &str,
+        path: &str,
+        data: &str,
+        check: fn(&[u8]) -> Result<P, &'static str>,
+    ) -> Result<Option<Pem>, Fault> {
+        let data: String = data.split_ascii_whitespace().collect();
+        match self.file(field, path, &format!("{field}-data"))? {
+            Some(_) if !data.is_empty() => {
+                Err(format!("{field} and {field}-data are both set; remove one"))
+            }
+            Some(file) => Ok(Some(Pem::File(file))),
+            None if data.is_empty() => Ok(None),
+            None => {
+                let bytes =
+                    STANDARD.decode(data).map_err(|_| format!("{field}-data is not base64"))?;
+                check(&bytes).map_err(|fault| format!("{field}-data {fault}"))?;
+                Ok(Some(Pem::Inline(bytes.into())))
+            }
+        }
+    }
+}
+
+impl Part<'_, Cluster> {
+    fn server(&self) -> Result<(Server, Option<Password>), Fault> {
+        let Cluster { server, tls_server_name, proxy_url, .. } = self.value;
+        if server.is_empty() {
+            return Err("server is not set".to_owned());
+        }
+        let (address, password) =
+            Address::parse(server).map_err(|fault| format!("server {fault}"))?;
+        if !matches!(address.scheme(), "http" | "https") {
+            return Err("server must begin with https:// or http://".to_owned());
+        }
+        let proxy = (!proxy_url.is_empty()).then(|| Proxy::parse(proxy_url)).transpose();
+        let proxy = proxy.map_err(|fault| format!("proxy-url {fault}"))?;
+        let tls_name = Some(tls_server_name.clone()).filter(|name| !name.is_empty());
+        Ok((Server { address, tls_name, proxy }, password))
+    }
+
+    fn authority(&self, server: &Server) -> Result<Authority, Fault> {
+        let Cluster { certificate_authority: file, certificate_authority_data: data, .. } =
+            self.value;
+        let pem = self.pem("certificate-authority", file, data, tls::certificates)?;
+        match (pem, self.value.insecure_skip_tls_verify) {
+            (Some(_), true) if server.address.is_tls() => {
+                Err("insecure-skip-tls-verify and a certificate-authority are both set; remove one"
+                    .to_owned())
+            }
+            (Some(pem), _) => Ok(Authority::Certificates(pem)),
+            (None, true) => Ok(Authority::Nobody),
+            (None, false) => Ok(Authority::System),
+        }
+    }
+}
+
+impl Part<'_, User> {
+    fn login(&self, cluster: &Cluster, profile: &Profile) -> Result<Login, Fault> {
+        let user = self.value;
+        let token_file = self.file("tokenFile", &user.token_file, "token")?;
+        let has_password = !user.username.is_empty() || !user.password.is_empty();
+        let authorization = match (!user.token.trim().is_empty(), has_password) {
+            (has_token, true) if has_token || token_file.is_some() => {
+                return Err(
+                    "a token and a username or password are both set; remove one".to_owned()
+                );
+            }
+            (true, _) => Some(bearer(&user.token).map_err(|fault| format!("token {fault}"))?),
+            (false, _) if user.username.is_empty() => None,
+            (false, _) => Some(
+                Password { user: user.username.clone(), password: user.password.clone() }.header(),
+            ),
+        };
+        let certificate = self.certificate()?;
+
+        let has_header = authorization.is_some() || token_file.is_some();
+        let provider = match (&user.exec, &user.auth_provider) {
+            (Some(_), Some(_)) => {
+                return Err("exec and auth-provider are both set; remove one".to_owned());
+            }
+            (Some(exec), None) => {
+                let plugin = self.exec(exec, cluster, profile)?;
+                // kubectl does not run a plugin for a user who has other credentials.
+                (!has_header && certificate.is_none()).then_some(Provider::Exec(plugin))
+            }
+            (None, Some(provider)) => {
+                Some(Provider::Oidc(self.oidc(provider)?)).filter(|_| !has_header)
+            }
+            (None, None) => None,
+        };
+        Ok(Login { authorization, token_file, certificate, provider: provider.map(Arc::new) })
+    }
+
+    fn certificate(&self) -> Result<Option<ClientCertificate>, Fault> {
+        let user = self.value;
+        let (file, data) = (&user.client_certificate, &user.client_certificate_data);
+        let Some(chain) = self.pem("client-certificate", file, data, tls::certificates)? else {
+            // kubectl ignores a key that has no certificate.
+            return self.file("client-key", &user.client_key, "client-key-data").map(|_| None);
+        };
+        let key =
+            self.pem("client-key", &user.client_key, &user.client_key_data, tls::private_key)?;
+        Ok(Some(ClientCertificate {
+            chain,
+            key: key.ok_or("client-certificate needs a client-key")?,
+        }))
+    }
+
+    fn exec(
+        &self,
+        exec: &schema::Exec,
+        cluster: &Cluster,
+        profile: &Profile,
+    ) -> Result<Exec, Fault> {
+        if exec.command.is_empty() {
+            return Err("exec.command is not set".to_owned());
+        }
+        // A bare name is looked up on PATH.
+        let is_path = exec.command.contains(std::path::is_separator);
+        let extension =
+            cluster.extensions.iter().find(|extension| extension.name == EXEC_EXTENSION);
+        let plugin = Exec {
+            command: if is_path {
+                self.entry.locate(&exec.command)
+            } else {
+                exec.command.clone().into()
+            },
+            args: exec.args.iter().cloned().map(Option::unwrap_or_default).collect(),
+            env: exec
+                .env
+                .iter()
+                .map(|variable| (variable.name.clone(), variable.value.clone()))
+                .collect(),
+            api_version: exec.api_version.clone(),
+            install_hint: exec.install_hint.clone(),
+            cluster: exec.provide_cluster_info.then(|| ExecCluster {
+                server: cluster.server.clone(),
+                tls_server_name: cluster.tls_server_name.clone(),
+                authority: profile.authority.clone(),
+                proxy_url: cluster.proxy_url.clone(),
+                disable_compression: cluster.disable_compression,
+                config: extension.and_then(|extension| extension.extension.clone()),
+            }),
+        };
+        self.trust.admit(&plugin, profile)?;
+        if !EXEC_VERSIONS.contains(&exec.api_version.as_str()) {
+            return Err(format!("exec.apiVersion must be {}", EXEC_VERSIONS.join(" or ")));
+        }
+        if exec.env.iter().any(|variable| variable.name.is_empty() || variable.name.contains('=')) {
+            return Err("exec.env has a variable without a valid name".to_owned());
+        }
+        match exec.interactive_mode.as_str() {
+            "" | "Never" | "IfAvailable" => Ok(plugin),
+            "Always" => Err(
+                "exec.interactiveMode is Always, but plugins cannot prompt here; use IfAvailable"
+                    .to_owned(),
+            ),
+            _ => Err("exec.interactiveMode must be Never, IfAvailable or Always".to_owned()),
+        }
+    }
+
+    fn oidc(&self, provider: &AuthProvider) -> Result<Oidc, Fault> {
+        if !self.trust.is_local() {
+            return Err("auth-provider is not allowed in an untrusted kubeconfig; use a token or a certificate".to_owned());
+        }
+        let replaced_by = |plugin| {
+            format!(
+                "auth-provider {} is gone from kubectl; use the exec plugin {plugin}",
+                provider.name
+            )
+        };
+        match provider.name.as_str() {
+            "oidc" => {}
+            "gcp" => return Err(replaced_by("gke-gcloud-auth-plugin")),
+            "azure" => return Err(replaced_by("kubelogin")),
+            other => {
+                return Err(format!("auth-provider {other:?} is unknown; only oidc is supported"));
+            }
+        }
+        let config = &provider.config;
+        if config.client_id.is_empty() {
+            return Err("auth-provider.config.client-id is not set".to_owned());
+        }
+        let (issuer, _) = Address::parse(&config.idp_issuer_url)
+            .map_err(|fault| format!("auth-provider.config.idp-issuer-url {fault}"))?;
+        // Here kubectl lets the data win, and takes the path from the working directory.
+        let data = &config.idp_certificate_authority_data;
+        let inline = self.pem(
+            "auth-provider.config.idp-certificate-authority",
+            "",
+            data,
+            tls::certificates,
+        )?;
+        let file = Some(&config.idp_certificate_authority).filter(|file| !file.is_empty());
+        Ok(Oidc {
+            issuer,
+            authority: inline
+                .or(file.map(|file| Pem::File(file.into())))
+                .map_or(Authority::System, Authority::Certificates),
+            client_id: config.client_id.clone(),
+            client_secret: config.client_secret.clone(),
+            id_token: config.id_token.clone(),
+            refresh_token: config.refresh_token.clone(),
+        })
+    }
+
+    fn impersonation(&self) -> Result<Vec<(HeaderName, HeaderValue)>, Fault> {
+        let user = self.value;
+        let mut headers = Vec::new();
+        let mut add = |field: &str, name: &str, value: &str| {
+            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+            headers.push(
+                header.ok_or_else(|| format!("{field} has a line break or a control character"))?,
+            );
+            Ok::<_, Fault>(())
+        };
+        for (field, name, value) in
+            [("as", "impersonate-user", &user.as_user), ("as-uid", "impersonate-uid", &user.as_uid)]
+        {
+            if !value.is_empty() {
+                add(field, name, value)?;
+            }
+        }
+        for group in user.as_groups.iter().flatten() {
+            add("as-groups", "impersonate-group", group)?;
+        }
+        for (key, values) in &user.as_user_extra {
+            let name =
+                format!("impersonate-extra-{}", utf8_percent_encode(key, NOT_IN_HEADER_NAMES));
+            for value in values.iter().flatten() {
+                add("as-user-extra", &name, value)?;
+            }
+        }
+        if user.as_user.is_empty() && !headers.is_empty() {
+            return Err(
+                "as-uid, as-groups and as-user-extra need `as`, the user to impersonate".to_owned()
+            );
+        }
+        Ok(headers)
+    }
+}

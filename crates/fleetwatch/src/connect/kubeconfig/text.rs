@@ -1,0 +1,70 @@
+//! From bytes to a document. No message from here quotes the text, any line of which may be secret.
+
+use std::borrow::Cow;
+
+use serde::de::DeserializeOwned;
+use serde_saphyr::{DuplicateKeyPolicy, Error as YamlError};
+
+/// Decodes UTF-8 or, after a byte order mark, the UTF-16 that PowerShell's `>` writes.
+pub(in crate::connect) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, &'static str> {
+    const NOT_TEXT: &str = "is not text in UTF-8, or in UTF-16 with a byte order mark";
+    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
+        (pairs, []) => char::decode_utf16(pairs.iter().copied().map(unit))
+            .collect::<Result<_, _>>()
+            .map_err(|_| NOT_TEXT),
+        _ => Err(NOT_TEXT),
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
+            str::from_utf8(rest).map(Cow::Borrowed).map_err(|_| NOT_TEXT)
+        }
+    }
+}
+
+/// Parses JSON or YAML. As in kubectl, the last of two equal keys wins, and only the first
+/// document counts.
+pub(super) fn parse<T: DeserializeOwned + Default>(bytes: &[u8]) -> Result<T, String> {
+    let text = decode(bytes).map_err(|fault| format!("it {fault}"))?;
+    if text.contains('\0') {
+        return Err("it has NUL characters; if it is UTF-16, it needs a byte order mark".to_owned());
+    }
+    if let Ok(document) = serde_json::from_str(&text) {
+        return Ok(document);
+    }
+    let options = serde_saphyr::options! {
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        emit_comments: false,
+        with_snippet: false,
+        // Room for the largest file of real entries, and no more for aliases to expand into.
+        budget: serde_saphyr::budget! {
+            max_nodes: 2_000_000,
+            max_events: 3_000_000,
+            max_total_scalar_bytes: 64 << 20,
+            enforce_alias_anchor_ratio: false,
+        },
+    };
+    let mut reader = text.as_bytes();
+    let first = serde_saphyr::read_with_options(&mut reader, options).next();
+    first.unwrap_or_else(|| Ok(T::default())).map_err(|error| describe(&error))
+}
+
+fn describe(error: &YamlError) -> String {
+    let fault = match error.without_snippet() {
+        YamlError::Unexpected { expected, .. } => format!("expected {expected}"),
+        YamlError::NonFiniteFloat { .. } => {
+            "a value that looks like a number needs quotes".to_owned()
+        }
+        YamlError::Budget { .. }
+        | YamlError::AliasReplayLimitExceeded { .. }
+        | YamlError::AliasError { .. } => {
+            "it is nested too deeply, or its aliases are misplaced or expand too far".to_owned()
+        }
+        _ => "malformed YAML".to_owned(),
+    };
+    match error.location() {
+        Some(place) => format!("line {}, column {}: {fault}", place.line(), place.column()),
+        None => fault,
+    }
+}

@@ -1,0 +1,309 @@
+//! The connections to one server.
+//!
+//! hyper-util's pool does not fit. It dials once for each request that arrives before the first
+//! handshake has shown the protocol, and it queues requests past the server's stream limit, which
+//! is 100 in kube-apiserver, behind watches that never end.
+
+use std::{
+    pin::Pin,
+    sync::{Arc, Weak},
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, Uri, header};
+use http_body::{Frame, SizeHint};
+use http_body_util::BodyExt;
+use hyper::{body::Incoming, client::conn::http1};
+use hyper_util::rt::TokioIo;
+use kube::client::Body;
+use parking_lot::Mutex;
+
+use super::{
+    ResponseBody,
+    dial::{Offer, Route},
+    failure,
+    flight::Flight,
+    http2::{self, Lease, Link},
+    tls::Tls,
+};
+use crate::{Error, Reason};
+
+/// How often a request that the server has not looked at is offered to another connection.
+const MAX_RESENDS: usize = 8;
+const MAX_IDLE_HTTP1: usize = 4;
+
+pub(super) struct Pool {
+    route: Arc<Route>,
+    state: Arc<Mutex<State>>,
+    dialling: Flight<()>,
+}
+
+#[derive(Default)]
+struct State {
+    /// What the server chose last.
+    protocol: Option<Protocol>,
+    /// Each connection comes with the generation of the TLS configuration that made it.
+    links: Vec<(u64, Arc<Link>)>,
+    idle: Vec<(u64, http1::SendRequest<Body>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Protocol {
+    Http1,
+    Http2,
+}
+
+enum Dialled {
+    Http1(http1::SendRequest<Body>),
+    Http2(Arc<Link>),
+}
+
+/// What one request travels on.
+enum Carrier {
+    Http1 { sender: http1::SendRequest<Body>, generation: u64, was_idle: bool },
+    Http2(Lease),
+}
+
+impl Pool {
+    pub(super) fn new(route: Route) -> Self {
+        Self { route: Arc::new(route), state: Arc::default(), dialling: Flight::default() }
+    }
+
+    pub(super) fn is_http2(&self) -> bool {
+        self.state.lock().protocol == Some(Protocol::Http2)
+    }
+
+    /// Sends a request whose URI is a path and a query below the server's address.
+    pub(super) async fn send(
+        &self,
+        request: &Request<Bytes>,
+        tls: Option<&Tls>,
+    ) -> Result<Response<ResponseBody>, Error> {
+        let mut resends = 0;
+        loop {
+            let mut carrier = self.carrier(request, tls).await?;
+            let addressed = self.address(request, &carrier)?;
+            let sent = match &mut carrier {
+                Carrier::Http1 { sender, .. } => sender.try_send_request(addressed).await,
+                Carrier::Http2(lease) => lease.sender().try_send_request(addressed).await,
+            };
+            let mut failed = match sent {
+                Ok(response) => {
+                    let (route, pool) = (self.route.clone(), Arc::downgrade(&self.state));
+                    return Ok(response.map(|body| {
+                        Carried { body, carrier: Some(carrier), route, pool }.boxed_unsync()
+                    }));
+                }
+                Err(failed) => failed,
+            };
+            let never_left = failed.take_message().is_some();
+            let error = failed.into_error();
+            let can_resend = match &carrier {
+                // A server may close an idle connection just as it is taken.
+                Carrier::Http1 { was_idle, .. } => {
+                    *was_idle && (never_left || request.method().is_safe())
+                }
+                Carrier::Http2(lease) if never_left || was_turned_away(&error) => {
+                    lease.retire();
+                    true
+                }
+                Carrier::Http2(_) => false,
+            };
+            resends += 1;
+            if !can_resend || resends > MAX_RESENDS {
+                return Err(failure::describe(
+                    &format!("no answer from {}", self.route.address),
+                    &error,
+                ));
+            }
+        }
+    }
+
+    async fn carrier(&self, request: &Request<Bytes>, tls: Option<&Tls>) -> Result<Carrier, Error> {
+        let generation = tls.map_or(0, |tls| tls.generation);
+        // HTTP/2 cannot switch protocols, as `exec` and `port-forward` need to.
+        if request.headers().contains_key(header::UPGRADE)
+            && let Dialled::Http1(sender) = dial(&self.route, tls, Offer::Http1).await?
+        {
+            return Ok(Carrier::Http1 { sender, generation, was_idle: false });
+        }
+        let mut fruitless = 0;
+        while fruitless <= MAX_RESENDS {
+            let protocol = {
+                let mut state = self.state.lock();
+                if let Some(carrier) = state.take(generation) {
+                    return Ok(carrier);
+                }
+                fruitless += usize::from(state.links.iter().all(|(_, link)| !link.is_busy()));
+                state.protocol
+            };
+            if protocol == Some(Protocol::Http1) {
+                match dial(&self.route, tls, Offer::Any).await? {
+                    Dialled::Http1(sender) => {
+                        return Ok(Carrier::Http1 { sender, generation, was_idle: false });
+                    }
+                    shared => self.state.lock().add(generation, shared),
+                }
+                continue;
+            }
+            let start = |_| {
+                let (route, state, tls) = (self.route.clone(), self.state.clone(), tls.cloned());
+                async move {
+                    let dialled = dial(&route, tls.as_ref(), Offer::Any).await?;
+                    state.lock().add(generation, dialled);
+                    Ok(())
+                }
+            };
+            // A dial may have ended since the pool was searched.
+            self.dialling
+                .get(|last| last.result.is_ok() && self.state.lock().has_room(generation), start)
+                .await?;
+        }
+        Err(http2::closed(&self.route))
+    }
+
+    fn address(&self, request: &Request<Bytes>, carrier: &Carrier) -> Result<Request<Body>, Error> {
+        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+        let uri = Uri::try_from(format!("{}{path}", self.route.address)).map_err(|error| {
+            Error::invalid_input(format!("the request's URL is not valid: {error}"))
+        })?;
+        let mut addressed = request.clone().map(Body::from);
+        *addressed.uri_mut() = uri.clone();
+        if let Carrier::Http1 { .. } = carrier {
+            if let Some(host) =
+                uri.authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok())
+            {
+                addressed.headers_mut().insert(header::HOST, host);
+            }
+            match self.route.forwarding_proxy() {
+                Some(proxy) => {
+                    let login = proxy
+                        .password
+                        .as_ref()
+                        .map(|login| (header::PROXY_AUTHORIZATION, login.header()));
+                    addressed.headers_mut().extend(login);
+                }
+                None => {
+                    *addressed.uri_mut() =
+                        uri.path_and_query().cloned().map(Uri::from).unwrap_or_default()
+                }
+            }
+        }
+        Ok(addressed)
+    }
+}
+
+impl State {
+    fn add(&mut self, generation: u64, dialled: Dialled) {
+        match dialled {
+            Dialled::Http1(sender) => {
+                self.protocol = Some(Protocol::Http1);
+                self.idle.push((generation, sender));
+            }
+            Dialled::Http2(link) => {
+                self.protocol = Some(Protocol::Http2);
+                self.links.push((generation, link));
+            }
+        }
+    }
+
+    /// Lets go of what is closed, or was made with older certificates. Responses that are still
+    /// being read keep their connections.
+    fn prune(&mut self, generation: u64) {
+        self.links.retain(|(made, link)| *made >= generation && link.is_open());
+        self.idle.retain(|(made, sender)| *made >= generation && !sender.is_closed());
+    }
+
+    fn has_room(&mut self, generation: u64) -> bool {
+        self.prune(generation);
+        self.protocol == Some(Protocol::Http1)
+            || self.links.iter().any(|(_, link)| link.lease().is_some())
+    }
+
+    fn take(&mut self, generation: u64) -> Option<Carrier> {
+        self.prune(generation);
+        if let Some(lease) = self.links.iter().find_map(|(_, link)| link.lease()) {
+            return Some(Carrier::Http2(lease));
+        }
+        let (generation, sender) = self.idle.pop()?;
+        Some(Carrier::Http1 { sender, generation, was_idle: true })
+    }
+}
+
+async fn dial(route: &Route, tls: Option<&Tls>, offer: Offer) -> Result<Dialled, Error> {
+    let dial = async {
+        let (stream, is_http2) = route.open(tls.map(|tls| &*tls.config), offer).await?;
+        if is_http2 {
+            return Ok(Dialled::Http2(Arc::new(Link::handshake(stream, route).await?)));
+        }
+        // A watch keeps its read buffer for life, and by default a list would grow that to 400 KiB.
+        let handshake =
+            http1::Builder::new().max_buf_size(64 << 10).handshake(TokioIo::new(stream));
+        let (sender, connection) = handshake.await.map_err(|error| route.failed(&error))?;
+        // The task ends when the sender, the request's future or the response's body is dropped.
+        tokio::spawn(connection.with_upgrades());
+        Ok(Dialled::Http1(sender))
+    };
+    let limit = route.settings.connect_timeout;
+    // Boxed, so that the handshakes' state is not part of every request's future.
+    tokio::time::timeout(limit, Box::pin(dial)).await.unwrap_or_else(|_| {
+        Err(Error::new(
+            Reason::Unreachable,
+            format!("{}: timed out after {limit:?}", route.cannot_connect()),
+        ))
+    })
+}
+
+/// Whether the server said that it has not looked at the request. kube-apiserver turns requests
+/// away like this when it shuts down, when it sheds load, and after each 401.
+fn was_turned_away(error: &hyper::Error) -> bool {
+    failure::causes(error).filter_map(|cause| cause.downcast_ref::<h2::Error>()).any(|error| {
+        let is_graceful = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
+        is_graceful || error.reason() == Some(h2::Reason::REFUSED_STREAM)
+    })
+}
+
+/// A response's body, which holds on to its carrier until it has been read.
+struct Carried {
+    body: Incoming,
+    carrier: Option<Carrier>,
+    route: Arc<Route>,
+    pool: Weak<Mutex<State>>,
+}
+
+impl Carried {
+    fn release(&mut self) {
+        if let Some(Carrier::Http1 { sender, generation, .. }) = self.carrier.take()
+            && let Some(pool) = self.pool.upgrade()
+        {
+            let mut pool = pool.lock();
+            if pool.idle.len() < MAX_IDLE_HTTP1 {
+                pool.idle.push((generation, sender));
+            }
+        }
+    }
+}
+
+impl http_body::Body for Carried {
+    type Data = Bytes;
+    type Error = Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        if frame.is_none() {
+            self.release();
+        }
+        let broke = |error| {
+            failure::describe(&format!("the connection to {} broke", self.route.address), &error)
+        };
+        Poll::Ready(frame.map(|frame| frame.map_err(broke)))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

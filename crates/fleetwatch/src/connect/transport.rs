@@ -1,0 +1,157 @@
+//! Sends requests to one cluster, with its credentials.
+
+use std::{fmt, sync::Arc};
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use kube::client::Body;
+
+use super::{
+    Connection, Kind, Settings,
+    credentials::{Credentials, Presented},
+    dial::Route,
+    failure,
+    pool::Pool,
+    profile::Profile,
+};
+use crate::{Error, Reason};
+
+const USER_AGENT: &str = concat!("fleetwatch/", env!("CARGO_PKG_VERSION"));
+
+pub(crate) type ResponseBody = UnsyncBoxBody<Bytes, Error>;
+
+/// The sockets and the credentials of one cluster.
+///
+/// Clones share them. Dropping the last clone and the last response ends every task, socket and
+/// plugin.
+#[derive(Clone)]
+pub(crate) struct Transport(Via);
+
+#[derive(Clone)]
+enum Via {
+    Own(Arc<Own>),
+    Client(Arc<kube::Client>),
+    Nothing(Error),
+}
+
+struct Own {
+    profile: Arc<Profile>,
+    origin: Arc<str>,
+    credentials: Credentials,
+    pool: Pool,
+}
+
+impl Transport {
+    /// Does no I/O. Whatever is wrong with the connection comes out of `send`.
+    pub(crate) fn new(connection: &Connection, settings: &Settings) -> Self {
+        Self(match &connection.kind {
+            Kind::Described { profile, origin } => match Route::new(&profile.server, settings) {
+                Ok(route) => Via::Own(Arc::new(Own {
+                    profile: profile.clone(),
+                    origin: origin.clone(),
+                    credentials: Credentials::new(profile, route.needs_tls(), settings),
+                    pool: Pool::new(route),
+                })),
+                Err(error) => Via::Nothing(error),
+            },
+            Kind::Client(client) => Via::Client(client.clone()),
+            Kind::Unusable(error) => Via::Nothing(error.clone()),
+        })
+    }
+
+    /// Sends a request whose URI is a path and a query. Any HTTP status is `Ok`.
+    ///
+    /// If the credentials are refused they are refreshed and, if that changed them, the request is
+    /// sent once more. Redirects are not followed, and there is no limit on the time to answer.
+    pub(crate) async fn send(
+        &self,
+        request: Request<Body>,
+    ) -> Result<Response<ResponseBody>, Error> {
+        match &self.0 {
+            Via::Own(own) => {
+                Box::pin(own.send(request)).await.map_err(|error| match error.reason() {
+                    Reason::InvalidKubeconfig => error.during(&own.origin),
+                    _ => error,
+                })
+            }
+            Via::Client(client) => {
+                let response =
+                    client.send(request).await.map_err(|error| from_kube("no answer", &error))?;
+                Ok(response.map(|body| {
+                    body.map_err(|error| from_kube("the connection broke", &error)).boxed_unsync()
+                }))
+            }
+            Via::Nothing(error) => Err(error.clone()),
+        }
+    }
+
+    /// Whether HTTP/2 is known to be in use, whose pings find a dead link by themselves.
+    pub(crate) fn has_pings(&self) -> bool {
+        matches!(&self.0, Via::Own(own) if own.pool.is_http2())
+    }
+}
+
+impl fmt::Debug for Transport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transport").finish_non_exhaustive()
+    }
+}
+
+/// kube's own message repeats its cause's, which may quote a plugin's output, so it is left out.
+fn from_kube(action: &str, error: &kube::Error) -> Error {
+    failure::describe(action, std::error::Error::source(error).unwrap_or(error))
+}
+
+impl Own {
+    async fn send(&self, request: Request<Body>) -> Result<Response<ResponseBody>, Error> {
+        let (mut head, body) = request.into_parts();
+        let body = body
+            .collect_bytes()
+            .await
+            .map_err(|error| from_kube("cannot read the request", &error))?;
+        head.headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
+        for (name, value) in &self.profile.impersonation {
+            head.headers.append(name, value.clone());
+        }
+        let request = Request::from_parts(head, body);
+
+        let presented = self.credentials.current().await?;
+        let answer = self.attempt(&request, &presented).await;
+        if !is_refusal(&answer) {
+            return answer;
+        }
+        match self.credentials.instead_of(&presented).await? {
+            Some(other) => {
+                drop(answer);
+                self.attempt(&request, &other).await
+            }
+            None => answer,
+        }
+    }
+
+    async fn attempt(
+        &self,
+        request: &Request<Bytes>,
+        presented: &Presented,
+    ) -> Result<Response<ResponseBody>, Error> {
+        let mut request = request.clone();
+        if let Some(authorization) = &presented.authorization {
+            request.headers_mut().insert(header::AUTHORIZATION, authorization.clone());
+        }
+        let answer = self.pool.send(&request, presented.tls.as_ref()).await;
+        if is_refusal(&answer) {
+            self.credentials.refused(presented);
+        } else if answer.is_ok() {
+            self.credentials.accepted(presented);
+        }
+        answer
+    }
+}
+
+fn is_refusal(answer: &Result<Response<ResponseBody>, Error>) -> bool {
+    match answer {
+        Ok(response) => response.status() == StatusCode::UNAUTHORIZED,
+        Err(error) => error.reason() == Reason::Unauthorized,
+    }
+}

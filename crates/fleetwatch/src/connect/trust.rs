@@ -1,0 +1,250 @@
+//! What a kubeconfig may make this machine do.
+
+use std::{path::Path, sync::Arc};
+
+use serde::Deserialize;
+
+use super::{
+    address::Address,
+    kubeconfig::decode,
+    profile::{Authority, Exec, Profile},
+};
+use crate::Error;
+
+/// How far the author of a kubeconfig is trusted.
+///
+/// A kubeconfig can run any command, and send any local file to a server as its token. That is as
+/// it should be for the user's own files, and dangerous for one that came out of a Secret. The
+/// default is [`Trust::untrusted`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Trust(Level);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+enum Level {
+    #[default]
+    Untrusted,
+    Plugins(ExecPolicy),
+    Local,
+}
+
+/// The exec plugins that an untrusted kubeconfig may run.
+///
+/// ```yaml
+/// plugins:
+/// - command: aws
+///   args: [--region, "*", eks, get-token, --cluster-name, "*", --output, json]
+///   env: [AWS_PROFILE]
+///   servers: ["https://*.eks.amazonaws.com"]
+/// ```
+///
+/// A plugin runs if one entry allows all of the following.
+///
+/// - `command` is the kubeconfig's, letter for letter.
+/// - `args` has one pattern for each argument. `*` stands for any text within the argument, but
+///   not for a leading `-`, which would turn a value into an option.
+/// - `env` names every variable that the kubeconfig sets. Their values are not checked.
+/// - `servers` has a pattern for the server, which will receive the plugin's credentials, and for
+///   any `tls-server-name`. `*` stands for any text within the host, the port or the path.
+/// - `proxies`, which is optional, has a pattern for any `proxy-url`: whoever chooses both the proxy
+///   and the certificate authority can read the credentials. For the same reason,
+///   `insecure-skip-tls-verify` is never allowed with a plugin.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ExecPolicy(Arc<[Rule]>);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PolicyFile {
+    plugins: Vec<Rule>,
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Rule {
+    command: String,
+    #[serde(default)]
+    args: Vec<String>,
+    #[serde(default)]
+    env: Vec<String>,
+    servers: Vec<UrlPattern>,
+    #[serde(default)]
+    proxies: Vec<UrlPattern>,
+}
+
+/// Each part is matched by itself, so that a `*` in the host cannot reach into a path.
+#[derive(PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+struct UrlPattern {
+    scheme: String,
+    host: String,
+    port: String,
+    path: String,
+}
+
+impl Trust {
+    /// Allows whatever kubectl allows. For files that the user of the program controls.
+    pub fn local() -> Self {
+        Self(Level::Local)
+    }
+
+    /// Allows only what the kubeconfig holds itself: no local file, auth provider or exec plugin.
+    pub fn untrusted() -> Self {
+        Self(Level::Untrusted)
+    }
+
+    /// Like [`Trust::untrusted`], but allows the exec plugins that `policy` lists.
+    pub fn with_exec_policy(policy: ExecPolicy) -> Self {
+        Self(Level::Plugins(policy))
+    }
+
+    pub(super) fn is_local(&self) -> bool {
+        self.0 == Level::Local
+    }
+
+    /// The error says what the policy lacks. It quotes no argument, since those can be secret.
+    pub(super) fn admit(&self, plugin: &Exec, profile: &Profile) -> Result<(), String> {
+        let rules = match &self.0 {
+            Level::Local => return Ok(()),
+            Level::Untrusted => &[][..],
+            Level::Plugins(policy) => &policy.0,
+        };
+        let mut nearest = (
+            0,
+            "list it in the exec policy (--exec-policy), or use a token or a certificate"
+                .to_owned(),
+        );
+        for rule in rules
+            .iter()
+            .filter(|rule| Path::new(&rule.command).as_os_str() == plugin.command.as_os_str())
+        {
+            match rule.objection(plugin, profile) {
+                Some(objection) => nearest = nearest.max(objection),
+                None => return Ok(()),
+            }
+        }
+        Err(format!(
+            "exec plugin {:?} is not allowed in an untrusted kubeconfig: {}",
+            plugin.command, nearest.1
+        ))
+    }
+}
+
+impl ExecPolicy {
+    /// Reads a policy from YAML or JSON.
+    ///
+    /// # Errors
+    ///
+    /// [`Reason::InvalidInput`](crate::Reason::InvalidInput) if it is malformed, has an unknown
+    /// field, or has an entry that could never allow anything.
+    pub fn parse(yaml: &[u8]) -> Result<Self, Error> {
+        let refuse =
+            |fault: String| Error::invalid_input(format!("the exec policy is not valid: {fault}"));
+        let text = decode(yaml).map_err(|fault| refuse(format!("it {fault}")))?;
+        let options = serde_saphyr::options! { with_snippet: false };
+        let PolicyFile { plugins } = serde_saphyr::from_str_with_options(&text, options)
+            .map_err(|error| refuse(error.to_string()))?;
+        for (index, rule) in plugins.iter().enumerate() {
+            if rule.command.is_empty() {
+                return Err(refuse(format!("plugins[{index}].command is empty")));
+            }
+            if rule.servers.is_empty() || rule.servers.iter().any(|server| server.scheme != "https")
+            {
+                return Err(refuse(format!(
+                    "plugins[{index}].servers must list one or more https:// URLs"
+                )));
+            }
+        }
+        Ok(Self(plugins.into()))
+    }
+}
+
+impl Rule {
+    /// Why the rule does not allow the plugin, after a number that grows the nearer it came to it.
+    fn objection(&self, plugin: &Exec, profile: &Profile) -> Option<(u8, String)> {
+        let server = &profile.server;
+        let fits = |(pattern, argument): (&String, &String)| {
+            matches(pattern, argument) && (pattern.starts_with('-') || !argument.starts_with('-'))
+        };
+        if self.args.len() != plugin.args.len() || !self.args.iter().zip(&plugin.args).all(fits) {
+            return Some((1, "its arguments do not match the exec policy's args".to_owned()));
+        }
+        if let Some((name, _)) = plugin.env.iter().find(|(name, _)| !self.env.contains(name)) {
+            return Some((2, format!("the exec policy's env does not list {name:?}")));
+        }
+        let allows =
+            |host: &str| self.servers.iter().any(|pattern| pattern.matches(&server.address, host));
+        if !allows(server.address.host()) {
+            return Some((
+                3,
+                format!("the exec policy's servers do not include {}", server.address),
+            ));
+        }
+        if let Some(name) =
+            server.tls_name.as_ref().filter(|name| !allows(&name.to_ascii_lowercase()))
+        {
+            return Some((
+                4,
+                format!("the exec policy's servers do not include the tls-server-name {name:?}"),
+            ));
+        }
+        if let Some(proxy) = server.proxy.as_ref().map(|proxy| &proxy.address)
+            && !self.proxies.iter().any(|pattern| pattern.matches(proxy, proxy.host()))
+        {
+            return Some((5, format!("the exec policy's proxies do not include {proxy}")));
+        }
+        (profile.authority == Authority::Nobody).then(|| {
+            (6, "insecure-skip-tls-verify would give its credentials to any server".to_owned())
+        })
+    }
+}
+
+impl std::fmt::Debug for Rule {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Rule").field("command", &self.command).finish_non_exhaustive()
+    }
+}
+
+impl TryFrom<String> for UrlPattern {
+    type Error = String;
+
+    fn try_from(url: String) -> Result<Self, String> {
+        let malformed = || "expected a URL pattern such as https://*.example.com:6443".to_owned();
+        let (scheme, rest) = url.split_once("://").ok_or_else(malformed)?;
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let scheme = scheme.to_ascii_lowercase();
+        let (host, port) = match authority.rsplit_once(':') {
+            Some((host, port)) if !port.contains(']') => (host, port.to_owned()),
+            _ => (authority, Address::default_port(&scheme).to_string()),
+        };
+        if host.is_empty()
+            || host.contains('@')
+            || !port.chars().all(|c| c == '*' || c.is_ascii_digit())
+        {
+            return Err(malformed());
+        }
+        let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
+        Ok(Self { scheme, host, port, path: path.trim_end_matches('/').to_owned() })
+    }
+}
+
+impl UrlPattern {
+    fn matches(&self, address: &Address, host: &str) -> bool {
+        // A server would resolve these to a path that the pattern does not cover.
+        let climbs = address.path().contains("..") || address.path().contains('%');
+        self.scheme == address.scheme()
+            && matches(&self.host, host)
+            && matches(&self.port, &address.port().to_string())
+            && (self.path == address.path() || !climbs && matches(&self.path, address.path()))
+    }
+}
+
+/// Only `*` is special, because arguments are full of the brackets and braces that globs interpret.
+fn matches(pattern: &str, text: &str) -> bool {
+    let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
+    inner
+        .and_then(|inner| {
+            middle.split('*').try_fold(inner, |text, part| Some(text.split_once(part)?.1))
+        })
+        .is_some()
+}

@@ -2,6 +2,8 @@
 
 mod connect;
 mod error;
+mod informer;
+mod object;
 mod resource;
 mod selector;
 
@@ -10,5 +12,6 @@ pub use kube;
 
 pub use crate::connect::{Connection, ExecPolicy, Trust};
 pub use crate::error::{Error, Reason};
+pub use crate::object::{Object, Projection};
 pub use crate::resource::{GroupResource, Key, ResourceInfo, ResourceName};
 pub use crate::selector::{ClusterSelector, FieldSelector, LabelSelector};

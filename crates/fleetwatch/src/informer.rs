@@ -1,0 +1,3 @@
+//! One resource of one cluster.
+
+mod wire;

@@ -1,0 +1,264 @@
+//! The cached object, and how it gets from a server's bytes into its packed form.
+//!
+//! The [`Scanner`] checks an object and cuts out the [`Projection`] in one pass. The [`Packer`]
+//! compresses the result with a dictionary from the [`DictionaryPool`], and puts it in one
+//! allocation with the fields that are read most.
+
+mod codec;
+mod dictionary;
+pub(crate) mod json;
+mod labels;
+mod packer;
+mod plan;
+mod projection;
+mod scanner;
+
+use std::{fmt, sync::Arc};
+
+use serde::{Serialize, Serializer, de::DeserializeOwned, ser::Error as _};
+use serde_json::value::RawValue;
+use triomphe::ThinArc;
+
+pub use self::projection::Projection;
+use self::{
+    codec::{Dictionary, Packed},
+    plan::Field,
+};
+pub(crate) use self::{
+    dictionary::DictionaryPool,
+    packer::Packer,
+    scanner::{MAX_OBJECT_BYTES, Scanned, Scanner},
+};
+use crate::{Error, Key, ResourceInfo};
+
+/// One version of one Kubernetes object. Immutable, and as cheap to clone as an [`Arc`].
+///
+/// It holds what the server sent, less the [`Projection`]: unknown fields, large integers and
+/// unusual strings are all there. Name, namespace, UID, resourceVersion and labels are at hand.
+/// The rest is packed, and every call of [`json`](Self::json), [`decode`](Self::decode) or
+/// [`field`](Self::field) unpacks it anew.
+///
+/// Its `Debug` output never shows the body, which may be that of a Secret.
+#[derive(Clone)]
+pub struct Object(ThinArc<Header, u8>);
+
+/// Describes the bytes that follow it: the [`Field`]s, the labels, and then the packed body.
+#[derive(Clone)]
+struct Header {
+    origin: Arc<Origin>,
+    digest: u64,
+    field_ends: [u16; 4],
+    labels_end: u32,
+    body_len: u32,
+}
+
+/// What the objects of one cache that were packed with one dictionary have in common.
+struct Origin {
+    cluster: Arc<str>,
+    resource: ResourceInfo,
+    projection: Projection,
+    /// The opening brace, `kind` and `apiVersion`.
+    prefix: Arc<str>,
+    dictionary: Option<Arc<Dictionary>>,
+}
+
+impl Object {
+    /// Its `metadata.name`, which is never empty.
+    pub fn name(&self) -> &str {
+        self.header_field(Field::Name)
+    }
+
+    /// Its `metadata.namespace`, unless it is cluster-scoped.
+    pub fn namespace(&self) -> Option<&str> {
+        Some(self.header_field(Field::Namespace)).filter(|namespace| !namespace.is_empty())
+    }
+
+    /// Its `metadata.uid`; empty if the server gave none.
+    pub fn uid(&self) -> &str {
+        self.header_field(Field::Uid)
+    }
+
+    /// Its `metadata.resourceVersion`, which has a meaning only within its own cluster.
+    pub fn resource_version(&self) -> &str {
+        self.header_field(Field::ResourceVersion)
+    }
+
+    /// Its labels, sorted by key.
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.label_bytes().map(|(key, value)| (text(key), text(value)))
+    }
+
+    /// The value of one label.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.label_bytes().find(|label| label.0 == key.as_bytes()).map(|(_, value)| text(value))
+    }
+
+    /// The name of the member that it came from.
+    pub fn cluster(&self) -> &str {
+        &self.origin().cluster
+    }
+
+    /// Its resource, in the version that was watched.
+    pub fn resource(&self) -> &ResourceInfo {
+        &self.origin().resource
+    }
+
+    /// Its address in the fleet.
+    pub fn key(&self) -> Key {
+        let Origin { cluster, resource, .. } = self.origin();
+        Key::new(Arc::clone(cluster), resource.group_resource().clone(), self.name())
+            .within(self.header_field(Field::Namespace))
+    }
+
+    /// Which parts of it were kept.
+    pub fn projection(&self) -> &Projection {
+        &self.origin().projection
+    }
+
+    /// Whether parts of it may be missing. If so it may be patched, but replacing it with what is
+    /// here would erase those parts.
+    ///
+    /// Missing `managedFields` do not count: the server keeps its own when an update has none.
+    pub fn is_projected(&self) -> bool {
+        let projection = self.projection();
+        projection.is_metadata_only() || projection.dropped_fields().next().is_some()
+    }
+
+    /// The object as one line of JSON in UTF-8, with its resource's `kind` and `apiVersion`.
+    pub fn json(&self) -> Vec<u8> {
+        let mut json = Vec::new();
+        self.write_json(&mut json);
+        json
+    }
+
+    /// Appends [`json`](Self::json) to `out`.
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        let (prefix, body) = (&self.origin().prefix, self.packed());
+        out.reserve(prefix.len() + body.len);
+        out.extend_from_slice(prefix.as_bytes());
+        let brace = out.len();
+        body.unpack(out);
+        // The body has at least its metadata, so a member follows this comma.
+        out[brace] = b',';
+    }
+
+    /// Reads the object as a `T`: its Kubernetes type, or a struct of just the fields you need,
+    /// which is much quicker.
+    ///
+    /// # Errors
+    ///
+    /// If the object does not fit `T`, or if `T` would have to nest more than 127 levels to hold it.
+    /// The message names the field, and quotes nothing from a Secret.
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        self.deserialize(&self.json(), "")
+    }
+
+    /// Reads the one field at a JSON pointer, such as `/spec/containers/0/image`, passing over all
+    /// others. `None` means that there is no such field; a `null` is handed to `T`.
+    ///
+    /// # Errors
+    ///
+    /// If `pointer` is malformed, and otherwise as [`decode`](Self::decode).
+    pub fn field<T: DeserializeOwned>(&self, pointer: &str) -> Result<Option<T>, Error> {
+        let path = json::segments(pointer)?;
+        json::locate(&self.json(), path).map(|value| self.deserialize(value, pointer)).transpose()
+    }
+
+    /// The bytes of memory that it takes, not counting what it shares with other objects.
+    pub fn packed_size(&self) -> usize {
+        // The reference count and the length come before the header.
+        (2 * size_of::<usize>() + size_of::<Header>() + self.0.slice.len())
+            .next_multiple_of(align_of::<Header>())
+    }
+
+    /// Whether the two are clones of each other.
+    pub fn ptr_eq(&self, other: &Object) -> bool {
+        self.address() == other.address()
+    }
+
+    pub(crate) fn address(&self) -> usize {
+        self.0.heap_ptr().addr()
+    }
+
+    /// A hash of the projected body, the same whether the object came from a list or a watch.
+    pub(crate) fn digest(&self) -> u64 {
+        self.header().digest
+    }
+
+    fn header(&self) -> &Header {
+        &self.0.header.header
+    }
+
+    fn origin(&self) -> &Origin {
+        &self.header().origin
+    }
+
+    fn header_field(&self, field: Field) -> &str {
+        let ends = &self.header().field_ends;
+        let start = (field as usize).checked_sub(1).map_or(0, |previous| ends[previous]);
+        text(&self.0.slice[start.into()..ends[field as usize].into()])
+    }
+
+    fn label_bytes(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let Header { field_ends: [.., start], labels_end, .. } = *self.header();
+        labels::decode(&self.0.slice[start.into()..labels_end as usize])
+    }
+
+    fn packed(&self) -> Packed<'_> {
+        let header = self.header();
+        Packed {
+            bytes: &self.0.slice[header.labels_end as usize..],
+            len: header.body_len as usize,
+            dictionary: header.origin.dictionary.as_ref(),
+        }
+    }
+
+    fn deserialize<T: DeserializeOwned>(&self, json: &[u8], pointer: &str) -> Result<T, Error> {
+        // Checking the whole text at once spares serde_json a check of each string.
+        let json = text(json);
+        // Tracking the path costs time, so only a second attempt does it.
+        serde_json::from_str(json).or_else(|_| {
+            let mut deserializer = serde_json::Deserializer::from_str(json);
+            serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
+                let what = if pointer.is_empty() { "" } else { " at " };
+                let cause = match is_secret(self.resource()) {
+                    true => format!("{}: the value does not fit", error.path()),
+                    false => error.to_string(),
+                };
+                let (key, target) = (self.key(), std::any::type_name::<T>());
+                Error::invalid_input(format!(
+                    "cannot read {key}{what}{pointer} as {target}: {cause}"
+                ))
+            })
+        })
+    }
+}
+
+/// Only for bytes that were checked when the object was scanned.
+fn text(bytes: &[u8]) -> &str {
+    str::from_utf8(bytes).unwrap_or_default()
+}
+
+fn is_secret(resource: &ResourceInfo) -> bool {
+    resource.group().is_empty() && resource.plural() == "secrets"
+}
+
+/// Hands [`Object::json`] to `serde_json` verbatim. For another format, [`decode`](Object::decode)
+/// the object first, for instance as a `serde_json::Value`.
+impl Serialize for Object {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let json = self.json();
+        let raw: &RawValue = serde_json::from_slice(&json).map_err(S::Error::custom)?;
+        raw.serialize(serializer)
+    }
+}
+
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Object")
+            .field("key", &self.key())
+            .field("uid", &self.uid())
+            .field("resource_version", &self.resource_version())
+            .finish_non_exhaustive()
+    }
+}

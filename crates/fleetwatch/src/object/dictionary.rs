@@ -1,0 +1,213 @@
+//! Dictionaries, shared by all clusters that cache one resource with one projection.
+//!
+//! A [`Shelf`] sees every body that is packed. Its [`Reservoir`] keeps a sample of them, its
+//! [`Schedule`] says when a new dictionary might pay, and [`training`] finds out whether it does.
+
+mod reservoir;
+mod schedule;
+mod training;
+
+use std::{
+    collections::HashMap,
+    fmt,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    runtime::Handle,
+    sync::{OwnedSemaphorePermit, Semaphore},
+    task::JoinHandle,
+};
+
+use self::{
+    reservoir::Reservoir,
+    schedule::{Occasion, Schedule},
+    training::{Job, Outcome},
+};
+use super::{
+    Origin, Projection,
+    codec::{Dictionary, Encoder, Packed},
+};
+use crate::GroupResource;
+
+/// An object holds its dictionary for life. While this many are held, no further one is trained.
+const MAX_LIVE_DICTIONARIES: usize = 8;
+
+/// How long the end of a list waits for a dictionary.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// How many bodies are packed, at least, between two looks at the schedule.
+const REVIEW_INTERVAL: usize = 32;
+
+/// The dictionaries of one registry. It keeps none alive itself.
+pub(crate) struct DictionaryPool {
+    shelves: Mutex<HashMap<(GroupResource, Projection), Weak<Shelf>>>,
+    /// Training takes a core and several megabytes, so there is one turn for all resources.
+    turn: Arc<Semaphore>,
+}
+
+impl DictionaryPool {
+    pub(super) fn shelf(&self, resource: &GroupResource, projection: &Projection) -> Arc<Shelf> {
+        let key = (resource.clone(), projection.clone());
+        let mut shelves = self.shelves.lock();
+        shelves.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let shelf = Arc::new(Shelf { turn: Arc::clone(&self.turn), state: Mutex::default() });
+            if shelves.len() == shelves.capacity() {
+                shelves.retain(|_, shelf| shelf.strong_count() > 0);
+            }
+            shelves.insert(key, Arc::downgrade(&shelf));
+            shelf
+        })
+    }
+}
+
+impl Default for DictionaryPool {
+    fn default() -> Self {
+        Self { shelves: Mutex::default(), turn: Arc::new(Semaphore::new(1)) }
+    }
+}
+
+impl fmt::Debug for DictionaryPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DictionaryPool").finish_non_exhaustive()
+    }
+}
+
+/// The dictionary that new bodies are packed with.
+#[derive(Clone)]
+pub(super) struct Current {
+    pub(super) encoder: Arc<Encoder>,
+    /// Packed size over unpacked size, on samples that it was not trained on.
+    pub(super) ratio: f64,
+}
+
+/// The dictionaries of one resource and projection. It lives as long as one of its packers does.
+///
+/// Nothing is packed or trained under its lock, so one cluster cannot hold up another.
+pub(super) struct Shelf {
+    turn: Arc<Semaphore>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    current: Option<Current>,
+    dictionaries: Vec<Weak<Dictionary>>,
+    /// Every object holds one of these, so their reference counts add up to the live objects.
+    origins: Vec<Weak<Origin>>,
+    reservoir: Reservoir,
+    schedule: Schedule,
+    since_review: usize,
+    training: Option<JoinHandle<()>>,
+}
+
+impl Shelf {
+    pub(super) fn current(&self) -> Option<Current> {
+        self.state.lock().current.clone()
+    }
+
+    pub(super) fn enrol(&self, origin: &Arc<Origin>) {
+        self.state.lock().origins.push(Arc::downgrade(origin));
+    }
+
+    /// Takes note of a newly packed body, and starts training if that is due.
+    pub(super) fn observe(self: &Arc<Self>, body: Packed<'_>) {
+        let mut state = self.state.lock();
+        state.schedule.record(body.len, body.bytes.len());
+        let (live, live_bytes) = (state.schedule.live(), state.schedule.live_bytes());
+        state.reservoir.offer(body, live, live_bytes);
+        state.since_review += 1;
+        // A review visits every origin, so more origins mean fewer reviews.
+        if state.since_review >= REVIEW_INTERVAL.max(state.origins.len() / 2)
+            && state.review(Occasion::Streaming)
+            && let Ok(turn) = Arc::clone(&self.turn).try_acquire_owned()
+        {
+            self.train(&mut state, turn);
+        }
+    }
+
+    pub(super) async fn settle(self: &Arc<Self>) {
+        let settled = async {
+            loop {
+                if !self.state.lock().is_unsettled() {
+                    return;
+                }
+                // Training ends by giving back the turn, so this also waits for that.
+                let Ok(turn) = Arc::clone(&self.turn).acquire_owned().await else { return };
+                let mut state = self.state.lock();
+                state.training = None;
+                if !state.review(Occasion::EndOfList) {
+                    return;
+                }
+                self.train(&mut state, turn);
+            }
+        };
+        // Past the timeout the list's objects stay as they are, which only costs memory.
+        let _ = tokio::time::timeout(SETTLE_TIMEOUT, settled).await;
+    }
+
+    fn train(self: &Arc<Self>, state: &mut State, turn: OwnedSemaphorePermit) {
+        let Ok(runtime) = Handle::try_current() else { return };
+        state.schedule.attempt();
+        let job = Job {
+            samples: state.reservoir.shuffled(),
+            current: state.current.as_ref().map(|current| Arc::clone(&current.encoder)),
+            live: state.schedule.live(),
+            live_bytes: state.schedule.live_bytes(),
+        };
+        let shelf = Arc::downgrade(self);
+        state.training = Some(runtime.spawn_blocking(move || {
+            let _turn = turn;
+            let outcome = job.run();
+            if let Some(shelf) = shelf.upgrade() {
+                shelf.conclude(outcome);
+            }
+        }));
+    }
+
+    fn conclude(&self, outcome: Outcome) {
+        let Outcome { better, ratio } = outcome;
+        let Some(encoder) = better.map(Arc::new) else {
+            return self.state.lock().schedule.conclude(ratio, false);
+        };
+        let samples = {
+            let mut state = self.state.lock();
+            state.schedule.conclude(ratio, true);
+            state.dictionaries.push(Arc::downgrade(encoder.dictionary()));
+            state.current = Some(Current { encoder: Arc::clone(&encoder), ratio });
+            state.reservoir.take()
+        };
+        // Otherwise the samples would keep old dictionaries alive.
+        let samples = samples.iter().map(|sample| sample.repack(&encoder)).collect();
+        self.state.lock().reservoir.restore(samples);
+    }
+}
+
+impl State {
+    /// Brings the counts up to date, and returns whether training is due.
+    fn review(&mut self, occasion: Occasion) -> bool {
+        self.since_review = 0;
+        self.origins.retain(|origin| origin.strong_count() > 0);
+        self.dictionaries.retain(|dictionary| dictionary.strong_count() > 0);
+        self.schedule.set_live(self.origins.iter().map(Weak::strong_count).sum());
+        self.dictionaries.len() < MAX_LIVE_DICTIONARIES
+            && self.reservoir.len() >= training::MIN_SAMPLES
+            && self.schedule.is_due(occasion)
+    }
+
+    fn is_unsettled(&mut self) -> bool {
+        self.training.as_ref().is_some_and(|task| !task.is_finished())
+            || self.review(Occasion::EndOfList)
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        // zstd cannot be interrupted, so this only stops training that has not begun.
+        if let Some(task) = &self.training {
+            task.abort();
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Trains a dictionary, and judges whether it saves more than it costs.
+
+use std::sync::Arc;
+
+use super::reservoir::Sample;
+use crate::object::codec::{self, Encoder};
+
+pub(super) const MIN_SAMPLES: usize = 16;
+
+const MIN_DICTIONARY_BYTES: usize = 8 << 10;
+const MAX_DICTIONARY_BYTES: usize = 240 << 10;
+
+/// A new dictionary must shrink bodies to this share of their size, or less.
+const REQUIRED_SHARE: f64 = 0.93;
+
+/// One attempt. It blocks for up to a few hundred milliseconds.
+pub(super) struct Job {
+    /// In random order.
+    pub(super) samples: Vec<Sample>,
+    pub(super) current: Option<Arc<Encoder>>,
+    pub(super) live: usize,
+    pub(super) live_bytes: usize,
+}
+
+pub(super) struct Outcome {
+    pub(super) better: Option<Encoder>,
+    /// Packed size over unpacked size, with the better dictionary or else the current one.
+    pub(super) ratio: f64,
+}
+
+impl Job {
+    pub(super) fn run(self) -> Outcome {
+        let lens: Vec<usize> = self.samples.iter().map(|sample| sample.packed().len).collect();
+        let mut bodies = Vec::with_capacity(lens.iter().sum());
+        self.samples.iter().for_each(|sample| sample.packed().unpack(&mut bodies));
+
+        // zstd takes a dictionary's content from the first three quarters, so the rest is a fair test.
+        let (seen, unseen) = lens.split_at(lens.len() * 3 / 4);
+        let test = &bodies[seen.iter().sum()..];
+        let before = packed_size(test, unseen, self.current.as_deref());
+        let outcome =
+            |better, size: usize| Outcome { better, ratio: size as f64 / test.len() as f64 };
+
+        let size = (self.live_bytes / 16).min(bodies.len() / 8);
+        let size = size.clamp(MIN_DICTIONARY_BYTES, MAX_DICTIONARY_BYTES);
+        let trained = zstd::dict::from_continuous(&bodies, &lens, size).ok();
+        let Some(encoder) = trained.and_then(|trained| Encoder::new(&trained)) else {
+            return outcome(None, before);
+        };
+        let after = packed_size(test, unseen, Some(&encoder));
+        let saving = (before.saturating_sub(after) / unseen.len()).saturating_mul(self.live);
+        // The new tables replace the old ones, whereas the old dictionary may stay.
+        let freed = self.current.as_ref().map_or(0, |current| current.tables_size());
+        let adopt = after as f64 <= before as f64 * REQUIRED_SHARE
+            && saving > encoder.size().saturating_sub(freed);
+        tracing::debug!(live = self.live, size, before, after, adopt, "trained a dictionary");
+        if adopt { outcome(Some(encoder), after) } else { outcome(None, before) }
+    }
+}
+
+fn packed_size(mut bodies: &[u8], lens: &[usize], encoder: Option<&Encoder>) -> usize {
+    let mut packed = Vec::new();
+    for body in lens.iter().filter_map(|&len| bodies.split_off(..len)) {
+        codec::pack(body, encoder, &mut packed);
+    }
+    packed.len()
+}

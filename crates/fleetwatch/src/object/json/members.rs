@@ -1,0 +1,110 @@
+//! Stepping through one object or array, leaving each value to the caller.
+
+use super::{Malformed, Sink, Value, peek};
+
+/// A position between the brackets of one container.
+#[derive(Debug)]
+pub(crate) struct Members {
+    closer: u8,
+    state: State,
+    count: usize,
+}
+
+#[derive(Debug)]
+enum State {
+    Between,
+    Key,
+    InKey(Value),
+    Colon,
+    Value,
+}
+
+/// What [`Members::next`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// The input ran out.
+    Starved,
+    /// The input now starts with a member's value, which the caller must read.
+    Value,
+    /// The closing bracket.
+    End,
+}
+
+impl Members {
+    /// Takes the opening bracket, if the input starts with one.
+    pub(crate) fn open(input: &mut &[u8]) -> Option<Self> {
+        let closer = match input.first()? {
+            b'{' => b'}',
+            b'[' => b']',
+            _ => return None,
+        };
+        *input = &input[1..];
+        Some(Self { closer, state: State::Between, count: 0 })
+    }
+
+    pub(crate) fn is_object(&self) -> bool {
+        self.closer == b'}'
+    }
+
+    /// The position of the current member.
+    pub(crate) fn index(&self) -> usize {
+        self.count.saturating_sub(1)
+    }
+
+    /// Moves to the next value. In an object, `key` then holds its key, still quoted.
+    pub(crate) fn next(&mut self, input: &mut &[u8], key: &mut Sink) -> Result<Step, Malformed> {
+        loop {
+            if let State::InKey(value) = &mut self.state {
+                if !value.copy(input, key)? {
+                    return Ok(Step::Starved);
+                }
+                self.state = State::Colon;
+            }
+            let Some(byte) = peek(input) else { return Ok(Step::Starved) };
+            self.state = match self.state {
+                State::Between if byte == self.closer => {
+                    *input = &input[1..];
+                    return Ok(Step::End);
+                }
+                State::Between => {
+                    if self.count > 0 {
+                        take(input, b',', "a comma or a closing bracket")?;
+                    }
+                    if self.is_object() { State::Key } else { State::Value }
+                }
+                State::Key if byte == b'"' => {
+                    key.clear();
+                    State::InKey(Value::default())
+                }
+                State::Key | State::InKey(_) => return Err(Malformed::expected("a key")),
+                State::Colon => {
+                    take(input, b':', "a colon")?;
+                    State::Value
+                }
+                State::Value => {
+                    self.count += 1;
+                    self.state = State::Between;
+                    return Ok(Step::Value);
+                }
+            };
+        }
+    }
+
+    /// Takes the next value whole from input that is complete and well-formed.
+    pub(crate) fn next_whole<'a>(
+        &mut self,
+        input: &mut &'a [u8],
+        key: &mut Sink,
+    ) -> Option<&'a [u8]> {
+        if self.next(input, key) != Ok(Step::Value) {
+            return None;
+        }
+        let start = *input;
+        Value::default().skip(input).ok()?.then(|| &start[..start.len() - input.len()])
+    }
+}
+
+fn take(input: &mut &[u8], byte: u8, name: &'static str) -> Result<(), Malformed> {
+    *input = input.strip_prefix(&[byte]).ok_or(Malformed::expected(name))?;
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! What a real server cannot be asked. `table::tests` compares the dialect itself with one.
+
+use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
+
+use super::*;
+
+fn first(path: &str, json: &str) -> Option<String> {
+    let path = JsonPath::parse(path).unwrap();
+    path.first(Node::root(json.as_bytes())).map(|node| node.json().to_owned())
+}
+
+fn nested_arrays(depth: usize) -> String {
+    format!(r#"{{"a":{}{{"leaf":7}}{}}}"#, "[".repeat(depth), "]".repeat(depth))
+}
+
+#[test]
+fn a_path_that_multiplies_its_work_gives_up() {
+    let doubling =
+        |depth| first(&format!(".a{}.leaf", "[0,0]".repeat(depth)), &nested_arrays(depth));
+    assert_eq!(doubling(4).as_deref(), Some("7"));
+    assert_eq!(doubling(100), None);
+    assert_eq!(first(&"..[0]".repeat(30), &nested_arrays(500)), None);
+}
+
+#[test]
+fn a_path_reaches_deeper_than_a_decoded_tree_could() {
+    assert_eq!(first("..leaf", &nested_arrays(300)).as_deref(), Some("7"));
+}
+
+#[test]
+fn a_key_is_found_however_it_is_escaped() {
+    assert_eq!(first(".a<b", r#"{"a\u003cb":1}"#).as_deref(), Some("1"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 5000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_path_is_refused_or_selects_valid_json(pieces in vec(select(&[
+        ".a", ".b", ".", "..", "*", "[", "]", "[0]", "[?(", ")]", "@", "==", "<", "'", "\"", "\\", ":", ",",
+        "-", "1", "9223372036854775807", "é", " ", "}",
+    ]), 0..9)) {
+        let document = br#"{"a":[{"b":1,"a":[]},{"b":"1"},null],"b":{"a":true}}"#;
+        if let Some(path) = JsonPath::parse(&pieces.concat())
+            && let Some(node) = path.first(Node::root(document))
+        {
+            prop_assert!(serde_json::from_str::<serde_json::Value>(node.json()).is_ok());
+        }
+    }
+}

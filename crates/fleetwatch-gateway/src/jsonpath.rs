@@ -3,6 +3,9 @@
 //! It predates RFC 9535 and differs from it where printer columns notice: dots are escaped with a
 //! backslash, even inside `['…']`, and a bad index or a comparison of unlike types fails the whole
 //! path instead of skipping one element.
+//!
+//! Two departures from the server are deliberate. A wildcard on a string selects nothing, where the
+//! server selects its bytes as numbers; and members come in the document's order, not a random one.
 
 mod evaluate;
 mod node;

@@ -40,7 +40,10 @@ impl Walk {
                 while let Some(node) = pending.pop() {
                     self.visit(node)?;
                     let children = node.children();
-                    next.extend((!children.is_empty()).then_some(node));
+                    // To the server, a string is a container too.
+                    if !children.is_empty() || node.is_text_with_content() {
+                        next.push(node);
+                    }
                     pending.extend(children.into_iter().rev());
                 }
             }

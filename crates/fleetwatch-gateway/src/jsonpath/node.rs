@@ -31,6 +31,10 @@ impl<'a> Node<'a> {
         self.0 == "null"
     }
 
+    pub(super) fn is_text_with_content(self) -> bool {
+        self.0.starts_with('"') && self.0 != r#""""#
+    }
+
     pub(crate) fn scalar(self) -> Option<Scalar> {
         match self.0.as_bytes().first()? {
             b'"' => serde_json::from_str(self.0).ok().map(Scalar::Text),

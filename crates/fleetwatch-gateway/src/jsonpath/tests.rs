@@ -28,6 +28,12 @@ fn a_path_reaches_deeper_than_a_decoded_tree_could() {
 }
 
 #[test]
+fn a_wildcard_selects_members_in_order_and_nothing_of_a_string() {
+    assert_eq!(first(".*", r#"{"b":1,"a":2}"#).as_deref(), Some("1"));
+    assert_eq!(first(".a.*", r#"{"a":"text"}"#), None);
+}
+
+#[test]
 fn a_key_is_found_however_it_is_escaped() {
     assert_eq!(first(".a<b", r#"{"a\u003cb":1}"#).as_deref(), Some("1"));
 }

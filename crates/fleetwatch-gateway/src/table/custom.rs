@@ -50,17 +50,25 @@ impl CustomColumn {
 }
 
 fn date(text: &str, now: Timestamp) -> String {
-    match text.parse() {
-        Ok(time) if is_rfc_3339(text) => age::since(Some(time), now),
-        _ if matches!(text, "" | "null") => age::since(None, now),
-        _ => "<invalid>".into(),
+    match timestamp(text) {
+        None if !matches!(text, "" | "null") => "<invalid>".into(),
+        time => age::since(time, now),
     }
 }
 
-/// Tells the one form that the server reads from the others that `jiff` does.
-fn is_rfc_3339(timestamp: &str) -> bool {
-    let bytes = timestamp.as_bytes();
-    bytes.get(10) == Some(&b'T')
-        && bytes.get(16) == Some(&b':')
-        && matches!(bytes, [.., b'Z'] | [.., b'+' | b'-', _, _, b':', _, _])
+/// Reads RFC 3339 as Go does. `jiff` alone takes many more forms, and refuses a few that Go takes.
+fn timestamp(text: &str) -> Option<Timestamp> {
+    let (local, offset) = match text.strip_suffix('Z') {
+        Some(local) => (local, "+00:00"),
+        None => text.split_at_checked(text.len().checked_sub("+00:00".len())?)?,
+    };
+    let (whole, fraction) = local.split_once(['.', ',']).unwrap_or((local, "0"));
+    let shape = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "0");
+    let well_formed = matches!(&*shape(whole), "0000-00-00T00:00:00" | "0000-00-00T0:00:00")
+        && matches!(&*shape(offset), "+00:00" | "-00:00")
+        && fraction.bytes().all(|byte| byte.is_ascii_digit());
+    if !well_formed || whole.ends_with(":60") || &offset[1..3] > "24" {
+        return None;
+    }
+    Timestamp::strptime("%FT%T%.f%:z", format!("{whole}.{fraction:.9}{offset}")).ok()
 }

@@ -163,7 +163,7 @@ pub(super) fn bearer(token: &str) -> Result<HeaderValue, &'static str> {
     if token.is_empty() {
         return Err("is empty");
     }
-    let mut header = HeaderValue::try_from(format!("Bearer {token}"))
+    let mut header = HeaderValue::from_bytes(format!("Bearer {token}").as_bytes())
         .map_err(|_| "has a line break or a control character")?;
     header.set_sensitive(true);
     Ok(header)

@@ -85,7 +85,12 @@ impl Pool {
             let mut carrier = self.carrier(request, tls).await?;
             let addressed = self.address(request, &carrier)?;
             let sent = match &mut carrier {
-                Carrier::Http1 { sender, .. } => sender.try_send_request(addressed).await,
+                Carrier::Http1 { sender, .. } => {
+                    // An idle connection may still be finishing its last response. If it has closed
+                    // instead, the send says so.
+                    let _ = sender.ready().await;
+                    sender.try_send_request(addressed).await
+                }
                 Carrier::Http2(lease) => lease.sender().try_send_request(addressed).await,
             };
             let mut failed = match sent {

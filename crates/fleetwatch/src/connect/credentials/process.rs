@@ -14,8 +14,8 @@ use tokio::{
 
 const MAX_STDOUT_BYTES: usize = 1 << 20;
 const KEPT_STDERR_BYTES: usize = 4096;
-/// A daemon that the process left behind may hold stderr open for ever.
-const STDERR_GRACE: Duration = Duration::from_millis(200);
+/// How long output may trail the exit. A daemon that was left behind holds the pipes open for ever.
+const GRACE: Duration = Duration::from_millis(500);
 
 /// What a process has written so far. It outlives the run, to explain one that timed out.
 #[derive(Default)]
@@ -34,20 +34,22 @@ pub(super) async fn run(mut command: Command, output: &mut Output) -> io::Result
     let (Some(stdout), Some(stderr)) = (group.0.stdout.take(), group.0.stderr.take()) else {
         return Err(io::ErrorKind::BrokenPipe.into());
     };
-    let mut errors = pin!(keep_beginning(stderr, &mut output.stderr));
-    let mut exit = pin!(async {
+    let answer = async {
         stdout.take(MAX_STDOUT_BYTES as u64 + 1).read_to_end(&mut output.stdout).await?;
         if output.stdout.len() > MAX_STDOUT_BYTES {
             return Err(io::Error::other("its output is over the limit of 1 MiB"));
         }
-        group.0.wait().await
-    });
+        Ok(())
+    };
+    let mut pipes =
+        pin!(async { tokio::try_join!(answer, keep_beginning(stderr, &mut output.stderr)) });
     tokio::select! {
-        _ = &mut errors => exit.await,
-        status = &mut exit => {
-            if status.as_ref().is_ok_and(|status| !status.success()) {
-                let _ = tokio::time::timeout(STDERR_GRACE, errors).await;
-            }
+        read = &mut pipes => {
+            read?;
+            group.0.wait().await
+        }
+        status = group.0.wait() => {
+            tokio::time::timeout(GRACE, pipes).await.ok().transpose()?;
             status
         }
     }

@@ -7,7 +7,7 @@ use http::{HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{
-    Entries, Entry, Kubeconfig,
+    Entries, Entry, Kubeconfig, sample,
     schema::{self, AuthProvider, Cluster, User},
 };
 use crate::{
@@ -45,6 +45,9 @@ impl Kubeconfig {
     fn resolve(&self, name: &str, trust: &Trust) -> Result<(Profile, &str), Fault> {
         let entry = self.contexts.get(name).ok_or("it is not defined")?;
         let context = entry.value.as_ref()?;
+        if name.is_empty() {
+            return Err("name is not set".to_owned());
+        }
         if context.cluster.is_empty() && !self.clusters.contains_key("") {
             return Err("cluster is not set".to_owned());
         }
@@ -87,7 +90,13 @@ impl<'a, T> Part<'a, T> {
         context: &Entry<schema::Context>,
         trust: &'a Trust,
     ) -> Result<Self, Fault> {
-        let entry = entries.get(name).ok_or_else(|| format!("{kind} {name:?} is not defined"))?;
+        let entry = entries.get(name).ok_or_else(|| match entries.len() {
+            0 => format!("{kind} {name:?} is not defined"),
+            _ => format!(
+                "{kind} {name:?} is not defined; there are {}",
+                sample(entries.keys().map(String::as_str))
+            ),
+        })?;
         let label = match &entry.file {
             Some(file) if entry.file != context.file => {
                 format!("{kind} {name:?} of {}", file.display())
@@ -325,7 +334,8 @@ impl Part<'_, User> {
         let user = self.value;
         let mut headers = Vec::new();
         let mut add = |field: &str, name: &str, value: &str| {
-            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+            let header =
+                HeaderName::try_from(name).ok().zip(HeaderValue::from_bytes(value.as_bytes()).ok());
             headers.push(
                 header.ok_or_else(|| format!("{field} has a line break or a control character"))?,
             );

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_saphyr::{DuplicateKeyPolicy, Error as YamlError};
 
 /// Decodes UTF-8 or, after a byte order mark, the UTF-16 that PowerShell's `>` writes.
-pub(in crate::connect) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, &'static str> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, &'static str> {
     const NOT_TEXT: &str = "is not text in UTF-8, or in UTF-16 with a byte order mark";
     let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
         (pairs, []) => char::decode_utf16(pairs.iter().copied().map(unit))
@@ -47,10 +47,10 @@ pub(super) fn parse<T: DeserializeOwned + Default>(bytes: &[u8]) -> Result<T, St
     };
     let mut reader = text.as_bytes();
     let first = serde_saphyr::read_with_options(&mut reader, options).next();
-    first.unwrap_or_else(|| Ok(T::default())).map_err(|error| describe(&error))
+    first.unwrap_or_else(|| Ok(T::default())).map_err(|error| describe(&error, &text))
 }
 
-fn describe(error: &YamlError) -> String {
+fn describe(error: &YamlError, text: &str) -> String {
     let fault = match error.without_snippet() {
         YamlError::Unexpected { expected, .. } => format!("expected {expected}"),
         YamlError::NonFiniteFloat { .. } => {
@@ -64,7 +64,25 @@ fn describe(error: &YamlError) -> String {
         _ => "malformed YAML".to_owned(),
     };
     match error.location() {
-        Some(place) => format!("line {}, column {}: {fault}", place.line(), place.column()),
+        Some(place) => {
+            // The parser may point at the value that the bad line seemed to continue.
+            let mut lines = text.lines().skip((place.line() as usize).saturating_sub(1)).take(2);
+            let fault = lines.find_map(pasting_fault).unwrap_or(&fault);
+            format!("line {}, column {}: {fault}", place.line(), place.column())
+        }
         None => fault,
+    }
+}
+
+/// What copying from a web page or a chat does to a line, mostly without showing.
+fn pasting_fault(line: &str) -> Option<&'static str> {
+    match line.trim_start_matches(' ') {
+        line if line.starts_with("```") => Some("a Markdown fence; remove it"),
+        line if line.starts_with("//") => Some("a comment must begin with #"),
+        line if line.starts_with('\t') => {
+            Some("malformed, or indented with a tab where YAML needs spaces")
+        }
+        line if line.contains('\u{a0}') => Some("a no-break space; use a plain one"),
+        _ => None,
     }
 }

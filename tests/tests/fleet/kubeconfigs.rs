@@ -1,0 +1,4 @@
+//! Kubeconfigs as a source of members.
+
+mod forms;
+mod trust;

@@ -22,6 +22,7 @@ mod audit;
 mod authority;
 mod cluster;
 mod control_plane;
+pub mod corpus;
 mod etcd;
 mod kubeconfig;
 mod port;

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod control_plane;
+mod corpus;
 mod process;
 mod relay;
 mod scripted;

@@ -6,6 +6,8 @@
 
 mod codec;
 mod dictionary;
+#[cfg(test)]
+pub(crate) mod fixtures;
 pub(crate) mod json;
 mod labels;
 mod packer;
@@ -262,3 +264,6 @@ impl fmt::Debug for Object {
             .finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests;

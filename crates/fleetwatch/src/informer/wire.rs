@@ -162,3 +162,6 @@ impl Decoder {
         Error::new(Reason::InvalidResponse, message)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -211,3 +211,6 @@ impl Drop for State {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -50,10 +50,20 @@ impl Sink {
 
     pub(crate) fn push(&mut self, bytes: &[u8]) {
         if self.overflowed || bytes.len() > self.limit - self.bytes.len() {
-            self.abandon();
-        } else {
-            self.bytes.extend_from_slice(bytes);
+            return self.abandon();
         }
+        if bytes.len() > self.bytes.capacity() - self.bytes.len() {
+            self.grow(bytes.len());
+        }
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Doubles as a `Vec` does, but never past the limit.
+    #[cold]
+    fn grow(&mut self, additional: usize) {
+        let len = self.bytes.len();
+        let capacity = (len + additional).max(2 * self.bytes.capacity()).max(32).min(self.limit);
+        self.bytes.reserve_exact(capacity - len);
     }
 
     /// What has been pushed, unless it was too much.
@@ -115,3 +125,6 @@ pub(crate) fn peek(input: &mut &[u8]) -> Option<u8> {
 fn is_space(byte: u8) -> bool {
     matches!(byte, b' ' | b'\n' | b'\r' | b'\t')
 }
+
+#[cfg(test)]
+mod tests;

@@ -148,3 +148,6 @@ impl fmt::Debug for Projection {
             .finish()
     }
 }
+
+#[cfg(test)]
+mod tests;

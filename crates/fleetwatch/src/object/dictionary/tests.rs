@@ -1,6 +1,7 @@
 use fastrand::Rng;
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::ApiResource;
+use testkit::corpus::Corpus;
 
 use super::*;
 use crate::{
@@ -100,6 +101,18 @@ async fn the_end_of_a_sorted_list_is_packed_as_well_as_its_start() {
     let objects = Vec::from_iter((0..4).flat_map(|seed| Family::new(seed).pack(&mut packer, 1000)));
     packer.settle().await;
     assert!(objects.into_iter().all(|object| is_small(&packer.repack(&object).unwrap_or(object))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn replicas_of_very_few_workloads_get_a_good_dictionary() {
+    let mut packer = packer(&Arc::default(), "eu-1");
+    let pods = Corpus::new(1).workloads(27).pods(5000);
+    let objects = pods[..128].iter().map(|pod| packer.pack_json(pod.json().as_bytes()).unwrap());
+    let objects = Vec::from_iter(objects);
+    packer.settle().await;
+    let packed = objects.iter().map(|object| packer.repack(object).unwrap().packed().bytes.len());
+    let mean = packed.sum::<usize>() / objects.len();
+    assert!(mean < 600, "{mean} bytes");
 }
 
 #[tokio::test(start_paused = true)]

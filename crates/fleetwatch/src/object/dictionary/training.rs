@@ -1,6 +1,6 @@
 //! Trains a dictionary, and judges whether it saves more than it costs.
 
-use std::sync::Arc;
+use std::{iter, sync::Arc};
 
 use super::reservoir::Sample;
 use crate::object::codec::{self, Encoder};
@@ -9,6 +9,8 @@ pub(super) const MIN_SAMPLES: usize = 16;
 
 const MIN_DICTIONARY_BYTES: usize = 8 << 10;
 const MAX_DICTIONARY_BYTES: usize = 240 << 10;
+
+const MAX_CANDIDATES: usize = 3;
 
 /// A new dictionary must shrink bodies to this share of their size, or less.
 const REQUIRED_SHARE: f64 = 0.93;
@@ -43,11 +45,11 @@ impl Job {
 
         let size = (self.live_bytes / 16).min(bodies.len() / 8);
         let size = size.clamp(MIN_DICTIONARY_BYTES, MAX_DICTIONARY_BYTES);
-        let trained = zstd::dict::from_continuous(&bodies, &lens, size).ok();
-        let Some(encoder) = trained.and_then(|trained| Encoder::new(&trained)) else {
+        let tested = candidates(&bodies, &lens, size)
+            .map(|encoder| (packed_size(test, unseen, Some(&encoder)), encoder));
+        let Some((after, encoder)) = tested.min_by_key(|(after, _)| *after) else {
             return outcome(None, before);
         };
-        let after = packed_size(test, unseen, Some(&encoder));
         let saving = (before.saturating_sub(after) / unseen.len()).saturating_mul(self.live);
         // The new tables replace the old ones, whereas the old dictionary may stay.
         let freed = self.current.as_ref().map_or(0, |current| current.tables_size());
@@ -56,6 +58,22 @@ impl Job {
         tracing::debug!(live = self.live, size, before, after, adopt, "trained a dictionary");
         if adopt { outcome(Some(encoder), after) } else { outcome(None, before) }
     }
+}
+
+/// Dictionaries of at most `size` bytes; usually just one.
+///
+/// zstd tries several settings, and charges each result's own size to the few samples that it tests
+/// on. So where bodies are much alike, a run that gave up early with little content wins, though it
+/// packs far worse. Asking again for only that much takes away its advantage.
+fn candidates(bodies: &[u8], lens: &[usize], size: usize) -> impl Iterator<Item = Encoder> {
+    let mut next = Some(size);
+    let trained = iter::from_fn(move || {
+        let size = next?;
+        let trained = zstd::dict::from_continuous(bodies, lens, size).ok()?;
+        next = Some(trained.len().max(MIN_DICTIONARY_BYTES)).filter(|&len| len < size * 3 / 4);
+        Encoder::new(&trained)
+    });
+    trained.take(MAX_CANDIDATES)
 }
 
 fn packed_size(mut bodies: &[u8], lens: &[usize], encoder: Option<&Encoder>) -> usize {

@@ -1,10 +1,45 @@
-//! Labels in an object's header: key, value, key, value, each after its length in LEB128.
+//! Labels in an object's header: key, value, key, value, each after a number in LEB128.
+//!
+//! For a value the number is its length. For a key it is an index in [`WELL_KNOWN`], with no text
+//! after it, or else its length added to the length of that table.
 
 use std::{borrow::Cow, iter};
 
 use smallvec::SmallVec;
 
 use super::json::{self, Value};
+
+/// Keys that Kubernetes sets or recommends, sorted. Spelled out, they would be most of a header.
+pub(super) const WELL_KNOWN: [&str; 28] = [
+    "app.kubernetes.io/component",
+    "app.kubernetes.io/instance",
+    "app.kubernetes.io/managed-by",
+    "app.kubernetes.io/name",
+    "app.kubernetes.io/part-of",
+    "app.kubernetes.io/version",
+    "apps.kubernetes.io/pod-index",
+    "batch.kubernetes.io/controller-uid",
+    "batch.kubernetes.io/job-name",
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/instance-type",
+    "beta.kubernetes.io/os",
+    "controller-revision-hash",
+    "controller-uid",
+    "endpointslice.kubernetes.io/managed-by",
+    "helm.sh/chart",
+    "job-name",
+    "kubernetes.io/arch",
+    "kubernetes.io/hostname",
+    "kubernetes.io/metadata.name",
+    "kubernetes.io/os",
+    "kubernetes.io/service-name",
+    "node.kubernetes.io/instance-type",
+    "pod-template-generation",
+    "pod-template-hash",
+    "statefulset.kubernetes.io/pod-name",
+    "topology.kubernetes.io/region",
+    "topology.kubernetes.io/zone",
+];
 
 /// Appends the labels in a compact JSON object, sorted by key. Values other than strings are left out.
 pub(super) fn encode(json: &[u8], out: &mut Vec<u8>) {
@@ -20,16 +55,26 @@ pub(super) fn encode(json: &[u8], out: &mut Vec<u8>) {
         labels.dedup_by(|a, b| a.0 == b.0);
     }
     for (key, value) in &labels {
-        if let Some(value) = value {
-            put(key, out);
-            put(value, out);
+        let Some(value) = value else { continue };
+        match WELL_KNOWN.binary_search(&&**key) {
+            Ok(index) => put(index, "", out),
+            Err(_) => put(WELL_KNOWN.len() + key.len(), key, out),
         }
+        put(value.len(), value, out);
     }
 }
 
 /// The keys and values, as the bytes of their UTF-8.
 pub(super) fn decode(mut bytes: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    iter::from_fn(move || Some((take(&mut bytes)?, take(&mut bytes)?)))
+    iter::from_fn(move || {
+        let number = take_number(&mut bytes)?;
+        let key = match WELL_KNOWN.get(number) {
+            Some(key) => key.as_bytes(),
+            None => bytes.split_off(..number - WELL_KNOWN.len())?,
+        };
+        let len = take_number(&mut bytes)?;
+        Some((key, bytes.split_off(..len)?))
+    })
 }
 
 /// Takes a key or a value, and the punctuation after it.
@@ -40,23 +85,22 @@ fn token<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     Some(token)
 }
 
-fn put(text: &str, out: &mut Vec<u8>) {
-    let mut len = text.len();
-    while len >= 0x80 {
-        out.push(len as u8 | 0x80);
-        len >>= 7;
+fn put(mut number: usize, text: &str, out: &mut Vec<u8>) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
     }
-    out.push(len as u8);
+    out.push(number as u8);
     out.extend_from_slice(text.as_bytes());
 }
 
-fn take<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let (mut len, mut shift) = (0, 0);
+fn take_number(bytes: &mut &[u8]) -> Option<usize> {
+    let (mut number, mut shift) = (0, 0);
     loop {
         let byte = *bytes.split_off_first()?;
-        len |= usize::from(byte & 0x7f) << shift;
+        number |= usize::from(byte & 0x7f) << shift;
         if byte < 0x80 {
-            return bytes.split_off(..len);
+            return Some(number);
         }
         shift += 7;
     }

@@ -173,6 +173,20 @@ fn a_large_header_is_kept_whole_and_counted() {
 }
 
 #[test]
+fn a_well_known_label_key_takes_one_byte_and_reads_like_any_other() {
+    for key in labels::WELL_KNOWN {
+        let longer = format!("{key}s");
+        let sent = json!({"metadata": {"name": "a", "labels": {"": "", key: "1", &longer: "2"}}});
+        let object = pack(sent.to_string()).unwrap();
+        assert_eq!(Vec::from_iter(object.labels()), [("", ""), (key, "1"), (&*longer, "2")]);
+
+        let mut encoded = Vec::new();
+        labels::encode(json!({key: ""}).to_string().as_bytes(), &mut encoded);
+        assert_eq!(encoded.len(), 2, "{key}");
+    }
+}
+
+#[test]
 fn a_header_past_its_limits_is_refused() {
     let long_name = json!({"metadata": {"name": "n".repeat(8193)}});
     assert!(pack(long_name.to_string()).unwrap_err().message().contains("8 KiB"));

@@ -1,1 +1,10 @@
-//! Placeholder.
+//! What the black-box tests share: members made from test clusters, and a subscriber that holds
+//! the library to its contract.
+
+mod members;
+mod recorder;
+
+pub use self::{
+    members::{connection, manager, member, quick, state_of, synced},
+    recorder::{Mirror, Recorder, describe},
+};

@@ -1,3 +1,173 @@
-//! One resource of one cluster.
+//! Caches: how they are filled, read and followed.
+//!
+//! A [`Reflector`] fills one [`Cache`]. A [`View`] is a changing set of caches, and an
+//! [`Informer`] is a handle on a view.
 
-mod wire;
+mod backlog;
+mod cache;
+mod events;
+mod handler;
+mod host;
+mod index;
+mod lookup;
+mod mailbox;
+mod query;
+mod reflector;
+pub(crate) mod request;
+mod store;
+mod subscriber;
+mod view;
+mod wait;
+pub(crate) mod wire;
+
+use std::{fmt, sync::Arc};
+
+pub(crate) use self::{
+    cache::Cache,
+    host::Host,
+    reflector::{Allowance, Interruption, Reflector, Upstream},
+    view::{Exchange, View},
+};
+pub use self::{
+    events::Events,
+    handler::{Handler, Registration},
+    index::Index,
+    lookup::Lookup,
+    query::{Query, Snapshot},
+    wait::{SyncReport, Wait},
+};
+use self::{subscriber::Subscriber, view::Capture};
+use crate::Key;
+
+/// The handle for reading cached objects and hearing of their changes, in one cluster or many.
+///
+/// Clones are cheap. Its caches run from the moment it is made until the last clone, [`Events`]
+/// and [`Registration`] are dropped, unless others use them too.
+///
+/// ```
+/// use fleetwatch::{Informer, Lookup, Query, Wait};
+///
+/// # async fn example(pods: Informer) {
+/// println!("{}", pods.wait_synced(Wait::settled()).await);
+/// for pod in pods.snapshot(&Query::all().namespace("shop")) {
+///     println!("{}", pod.key());
+/// }
+/// match pods.find("eu-1", Some("shop"), "web-0") {
+///     Lookup::Found(pod) => println!("at version {}", pod.resource_version()),
+///     Lookup::Absent => println!("gone"),
+///     _ => println!("cannot tell"),
+/// }
+/// # }
+/// ```
+#[derive(Clone)]
+#[must_use = "dropping it stops its caches"]
+pub struct Informer {
+    /// Whatever keeps the view supplied with caches.
+    _supply: Arc<dyn Send + Sync>,
+    view: Arc<View>,
+}
+
+impl Informer {
+    pub(crate) fn new(view: Arc<View>, supply: Arc<dyn Send + Sync>) -> Self {
+        Self { _supply: supply, view }
+    }
+
+    /// What is known of one object. An outage never reads as a deletion.
+    pub fn get(&self, key: &Key) -> Lookup {
+        self.view.lookup(key.cluster(), Some(key.resource()), (key.namespace(), key.name()))
+    }
+
+    /// As [`get`](Self::get), for an informer of one resource, whose plural you need not know.
+    pub fn find(&self, cluster: &str, namespace: Option<&str>, name: &str) -> Lookup {
+        self.view.lookup(cluster, None, (namespace.filter(|ns| !ns.is_empty()), name))
+    }
+
+    /// The objects that match, and the states of their caches.
+    pub fn snapshot(&self, query: &Query) -> Snapshot {
+        let (whole, mut objects) = (self.view.is_whole(), Vec::new());
+        let caches = self.view.caches();
+        let concerned = caches.iter().filter(|cache| query.concerns(cache.spec()));
+        let statuses = concerned.map(|cache| cache.select(query, &mut objects)).collect();
+        Snapshot { objects, report: SyncReport::new(statuses, whole && !self.view.is_closed()) }
+    }
+
+    /// Keeps `index` on every cache of this informer, present and future, so that no query has to
+    /// build it. The objects that are already cached are indexed before this returns.
+    pub fn add_index(&self, index: &Index) {
+        self.view.add_index(index);
+        for cache in self.view.caches() {
+            while cache.file(index) {}
+        }
+    }
+
+    /// For each cache: its objects as `Added`, its state, and then every change.
+    pub fn events(&self) -> Events {
+        self.listen(None)
+    }
+
+    /// Everything that is cached now, and exactly the events after it.
+    pub fn subscribe(&self) -> (Snapshot, Events) {
+        let (whole, mut capture) = (self.view.is_whole(), Capture::default());
+        let events = self.listen(Some(&mut capture));
+        let (objects, statuses) = capture;
+        let report = SyncReport::new(statuses, whole && !self.view.is_closed());
+        (Snapshot { objects, report }, events)
+    }
+
+    /// Calls `handler` with what [`events`](Self::events) would yield.
+    ///
+    /// # Panics
+    ///
+    /// If there is no tokio runtime, neither here nor where the registry was made.
+    pub fn register(&self, handler: &Handler) -> Registration {
+        handler.register(self)
+    }
+
+    /// The state of each cache now.
+    pub fn report(&self) -> SyncReport {
+        self.view.report()
+    }
+
+    /// Waits until every source has loaded its members, and then for the caches.
+    ///
+    /// It reports on each cache, also after a timeout or a stop. It holds no lock, and dropping it
+    /// affects nothing.
+    pub async fn wait_synced(&self, wait: Wait) -> SyncReport {
+        self.view.wait(wait).await
+    }
+
+    fn listen(&self, capture: Option<&mut Capture>) -> Events {
+        let subscriber = Subscriber::new(&self.view.host().context);
+        subscriber.enter();
+        Events::new(Subscription::new(self, subscriber, capture))
+    }
+}
+
+impl fmt::Debug for Informer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Informer").finish_non_exhaustive()
+    }
+}
+
+/// Keeps a subscriber on an informer's view.
+struct Subscription {
+    informer: Informer,
+    subscriber: Arc<Subscriber>,
+}
+
+impl Subscription {
+    fn new(
+        informer: &Informer,
+        subscriber: Arc<Subscriber>,
+        capture: Option<&mut Capture>,
+    ) -> Self {
+        informer.view.subscribe(&subscriber, capture);
+        Self { informer: informer.clone(), subscriber }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.informer.view.unsubscribe(&self.subscriber);
+    }
+}

@@ -4,5 +4,6 @@
 //! control planes of [`testkit::shared`].
 
 mod credentials;
+mod informers;
 mod kubeconfigs;
 mod transport;

@@ -74,6 +74,13 @@ impl Pool {
         self.state.lock().protocol == Some(Protocol::Http2)
     }
 
+    /// Has later requests dial anew. Running ones keep their connections.
+    pub(super) fn forget_connections(&self) {
+        let mut state = self.state.lock();
+        state.links.clear();
+        state.idle.clear();
+    }
+
     /// Sends a request whose URI is a path and a query below the server's address.
     pub(super) async fn send(
         &self,

@@ -69,12 +69,7 @@ impl Transport {
         request: Request<Body>,
     ) -> Result<Response<ResponseBody>, Error> {
         match &self.0 {
-            Via::Own(own) => {
-                Box::pin(own.send(request)).await.map_err(|error| match error.reason() {
-                    Reason::InvalidKubeconfig => error.during(&own.origin),
-                    _ => error,
-                })
-            }
+            Via::Own(own) => Box::pin(own.send(request)).await.map_err(|error| own.locate(error)),
             Via::Client(client) => {
                 let response =
                     client.send(request).await.map_err(|error| from_kube("no answer", &error))?;
@@ -83,6 +78,19 @@ impl Transport {
                 }))
             }
             Via::Nothing(error) => Err(error.clone()),
+        }
+    }
+
+    /// Obtains the credentials, so that a request's time limit need not cover a plugin's.
+    pub(crate) async fn prepare(&self) -> Result<(), Error> {
+        let Via::Own(own) = &self.0 else { return Ok(()) };
+        own.credentials.current().await.map(drop).map_err(|error| own.locate(error))
+    }
+
+    /// Has later requests dial anew.
+    pub(crate) fn forget_connections(&self) {
+        if let Via::Own(own) = &self.0 {
+            own.pool.forget_connections();
         }
     }
 
@@ -104,6 +112,13 @@ fn from_kube(action: &str, error: &kube::Error) -> Error {
 }
 
 impl Own {
+    fn locate(&self, error: Error) -> Error {
+        match error.reason() {
+            Reason::InvalidKubeconfig => error.during(&self.origin),
+            _ => error,
+        }
+    }
+
     async fn send(&self, request: Request<Body>) -> Result<Response<ResponseBody>, Error> {
         let (mut head, body) = request.into_parts();
         let body = body

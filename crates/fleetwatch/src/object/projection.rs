@@ -78,7 +78,8 @@ impl Projection {
     }
 
     /// The narrowest projection that keeps whatever either keeps.
-    pub(crate) fn union(&self, other: &Self) -> Self {
+    #[must_use]
+    pub fn union(&self, other: &Self) -> Self {
         let pointers = (self.dropped_fields().chain(other.dropped_fields()))
             .filter(|pointer| self.drops(pointer) && other.drops(pointer));
         Self {

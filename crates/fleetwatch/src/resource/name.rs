@@ -1,6 +1,6 @@
 //! A resource as its user spelled it.
 
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeSet, fmt, str::FromStr, sync::Arc};
 
 use kube::core::{GroupVersionKind, GroupVersionResource};
 
@@ -18,8 +18,12 @@ pub struct ResourceName(Spelling);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Spelling {
-    /// In lower case.
-    Kubectl(Box<str>),
+    Kubectl {
+        /// In lower case.
+        text: Box<str>,
+        /// The only groups that it may resolve to, if a policy limits them.
+        groups: Option<Arc<BTreeSet<String>>>,
+    },
     Plural {
         resource: GroupResource,
         version: Box<str>,
@@ -63,7 +67,8 @@ impl ResourceName {
                 (**group == *info.group() && **kind == *info.kind() && at(version))
                     .then_some(Fit::Exact)
             }
-            Spelling::Kubectl(text) => fit_spelling(text, info),
+            Spelling::Kubectl { text, groups } => fit_spelling(text, info)
+                .filter(|_| groups.as_ref().is_none_or(|groups| groups.contains(info.group()))),
         }
     }
 
@@ -72,7 +77,8 @@ impl ResourceName {
         match &self.0 {
             Spelling::Plural { resource, .. } => resource.group() == group,
             Spelling::Kind { group: own, .. } => **own == *group,
-            Spelling::Kubectl(text) => text.split_once('.').is_none_or(|(_, rest)| {
+            Spelling::Kubectl { groups: Some(groups), .. } if !groups.contains(group) => false,
+            Spelling::Kubectl { text, .. } => text.split_once('.').is_none_or(|(_, rest)| {
                 group.starts_with(rest) || rest.split_once('.').is_some_and(|(_, own)| own == group)
             }),
         }
@@ -82,7 +88,32 @@ impl ResourceName {
     pub(crate) fn group_resource(&self) -> Option<&GroupResource> {
         match &self.0 {
             Spelling::Plural { resource, .. } => Some(resource),
-            Spelling::Kind { .. } | Spelling::Kubectl(_) => None,
+            Spelling::Kind { .. } | Spelling::Kubectl { .. } => None,
+        }
+    }
+
+    /// The same name, unable to resolve outside `groups`; `None` if it names another group.
+    ///
+    /// A spelling without a group counts as naming the core group.
+    pub(crate) fn confined_to(&self, groups: &Arc<BTreeSet<String>>) -> Option<Self> {
+        match &self.0 {
+            Spelling::Plural { resource, .. } => {
+                groups.contains(resource.group()).then(|| self.clone())
+            }
+            Spelling::Kind { group, .. } => groups.contains(&**group).then(|| self.clone()),
+            Spelling::Kubectl { text, .. } => {
+                let qualifier = text.split_once('.').map_or("", |(_, qualifier)| qualifier);
+                let is_version = |text: &str| {
+                    text.strip_prefix('v')
+                        .is_some_and(|n| n.starts_with(|c: char| c.is_ascii_digit()))
+                };
+                let allowed = groups.contains(qualifier)
+                    || qualifier
+                        .split_once('.')
+                        .is_some_and(|(v, g)| is_version(v) && groups.contains(g));
+                let groups = Some(Arc::clone(groups));
+                allowed.then(|| Self(Spelling::Kubectl { text: text.clone(), groups }))
+            }
         }
     }
 }
@@ -126,7 +157,7 @@ impl FromStr for ResourceName {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         check_spelling(text)?;
-        Ok(Self(Spelling::Kubectl(text.to_ascii_lowercase().into())))
+        Ok(Self(Spelling::Kubectl { text: text.to_ascii_lowercase().into(), groups: None }))
     }
 }
 
@@ -164,7 +195,7 @@ impl From<&ResourceInfo> for ResourceName {
 impl fmt::Display for ResourceName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (name, version, group) = match &self.0 {
-            Spelling::Kubectl(text) => return f.pad(text),
+            Spelling::Kubectl { text, .. } => return f.pad(text),
             Spelling::Plural { resource, version } => {
                 (resource.resource(), &**version, resource.group())
             }

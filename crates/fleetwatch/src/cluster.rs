@@ -1,0 +1,15 @@
+//! One member cluster: its connection, health, discovery and shared caches.
+
+mod bindings;
+mod caches;
+mod core;
+mod discovery;
+mod health;
+mod link;
+mod manager;
+mod member;
+mod monitor;
+mod plan;
+
+pub(crate) use self::{bindings::Demand, core::Core, manager::settings};
+pub use self::{discovery::Discovery, health::Health, manager::InformerManager, member::Member};

@@ -1,0 +1,189 @@
+//! What a manager's handles and tasks share, and every way in which that changes.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    Demand, Discovery, Health, Member,
+    bindings::{Pass, State},
+    discovery::Rounds,
+    link::{self, Link},
+    monitor,
+};
+use crate::{
+    Error,
+    connect::Settings,
+    event::Spec,
+    informer::{Allowance, Host, View},
+};
+
+pub(crate) struct Core {
+    pub(super) name: Arc<str>,
+    pub(super) host: Arc<Host>,
+    pub(super) link: Link,
+    pub(super) rounds: Rounds,
+    /// Holds every cache that some watch shows.
+    pub(super) all: Arc<View>,
+    pub(super) state: Mutex<State>,
+    /// How many callers follow discovery.
+    pub(super) followers: AtomicUsize,
+    health: Mutex<Health>,
+}
+
+impl Core {
+    pub(super) fn start(member: Member, host: Arc<Host>, settings: &Settings) -> Arc<Self> {
+        let core = Arc::new(Self {
+            name: Arc::clone(&member.name),
+            link: Link::new(&member.connection, settings),
+            rounds: Rounds::default(),
+            all: host.view(),
+            state: Mutex::new(State::new(member, Allowance::new(&host.context))),
+            followers: AtomicUsize::new(0),
+            health: Mutex::new(Health::unknown()),
+            host,
+        });
+        core.host.tasks.spawn(monitor::run(Arc::clone(&core)));
+        core
+    }
+
+    /// Adds and removes demands, and takes in a new description of the member, in one step.
+    pub(crate) fn exchange<'a>(
+        self: &Arc<Self>,
+        member: Option<Member>,
+        added: impl Iterator<Item = &'a Demand>,
+        removed: impl Iterator<Item = &'a Demand>,
+        replay: bool,
+    ) {
+        let mut state = self.state.lock();
+        if self.host.tasks.is_cancelled() {
+            return;
+        }
+        let (mut confinement_changed, mut rights_changed) = (false, false);
+        if let Some(member) = member {
+            confinement_changed = member.namespaces != state.member.namespaces;
+            rights_changed = member.connection != state.member.connection
+                || member.fallback_namespace != state.member.fallback_namespace;
+            self.link.swap(&member.connection);
+            state.member = member;
+        }
+        if rights_changed {
+            state.denied.clear();
+            self.rounds.ask();
+        }
+        let mut pass = state.pass(self);
+        (pass.at_once, pass.replay) = (confinement_changed, replay);
+        added.for_each(|demand| pass.add(demand));
+        removed.for_each(|demand| pass.remove(demand));
+        if confinement_changed || rights_changed {
+            pass.rebind_all();
+        }
+        pass.commit();
+    }
+
+    /// Ends everything, for good. Subscribers hear that every object is unwatched.
+    pub(crate) fn shut_down(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        self.host.tasks.cancel();
+        self.link.stop();
+        let mut pass = state.pass(self);
+        pass.forget_cluster();
+        pass.drop_watches();
+        pass.commit();
+        let mut health = self.health.lock();
+        *health = health.after(&Err(link::stopped()));
+        drop((health, state));
+        self.host.close_views();
+    }
+
+    pub(super) fn health(&self) -> Health {
+        self.health.lock().clone()
+    }
+
+    pub(super) fn record_health(&self, probe: &Result<Option<Arc<str>>, Error>) {
+        let mut health = self.health.lock();
+        let (cluster, now) = (&*self.name, health.after(probe));
+        if now == *health || self.host.tasks.is_cancelled() {
+            return;
+        }
+        match (health.error(), now.error()) {
+            (before, Some(error)) if before.map(Error::reason) != Some(error.reason()) => {
+                tracing::warn!(cluster, reason = %error.reason(), %error, "member is not ready");
+            }
+            (Some(_), None) => {
+                tracing::info!(cluster, "member is ready again");
+                // It may have been upgraded meanwhile.
+                self.rounds.ask();
+            }
+            _ => {}
+        }
+        *health = now;
+        self.host.signal.raise();
+    }
+
+    /// Starts afresh, because another cluster answers.
+    pub(super) fn begin_epoch(self: &Arc<Self>) {
+        tracing::warn!(cluster = &*self.name, "another cluster answers under this name");
+        self.change(|pass| {
+            self.link.next_epoch();
+            *self.health.lock() = Health::unknown();
+            pass.forget_cluster();
+            pass.rebind_all();
+        });
+    }
+
+    pub(super) fn record_discovery(
+        self: &Arc<Self>,
+        round: u64,
+        outcome: Result<Discovery, Error>,
+    ) {
+        match outcome {
+            Ok(discovery) => self.change(|pass| pass.discover(round, &discovery)),
+            Err(error) => {
+                let mut state = self.state.lock();
+                state.caches.judge_placeholders(round, Err(&error));
+                if state.discovery_error.replace(error.clone()) != Some(error) {
+                    self.host.signal.raise();
+                }
+            }
+        }
+    }
+
+    /// Falls back to the member's own namespace, if `refused` is a list of all of them.
+    pub(super) fn deny(self: &Arc<Self>, refused: &Spec) {
+        let mut state = self.state.lock();
+        if let Some(resource) = refused.resource.as_ref().filter(|info| info.is_namespaced())
+            && refused.namespace().is_none()
+            && state.member.fallback_namespace.is_some()
+            && state.denied.insert(resource.group_resource().clone())
+        {
+            drop(state);
+            self.change(|pass| pass.rebind_all());
+        }
+    }
+
+    /// Moves the watches whose new caches are ready.
+    pub(super) fn finish_moves(self: &Arc<Self>) {
+        let is_moving = self.state.lock().is_moving();
+        if is_moving {
+            self.change(|pass| pass.rebind_all());
+        }
+    }
+
+    pub(super) fn review_interest(&self, state: &State) {
+        self.rounds
+            .set_interest(self.followers.load(Relaxed) > 0 || state.depends_on_definitions());
+    }
+
+    fn change(self: &Arc<Self>, change: impl FnOnce(&mut Pass<'_>)) {
+        let mut state = self.state.lock();
+        if !self.host.tasks.is_cancelled() {
+            let mut pass = state.pass(self);
+            change(&mut pass);
+            pass.commit();
+        }
+    }
+}

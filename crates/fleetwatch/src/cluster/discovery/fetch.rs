@@ -1,0 +1,178 @@
+//! Reading discovery: two requests where the server aggregates it, one for each version where not.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use http::{HeaderValue, StatusCode, header};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{
+    Catalog, Discovery, Server,
+    documents::{AggregatedList, GroupList, Groups, ResourceList, is_word},
+};
+use crate::{
+    Error, Reason,
+    cluster::link::{Epoch, Link},
+    informer::request::{self, JSON, within},
+};
+
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+    application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
+
+const MAX_DOCUMENT_BYTES: usize = 32 << 20;
+const MAX_SMALL_BYTES: usize = 64 << 10;
+const MAX_LEGACY_VERSIONS: usize = 5000;
+const CONCURRENT_LEGACY_REQUESTS: usize = 8;
+
+/// The root documents can be large, so they get this many times the time of any other request.
+const ROOT_PATIENCE: u32 = 4;
+
+/// Reads one cluster's discovery again and again. An unchanged document costs an empty answer.
+pub(super) struct Reader<'a> {
+    api: Api<'a>,
+    roots: [Root; 2],
+    server: Server,
+    /// The link's count of doubts when `server` was read.
+    server_read_at: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+struct Api<'a> {
+    link: &'a Link,
+    epoch: Epoch,
+    timeout: Duration,
+}
+
+struct Root {
+    path: &'static str,
+    etag: Option<HeaderValue>,
+    groups: Groups,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(link: &'a Link, epoch: Epoch, timeout: Duration) -> Self {
+        let roots =
+            ["/api", "/apis"].map(|path| Root { path, etag: None, groups: Groups::default() });
+        Self {
+            api: Api { link, epoch, timeout },
+            roots,
+            server: Server::default(),
+            server_read_at: None,
+        }
+    }
+
+    pub(super) async fn read(&mut self) -> Result<Discovery, Error> {
+        let (api, doubts) = (self.api, Some(self.api.link.doubts()));
+        // This comes first: a server that had started then has its whole discovery now.
+        if self.server.is_starting || self.server_read_at != doubts {
+            let (version, is_starting) = tokio::join!(api.version(), api.is_starting());
+            self.server = Server { version: version.or(self.server.version.take()), is_starting };
+            self.server_read_at = doubts;
+        }
+        let [core, named] = &mut self.roots;
+        tokio::try_join!(core.read(api), named.read(api))
+            .map_err(|error| match error.reason() {
+                Reason::NotServed => Error::new(Reason::InvalidResponse, error.message()),
+                _ => error,
+            })
+            .map_err(|error| error.during("cannot read discovery"))?;
+        let groups = || self.roots.iter().map(|root| &root.groups);
+        Ok(Discovery(Arc::new(Catalog {
+            resources: groups().flat_map(|groups| groups.resources.iter().cloned()).collect(),
+            failures: groups().flat_map(|groups| groups.failures.clone()).collect(),
+            server: self.server.clone(),
+        })))
+    }
+}
+
+impl Root {
+    async fn read(&mut self, api: Api<'_>) -> Result<(), Error> {
+        let mut request = request::get(self.path.into(), AGGREGATED)?;
+        request.headers_mut().extend(self.etag.clone().map(|etag| (header::IF_NONE_MATCH, etag)));
+        let changed = within(api.timeout * ROOT_PATIENCE, async {
+            let response = api.link.send(api.epoch, request).await?;
+            if response.status() == StatusCode::NOT_MODIFIED && self.etag.is_some() {
+                return Ok(None);
+            }
+            let (head, body) = request::success(response).await?.into_parts();
+            Ok(Some((head.headers, request::read(body, MAX_DOCUMENT_BYTES).await?)))
+        });
+        let Some((headers, body)) = changed.await? else { return Ok(()) };
+        let media = headers.get(header::CONTENT_TYPE).and_then(|media| media.to_str().ok());
+        if media.is_some_and(|media| media.contains("as=APIGroupDiscoveryList")) {
+            self.groups = parse::<AggregatedList>(self.path, &body)?.into_groups();
+            // A header's value shares the buffer that it arrived in.
+            let etag =
+                headers.get(header::ETAG).map(|etag| HeaderValue::from_bytes(etag.as_bytes()));
+            self.etag = etag.and_then(Result::ok);
+        } else {
+            (self.groups, self.etag) = (api.legacy(parse(self.path, &body)?).await?, None);
+        }
+        Ok(())
+    }
+}
+
+impl Api<'_> {
+    async fn legacy(self, list: GroupList) -> Result<Groups, Error> {
+        let mut versions = list.into_versions();
+        versions
+            .retain(|(group, version)| (group.is_empty() || is_word(group)) && is_word(version));
+        if versions.len() > MAX_LEGACY_VERSIONS {
+            let message = format!("it lists more than {MAX_LEGACY_VERSIONS} API versions");
+            return Err(Error::new(Reason::InvalidResponse, message));
+        }
+        let read = |(group, version): (String, String)| async move {
+            let path = match group.as_str() {
+                "" => format!("/api/{version}"),
+                group => format!("/apis/{group}/{version}"),
+            };
+            (self.json::<ResourceList>(&path, MAX_DOCUMENT_BYTES).await, group, version)
+        };
+        let mut lists = stream::iter(versions).map(read).buffered(CONCURRENT_LEGACY_REQUESTS);
+        let mut groups = Groups::default();
+        while let Some((list, group, version)) = lists.next().await {
+            match list {
+                Ok(list) => groups.add(&group, &version, list),
+                Err(error) => groups.fail(&group, &version, error),
+            }
+        }
+        Ok(groups)
+    }
+
+    async fn version(self) -> Option<String> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Version {
+            git_version: String,
+        }
+        let version = self.json::<Version>("/version", MAX_SMALL_BYTES).await.ok()?;
+        Some(version.git_version).filter(|version| is_word(version))
+    }
+
+    /// Other failed checks of readiness say nothing about discovery.
+    async fn is_starting(self) -> bool {
+        let checks = within(self.timeout, async {
+            let response =
+                self.link.send(self.epoch, request::get("/readyz".into(), "*/*")?).await?;
+            request::read(response.into_body(), MAX_SMALL_BYTES).await
+        });
+        checks.await.is_ok_and(|checks| {
+            let checks = String::from_utf8_lossy(&checks);
+            checks.contains("[-]poststarthook/") || checks.contains("[-]autoregister-completion")
+        })
+    }
+
+    async fn json<T: DeserializeOwned>(self, path: &str, limit: usize) -> Result<T, Error> {
+        within(self.timeout, async {
+            let response = self.link.send(self.epoch, request::get(path.into(), JSON)?).await?;
+            parse(path, &request::read(request::success(response).await?.into_body(), limit).await?)
+        })
+        .await
+    }
+}
+
+fn parse<T: DeserializeOwned>(path: &str, body: &[u8]) -> Result<T, Error> {
+    serde_json::from_slice(body).map_err(|error| {
+        Error::new(Reason::InvalidResponse, format!("the reply from {path} is unusable: {error}"))
+    })
+}

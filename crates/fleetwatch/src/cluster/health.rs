@@ -1,0 +1,51 @@
+//! Whether a member answers, and which cluster it is.
+
+use std::{sync::Arc, time::SystemTime};
+
+use crate::Error;
+
+/// What the latest request for a sign of life showed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Health {
+    /// `None` until the first attempt has ended.
+    verdict: Option<Result<(), Error>>,
+    since: SystemTime,
+    cluster_id: Option<Arc<str>>,
+}
+
+impl Health {
+    pub(super) fn unknown() -> Self {
+        Self { verdict: None, since: SystemTime::now(), cluster_id: None }
+    }
+
+    /// The health that follows this one. An identity that cannot be read now is taken to stand.
+    pub(super) fn after(&self, probe: &Result<Option<Arc<str>>, Error>) -> Self {
+        let verdict = probe.as_ref().map(drop).map_err(Error::clone);
+        let same = self.verdict.as_ref().map(Result::is_ok) == Some(verdict.is_ok());
+        Self {
+            verdict: Some(verdict),
+            since: if same { self.since } else { SystemTime::now() },
+            cluster_id: probe.clone().ok().flatten().or_else(|| self.cluster_id.clone()),
+        }
+    }
+
+    /// Whether the server answers and accepts the credentials.
+    pub fn is_ready(&self) -> bool {
+        matches!(self.verdict, Some(Ok(())))
+    }
+
+    /// Why it is not ready. Before the first attempt has ended there is no error either.
+    pub fn error(&self) -> Option<&Error> {
+        self.verdict.as_ref()?.as_ref().err()
+    }
+
+    /// When it last became ready, or stopped being so.
+    pub fn since(&self) -> SystemTime {
+        self.since
+    }
+
+    /// The UID of the namespace `kube-system`, if the credentials have been allowed to read it.
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.cluster_id.as_deref()
+    }
+}

@@ -1,0 +1,232 @@
+//! The way to one member: a transport that can be swapped, behind a check of who answers.
+//!
+//! Whoever sees a connection end raises a doubt. Nothing more is sent until a probe that began
+//! after the doubt has found the same cluster there.
+
+use futures::{FutureExt, future::BoxFuture};
+use http::{Request, Response};
+use kube::client::Body;
+use tokio::sync::watch;
+
+use crate::{
+    Connection, Error, Reason,
+    connect::{ResponseBody, Settings, Transport},
+    informer::Interruption,
+};
+
+#[derive(Debug)]
+pub(super) struct Link {
+    settings: Settings,
+    contact: watch::Sender<Contact>,
+    /// Apart from `contact`, which changes too often for every watch to wake on it.
+    interruptions: watch::Sender<Interruption>,
+}
+
+#[derive(Debug)]
+struct Contact {
+    connection: Connection,
+    transport: Transport,
+    /// The doubts that had been raised when the connection was swapped in, which identifies it.
+    route: u64,
+    /// Counts the clusters that have answered under the member's name.
+    epoch: Epoch,
+    doubts: u64,
+    /// The doubts that had been raised when the last finished probe began.
+    probed: u64,
+    probes: u64,
+    failure: Option<Error>,
+    stopped: bool,
+}
+
+/// One cluster's time under a member's name. Requests made for an earlier one fail.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Epoch(u64);
+
+/// A probe that has begun.
+pub(super) struct Probe {
+    pub(super) transport: Transport,
+    route: u64,
+    doubts: u64,
+}
+
+impl Link {
+    pub(super) fn new(connection: &Connection, settings: &Settings) -> Self {
+        let contact = Contact {
+            connection: connection.clone(),
+            transport: Transport::new(connection, settings),
+            route: 0,
+            epoch: Epoch::default(),
+            doubts: 1,
+            probed: 0,
+            probes: 0,
+            failure: None,
+            stopped: false,
+        };
+        Self {
+            settings: settings.clone(),
+            contact: watch::Sender::new(contact),
+            interruptions: watch::Sender::new(Interruption::Renew),
+        }
+    }
+
+    pub(super) fn epoch(&self) -> Epoch {
+        self.contact.borrow().epoch
+    }
+
+    /// Changes whenever the server may have restarted.
+    pub(super) fn doubts(&self) -> u64 {
+        self.contact.borrow().doubts
+    }
+
+    /// Why the last probe failed, if it did.
+    pub(super) fn failure(&self) -> Option<Error> {
+        self.contact.borrow().failure.clone()
+    }
+
+    /// Any HTTP status is `Ok`. While the member is down this fails at once.
+    pub(super) async fn send(
+        &self,
+        epoch: Epoch,
+        request: Request<Body>,
+    ) -> Result<Response<ResponseBody>, Error> {
+        let doubts = self.doubts();
+        let transport = self.when(|contact| contact.admit(epoch, doubts)).await?;
+        transport.send(request).await.inspect_err(|_| self.doubt())
+    }
+
+    /// Waits until requests are let through, and tells of each failed probe meanwhile.
+    pub(super) async fn ready(&self, epoch: Epoch, mut failed: impl FnMut(&Error)) {
+        let (doubts, mut told) = (self.doubts(), None);
+        loop {
+            let next = self.when(|contact| match contact.admit(epoch, doubts)? {
+                Ok(_) => Some(None),
+                // Whoever asks for an earlier epoch is about to be cancelled.
+                Err(_) if contact.stopped || contact.epoch != epoch => None,
+                Err(error) => {
+                    (told != Some(contact.probes)).then_some(Some((error, contact.probes)))
+                }
+            });
+            let Some((error, probes)) = next.await else { return };
+            told = Some(probes);
+            failed(&error);
+        }
+    }
+
+    pub(super) fn doubt(&self) {
+        self.contact.send_modify(|contact| contact.doubts += 1);
+    }
+
+    pub(super) fn interruption(&self) -> BoxFuture<'static, Interruption> {
+        let mut interruptions = self.interruptions.subscribe();
+        async move {
+            match interruptions.changed().await {
+                Ok(()) => interruptions.borrow().clone(),
+                Err(_) => std::future::pending().await,
+            }
+        }
+        .boxed()
+    }
+
+    pub(super) fn swap(&self, connection: &Connection) {
+        let mut interruption = None;
+        self.contact.send_if_modified(|contact| {
+            if contact.stopped || contact.connection == *connection {
+                return false;
+            }
+            let same_address =
+                connection.server().is_some() && connection.server() == contact.connection.server();
+            interruption =
+                Some(if same_address { Interruption::Renew } else { Interruption::Moved });
+            contact.connection = connection.clone();
+            contact.transport = Transport::new(connection, &self.settings);
+            contact.doubts += 1;
+            contact.route = contact.doubts;
+            contact.failure = None;
+            true
+        });
+        if let Some(interruption) = interruption {
+            self.interruptions.send_replace(interruption);
+        }
+    }
+
+    /// Fails every request from now on, and lets go of the sockets.
+    pub(super) fn stop(&self) {
+        self.contact.send_modify(|contact| {
+            contact.stopped = true;
+            contact.connection = Connection::unusable(stopped());
+            contact.transport = Transport::new(&contact.connection, &self.settings);
+        });
+    }
+
+    pub(super) fn begin_probe(&self) -> Probe {
+        let Contact { ref transport, route, doubts, .. } = *self.contact.borrow();
+        Probe { transport: transport.clone(), route, doubts }
+    }
+
+    /// Returns once the connection is no longer the one that `probe` uses.
+    pub(super) async fn swapped(&self, probe: &Probe) {
+        self.when(|contact| (contact.route != probe.route).then_some(())).await;
+    }
+
+    /// Returns once a doubt has been raised that `probe` does not settle.
+    pub(super) async fn doubted(&self, probe: &Probe) {
+        self.when(|contact| (contact.doubts != probe.doubts).then_some(())).await;
+    }
+
+    /// Ends the epoch. Call it before concluding the probe that found another cluster.
+    pub(super) fn next_epoch(&self) {
+        self.contact.send_modify(|contact| contact.epoch.0 += 1);
+    }
+
+    pub(super) fn conclude(&self, probe: &Probe, failure: Option<Error>) {
+        let lost = failure.clone().filter(|error| error.reason() == Reason::Unreachable);
+        let concluded = self.contact.send_if_modified(|contact| {
+            if contact.stopped || contact.route != probe.route {
+                return false;
+            }
+            if lost.is_some() {
+                // Its idle sockets may all be dead, and would each take a timeout to show it.
+                contact.transport.forget_connections();
+            }
+            (contact.probed, contact.failure) = (probe.doubts, failure);
+            contact.probes += 1;
+            true
+        });
+        if let Some(error) = lost.filter(|_| concluded) {
+            self.interruptions.send_replace(Interruption::Lost(error));
+        }
+    }
+
+    async fn when<T>(&self, mut look: impl FnMut(&Contact) -> Option<T>) -> T {
+        let mut changes = self.contact.subscribe();
+        loop {
+            if let Some(found) = look(&changes.borrow_and_update()) {
+                return found;
+            }
+            // The link holds the sender, so this cannot fail.
+            let _ = changes.changed().await;
+        }
+    }
+}
+
+impl Contact {
+    /// `None` while a doubt is open.
+    fn admit(&self, epoch: Epoch, doubts: u64) -> Option<Result<Transport, Error>> {
+        if self.stopped {
+            Some(Err(stopped()))
+        } else if self.epoch != epoch {
+            let message =
+                "another cluster now answers under this member's name; ask for a new client";
+            Some(Err(Error::new(Reason::Stopped, message)))
+        } else if let Some(error) = &self.failure {
+            Some(Err(error.clone()))
+        } else {
+            // Later doubts do not count, or a stream of them would starve every request.
+            (self.probed >= doubts.max(self.route)).then(|| Ok(self.transport.clone()))
+        }
+    }
+}
+
+pub(super) fn stopped() -> Error {
+    Error::new(Reason::Stopped, "the member has been stopped, or has left the registry")
+}

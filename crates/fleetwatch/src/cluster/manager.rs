@@ -1,0 +1,284 @@
+//! The handle on one member.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use futures::{StreamExt, future::ready, stream::BoxStream};
+use kube::{Api, Client, api::DynamicObject};
+
+use super::{Core, Demand, Discovery, Health, Member, link};
+use crate::{
+    CacheState, Error, Handler, Informer, Key, Options, ResourceInfo, ResourceName, Stats,
+    SyncReport, Wait, Watch, connect::Settings, context::Context, informer::Host,
+};
+
+/// The informers of one cluster, over shared caches and one connection.
+///
+/// Clones are cheap. It runs until [`stop`](Self::stop), until it leaves its registry, or until
+/// the last clone and everything that it handed out are dropped.
+///
+/// ```no_run
+/// use fleetwatch::{Connection, InformerManager, Member, Options, Wait, Watch};
+///
+/// # async fn example() -> Result<(), fleetwatch::Error> {
+/// let member = Member::new("home", Connection::infer(None, None).await?);
+/// let manager = InformerManager::new(member, Options::default());
+/// let deployments = manager.informer("deploy".parse::<Watch>()?);
+/// println!("{}", deployments.wait_synced(Wait::settled()).await);
+/// # Ok(())
+/// # }
+/// ```
+///
+/// # When another cluster answers
+///
+/// If the UID of `kube-system` changes, every object is reported as `Unwatched`, the clients
+/// handed out so far fail, and the same informers list the new cluster. The UID is checked before
+/// any request that follows a broken connection or new credentials, and twice a minute besides.
+#[derive(Clone)]
+pub struct InformerManager(Arc<Owner>);
+
+/// Tasks hold the core, and only handles hold this.
+struct Owner(Arc<Core>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.shut_down();
+    }
+}
+
+pub(crate) fn settings(options: &Options) -> Settings {
+    let Options { connect_timeout, ping_interval, ping_timeout, exec_timeout, .. } = *options;
+    Settings { connect_timeout, ping_interval, ping_timeout, exec_timeout, ..Settings::default() }
+}
+
+impl InformerManager {
+    /// A manager outside any registry. It returns at once, and connects in the background.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn new(member: Member, options: Options) -> Self {
+        let settings = settings(&options);
+        Self::start(member, Host::new(Context::new(options)), &settings)
+    }
+
+    pub(crate) fn start(member: Member, host: Arc<Host>, settings: &Settings) -> Self {
+        Self(Arc::new(Owner(Core::start(member, host, settings))))
+    }
+
+    pub(crate) fn core(&self) -> &Arc<Core> {
+        &self.0.0
+    }
+
+    /// The member's name.
+    pub fn name(&self) -> &str {
+        &self.core().name
+    }
+
+    /// The member's [labels](Member::labels).
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        self.core().state.lock().member.labels.clone()
+    }
+
+    /// The [namespaces](Member::namespaces) that the member is confined to; empty if it is not.
+    pub fn namespaces(&self) -> BTreeSet<String> {
+        self.core().state.lock().member.namespaces.clone()
+    }
+
+    /// The member's [origin](Member::origin).
+    pub fn origin(&self) -> String {
+        self.core().state.lock().member.origin.clone()
+    }
+
+    /// Starts the caches that `watch` needs, or shares those that run.
+    pub fn informer(&self, watch: Watch) -> Informer {
+        let demand = Demand { watch, view: self.core().host.view() };
+        self.core().exchange(None, [&demand].into_iter(), [].into_iter(), false);
+        Informer::new(Arc::clone(&demand.view), Arc::new(Lease { manager: self.clone(), demand }))
+    }
+
+    /// Whether the caches of `watch` run and are `Synced` now. This starts nothing.
+    pub fn is_synced(&self, watch: &Watch) -> bool {
+        let caches = self.core().state.lock().caches_for(watch);
+        !caches.is_empty() && caches.iter().all(|cache| cache.state() == CacheState::Synced)
+    }
+
+    /// Whether `handler` hears from the caches of `watch`, through any informer.
+    pub fn is_registered(&self, watch: &Watch, handler: &Handler) -> bool {
+        let caches = self.core().state.lock().caches_for(watch);
+        handler.covers(&caches)
+    }
+
+    /// The state of each cache that is in use, whichever informer started it.
+    pub fn report(&self) -> SyncReport {
+        self.core().all.report()
+    }
+
+    /// As [`Informer::wait_synced`], for each cache that is in use.
+    pub async fn wait_synced(&self, wait: Wait) -> SyncReport {
+        self.core().all.wait(wait).await
+    }
+
+    /// The counters of event delivery, which a member shares with its registry.
+    pub fn stats(&self) -> Stats {
+        self.core().host.context.counters.stats()
+    }
+
+    /// Whether the member answers, and which cluster it is.
+    pub fn health(&self) -> Health {
+        self.core().health()
+    }
+
+    /// Yields at once, and then whenever the member's description, health, discovery or cache
+    /// states may have changed. Changes that come together are one item. It ends at a stop.
+    pub fn changes(&self) -> BoxStream<'static, ()> {
+        self.core().host.signal.stream(&self.core().host.tasks)
+    }
+
+    /// What the cluster served when it was last asked, if it has answered yet.
+    pub fn discovery(&self) -> Option<Discovery> {
+        self.core().state.lock().discovery.clone()
+    }
+
+    /// Reads discovery now. Concurrent callers share the requests.
+    ///
+    /// # Errors
+    ///
+    /// If the member cannot be reached, refuses, or has been stopped.
+    pub async fn discover(&self) -> Result<Discovery, Error> {
+        let core = self.core();
+        tokio::select! {
+            biased;
+            () = self.stopped() => return Err(link::stopped()),
+            () = core.rounds.answered(core.rounds.ask()) => {}
+        }
+        let state = core.state.lock();
+        match (&state.discovery_error, &state.discovery) {
+            (None, Some(discovery)) => Ok(discovery.clone()),
+            (error, _) => Err(error.clone().unwrap_or_else(link::stopped)),
+        }
+    }
+
+    /// Yields the cluster's discovery once it is known, and again after each change.
+    ///
+    /// While the stream exists a new CRD shows within seconds. It ends at a stop.
+    pub fn discovery_changes(&self) -> BoxStream<'static, Discovery> {
+        let (follower, mut last) = (Follower::new(self.core()), None);
+        let changed = move |()| {
+            let now = follower.0.state.lock().discovery.clone();
+            ready(now.filter(|now| last.replace(now.clone()).as_ref() != Some(now)))
+        };
+        self.changes().filter_map(changed).boxed()
+    }
+
+    /// A client that shares the member's connection, and goes on working when its credentials or
+    /// address change. While the member is down its requests fail at once.
+    ///
+    /// When it gets no answer, its `kube::Error::Service` holds an [`Error`].
+    pub fn client(&self) -> Client {
+        let (manager, epoch) = (self.clone(), self.core().link.epoch());
+        let service = tower::service_fn(move |request| {
+            let manager = manager.clone();
+            async move { manager.core().link.send(epoch, request).await }
+        });
+        let state = self.core().state.lock();
+        let namespace = state.member.connection.namespace().unwrap_or("default").to_owned();
+        drop(state);
+        let runtime = self.core().host.tasks.runtime();
+        let _entered = runtime.enter();
+        Client::new(service, namespace)
+    }
+
+    /// An API for the collection that `key` is in, at the version in which that is cached, or else
+    /// at the one that the cluster prefers. For a typed one, use [`client`](Self::client).
+    ///
+    /// # Errors
+    ///
+    /// If the key is another member's, or as [`resolve`](Self::resolve).
+    pub async fn api(&self, key: &Key) -> Result<Api<DynamicObject>, Error> {
+        if key.cluster() != self.name() {
+            return Err(Error::invalid_input(format!(
+                "{key} is not in the member {}",
+                self.name()
+            )));
+        }
+        let cached = self.core().state.lock().cached_version(key.resource()).cloned();
+        let resource = match cached {
+            Some(resource) => resource,
+            None => self.resolve(&key.resource().clone().into()).await?,
+        };
+        Ok(match key.namespace().filter(|_| resource.is_namespaced()) {
+            Some(namespace) => {
+                Api::namespaced_with(self.client(), namespace, &resource.api_resource())
+            }
+            None => Api::all_with(self.client(), &resource.api_resource()),
+        })
+    }
+
+    /// The resource that `name` means here. Discovery is read only if the last one lacks it.
+    ///
+    /// # Errors
+    ///
+    /// As [`discover`](Self::discover) and [`Discovery::resolve`].
+    pub async fn resolve(&self, name: &ResourceName) -> Result<ResourceInfo, Error> {
+        match self.discovery().and_then(|discovery| discovery.find(name, None).cloned()) {
+            Some(resource) => Ok(resource),
+            None => self.discover().await?.resolve(name),
+        }
+    }
+
+    /// Stops every cache and fails every client, for good. Subscribers hear that each object is
+    /// `Unwatched`. It returns when the manager's tasks have ended; handlers are not waited for.
+    pub async fn stop(&self) {
+        self.core().shut_down();
+        self.core().host.tasks.finished().await;
+    }
+
+    /// Whether it has been stopped, or has left its registry.
+    pub fn is_stopped(&self) -> bool {
+        self.core().host.tasks.is_cancelled()
+    }
+
+    /// Completes once [`is_stopped`](Self::is_stopped). It does not keep the manager running.
+    pub fn stopped(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
+        self.core().host.tasks.cancelled()
+    }
+}
+
+impl fmt::Debug for InformerManager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InformerManager").field("name", &self.name()).finish_non_exhaustive()
+    }
+}
+
+struct Lease {
+    manager: InformerManager,
+    demand: Demand,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.manager.core().exchange(None, [].into_iter(), [&self.demand].into_iter(), false);
+    }
+}
+
+/// Keeps discovery closely followed.
+struct Follower(Arc<Core>);
+
+impl Follower {
+    fn new(core: &Arc<Core>) -> Self {
+        core.followers.fetch_add(1, Relaxed);
+        core.review_interest(&core.state.lock());
+        Self(Arc::clone(core))
+    }
+}
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        self.0.followers.fetch_sub(1, Relaxed);
+        self.0.review_interest(&self.0.state.lock());
+    }
+}

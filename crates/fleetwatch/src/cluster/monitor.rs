@@ -1,0 +1,128 @@
+//! The task that probes a member, and reads the discovery of whichever cluster it finds.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::Deserialize;
+use tokio::time::sleep;
+
+use super::{Core, discovery, link::Probe};
+use crate::{
+    Error, Reason,
+    context::{Backoff, jitter},
+    informer::request::{self, JSON, Refusal, within},
+};
+
+const IDENTITY: &str = "/api/v1/namespaces/kube-system";
+const MAX_IDENTITY_BYTES: usize = 1 << 20;
+
+/// Doubts that come this close together share a probe.
+const PROBE_SPACING: Duration = Duration::from_millis(50);
+
+/// Where HTTP/2 pings watch over the link, probes are this many ping intervals apart.
+const QUIET_INTERVALS: u32 = 3;
+
+pub(super) async fn run(core: Arc<Core>) {
+    loop {
+        let epoch = core.link.epoch();
+        tokio::select! {
+            biased;
+            () = probe_until_replaced(&core) => {}
+            () = discovery::refresh(&core, epoch) => {}
+            () = discovery::follow_definitions(&core, epoch) => {}
+        }
+    }
+}
+
+/// Returns when another cluster has taken the member's place.
+async fn probe_until_replaced(core: &Arc<Core>) {
+    let options = &core.host.context.options;
+    let mut backoff = Backoff::default();
+    loop {
+        let probe = core.link.begin_probe();
+        let identity = tokio::select! {
+            biased;
+            () = core.link.swapped(&probe) => continue,
+            identity = Box::pin(identify(&probe, options.ping_timeout)) => identity,
+        };
+        let known = core.health();
+        let replaced = known.cluster_id().is_some_and(|known| match &identity {
+            Ok(Identity::Known(uid)) => **uid != *known,
+            // No one can delete `kube-system`, so a cluster without it is a new one.
+            Ok(Identity::Missing) => true,
+            Ok(Identity::Hidden) | Err(_) => false,
+        });
+        if replaced {
+            core.begin_epoch();
+        }
+        let outcome = identity.map(|identity| match identity {
+            Identity::Known(uid) => Some(uid),
+            Identity::Missing | Identity::Hidden => None,
+        });
+        core.record_health(&outcome);
+        core.link.conclude(&probe, outcome.as_ref().err().cloned());
+        if replaced {
+            return;
+        }
+        if let Err(error) = outcome {
+            tokio::select! {
+                biased;
+                () = core.link.swapped(&probe) => backoff.reset(),
+                () = sleep(backoff.after(&error, options.retry_interval)) => {}
+            }
+            continue;
+        }
+        backoff.reset();
+        let quiet = if probe.transport.has_pings() { QUIET_INTERVALS } else { 1 };
+        let interval = options.ping_interval * quiet;
+        let doubted = async {
+            sleep(PROBE_SPACING).await;
+            core.link.doubted(&probe).await;
+        };
+        let _ = tokio::time::timeout(interval - jitter(interval / 5), doubted).await;
+    }
+}
+
+enum Identity {
+    Known(Arc<str>),
+    Missing,
+    /// The server answers, but does not let these credentials read it.
+    Hidden,
+}
+
+/// One request shows that the server is alive, that it takes the credentials, and who it is.
+async fn identify(probe: &Probe, timeout: Duration) -> Result<Identity, Error> {
+    #[derive(Deserialize)]
+    struct Namespace {
+        metadata: Metadata,
+    }
+    #[derive(Deserialize)]
+    struct Metadata {
+        uid: Arc<str>,
+    }
+
+    // A credential plugin has its own, longer, limit.
+    probe.transport.prepare().await?;
+    within(timeout, async {
+        let response = probe.transport.send(request::get(IDENTITY.into(), JSON)?).await?;
+        if response.status().is_success() {
+            let body = request::read(response.into_body(), MAX_IDENTITY_BYTES).await?;
+            let namespace = serde_json::from_slice::<Namespace>(&body);
+            return namespace
+                .map(|n| Identity::Known(n.metadata.uid))
+                .map_err(|_| not_kubernetes());
+        }
+        match Refusal::read(response).await {
+            Refusal { code: 404, status: None, .. } => Err(not_kubernetes()),
+            Refusal { code: 404, .. } => Ok(Identity::Missing),
+            Refusal { code: 400 | 403 | 405, status: Some(_), .. } => Ok(Identity::Hidden),
+            refusal => Err(refusal.into()),
+        }
+    })
+    .await
+}
+
+fn not_kubernetes() -> Error {
+    let message =
+        "the answer is not that of a Kubernetes API server; check the address and any proxy";
+    Error::new(Reason::InvalidResponse, message)
+}

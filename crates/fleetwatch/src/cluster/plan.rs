@@ -1,0 +1,67 @@
+//! Which caches a watch needs in one member. These are decisions alone, without effects.
+
+use std::collections::BTreeSet;
+
+use super::{Discovery, Member};
+use crate::{Error, GroupResource, ResourceInfo, Watch, event::Spec};
+
+/// What a watch's resource means now, given what it has meant so far.
+pub(super) fn resolve(
+    watch: &Watch,
+    discovery: Option<&Discovery>,
+    current: Option<&ResourceInfo>,
+    current_answers_404: bool,
+) -> Option<ResourceInfo> {
+    let find = |among| {
+        let found = discovery.and_then(|discovery| discovery.find(watch.resource(), among));
+        found.filter(|info| info.is_watchable()).cloned()
+    };
+    let Some(current) = current else { return find(None) };
+    // A server that restarts omits resources from discovery for a while. So a watch moves to
+    // another resource, or to none, only when its own is missing there and answers 404 as well.
+    find(Some(current.group_resource())).or_else(|| {
+        let certain = discovery.is_some_and(|discovery| discovery.is_complete_for(current.group()));
+        if current_answers_404 && certain { find(None) } else { Some(current.clone()) }
+    })
+}
+
+/// One cache for each namespace, or one for all. `denied` has the resources whose cluster-wide
+/// list is forbidden.
+pub(super) fn specs(
+    watch: &Watch,
+    member: &Member,
+    resource: Option<&ResourceInfo>,
+    denied: &BTreeSet<GroupResource>,
+) -> Vec<Spec> {
+    let (wanted, confined) = (watch.scope().namespaces(), &member.namespaces);
+    let namespaces: Vec<Option<&String>> = match (wanted.is_empty(), confined.is_empty()) {
+        (_, false) if resource.is_some_and(|info| !info.is_namespaced()) => Vec::new(),
+        _ if resource.is_some_and(|info| !info.is_namespaced()) => vec![None],
+        (true, true) => {
+            let is_denied = resource.is_some_and(|info| denied.contains(info.group_resource()));
+            vec![member.fallback_namespace.as_ref().filter(|_| is_denied)]
+        }
+        (true, false) => confined.iter().map(Some).collect(),
+        (false, true) => wanted.iter().map(Some).collect(),
+        (false, false) => wanted.intersection(confined).map(Some).collect(),
+    };
+    let watch =
+        resource.map_or_else(|| watch.clone(), |info| watch.clone().with_resource(info.into()));
+    let spec = |namespace: Option<&String>| Spec {
+        cluster: member.name.clone(),
+        watch: watch.clone().only_in(namespace.map(String::as_str)),
+        resource: resource.cloned(),
+    };
+    namespaces.into_iter().map(spec).collect()
+}
+
+/// A server answers for any namespace, and a name such as `..` would lead elsewhere.
+pub(super) fn check_namespace(namespace: &str) -> Result<(), Error> {
+    let well_formed = (1..=63).contains(&namespace.len())
+        && namespace.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-');
+    well_formed.then_some(()).ok_or_else(|| {
+        Error::invalid_input(format!(
+            "{namespace:?} is not a namespace name: that has 1 to 63 lower-case letters, digits and dashes"
+        ))
+    })
+}

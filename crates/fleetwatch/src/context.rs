@@ -1,0 +1,72 @@
+//! What the members of a registry share, and the means by which they take turns.
+
+mod backoff;
+mod budget;
+mod options;
+mod signal;
+mod tasks;
+mod turns;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+};
+
+pub use self::options::Options;
+pub(crate) use self::{
+    backoff::{Backoff, jitter},
+    budget::{Budget, Claim},
+    signal::Signal,
+    tasks::Tasks,
+    turns::{Turn, Turns},
+};
+use crate::object::DictionaryPool;
+
+#[derive(Debug)]
+pub(crate) struct Context {
+    pub(crate) options: Options,
+    pub(crate) dictionaries: Arc<DictionaryPool>,
+    pub(crate) turns: Turns,
+    pub(crate) counters: Arc<Counters>,
+}
+
+impl Context {
+    pub(crate) fn new(options: Options) -> Arc<Self> {
+        Arc::new(Self {
+            dictionaries: Arc::default(),
+            turns: Turns::new(options.concurrent_lists),
+            counters: Arc::default(),
+            options,
+        })
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Counters {
+    pub(crate) queued_events: AtomicUsize,
+    pub(crate) merged_events: AtomicU64,
+    pub(crate) handler_panics: AtomicU64,
+}
+
+/// The counters of event delivery. Those of each cache are in its
+/// [`CacheStatus`](crate::CacheStatus).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The events that now wait in subscribers' queues.
+    pub queued_events: usize,
+    /// The events that were merged into others because a subscriber lagged.
+    pub merged_events: u64,
+    /// The calls of handlers that panicked.
+    pub handler_panics: u64,
+}
+
+impl Counters {
+    pub(crate) fn stats(&self) -> Stats {
+        Stats {
+            queued_events: self.queued_events.load(Relaxed),
+            merged_events: self.merged_events.load(Relaxed),
+            handler_panics: self.handler_panics.load(Relaxed),
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The limits and intervals that users can set.
+
+use std::time::Duration;
+
+/// Limits and intervals. The defaults suit a fleet of any size.
+///
+/// Counts are at least one. Intervals other than the linger are at least a millisecond, and all
+/// are at most a year.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let options = fleetwatch::Options::default().linger(Duration::from_secs(30));
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) linger: Duration,
+    pub(crate) queue_limit: usize,
+    pub(crate) member_bytes: usize,
+    pub(crate) concurrent_lists: usize,
+    pub(crate) page_size: usize,
+    pub(crate) streaming_lists: bool,
+    pub(crate) list_timeout: Duration,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) ping_interval: Duration,
+    pub(crate) ping_timeout: Duration,
+    pub(crate) exec_timeout: Duration,
+    pub(crate) retry_interval: Duration,
+    pub(crate) check_interval: Duration,
+    pub(crate) discovery_interval: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            linger: Duration::ZERO,
+            queue_limit: 4096,
+            member_bytes: usize::try_from(4_u64 << 30).unwrap_or(usize::MAX),
+            concurrent_lists: 16,
+            page_size: 500,
+            streaming_lists: true,
+            list_timeout: Duration::from_mins(30),
+            connect_timeout: Duration::from_secs(6),
+            ping_interval: Duration::from_secs(10),
+            ping_timeout: Duration::from_secs(8),
+            exec_timeout: Duration::from_secs(30),
+            retry_interval: Duration::from_secs(5),
+            check_interval: Duration::from_mins(1),
+            discovery_interval: Duration::from_secs(10),
+        }
+    }
+}
+
+const YEAR: Duration = Duration::from_hours(365 * 24);
+
+fn interval(duration: Duration) -> Duration {
+    duration.clamp(Duration::from_millis(1), YEAR)
+}
+
+impl Options {
+    /// How long a cache keeps running after its last user has gone. Default: not at all.
+    pub fn linger(self, linger: Duration) -> Self {
+        Self { linger: linger.min(YEAR), ..self }
+    }
+
+    /// How many events of one cluster a subscriber may lag by before they merge. Default: 4,096.
+    pub fn queue_limit(self, events: usize) -> Self {
+        Self { queue_limit: events.max(1), ..self }
+    }
+
+    /// The packed bytes that one member may hold. Past that, a cache that would grow stops, with
+    /// [`Reason::TooLarge`](crate::Reason::TooLarge). Default: 4 GiB.
+    pub fn member_bytes(self, bytes: usize) -> Self {
+        Self { member_bytes: bytes, ..self }
+    }
+
+    /// How many lists run at once. One member gets a quarter of them, and at least one. A list
+    /// that stalls stops counting. Default: 16.
+    pub fn concurrent_lists(self, lists: usize) -> Self {
+        Self { concurrent_lists: lists.clamp(1, 1 << 20), ..self }
+    }
+
+    /// How many objects a page of a list holds. Default: 500.
+    pub fn page_size(self, objects: usize) -> Self {
+        Self { page_size: objects.clamp(1, i32::MAX as usize), ..self }
+    }
+
+    /// Whether to try a streaming list before asking for pages. Default: yes.
+    pub fn streaming_lists(self, enabled: bool) -> Self {
+        Self { streaming_lists: enabled, ..self }
+    }
+
+    /// How long a whole list may take. Default: 30 minutes.
+    pub fn list_timeout(self, timeout: Duration) -> Self {
+        Self { list_timeout: interval(timeout), ..self }
+    }
+
+    /// How long opening a connection may take, TLS included. Default: 6 s.
+    pub fn connect_timeout(self, timeout: Duration) -> Self {
+        Self { connect_timeout: interval(timeout), ..self }
+    }
+
+    /// How often a quiet member is asked for a sign of life. Default: 10 s.
+    ///
+    /// A link that dies silently is noticed within this plus the [timeout](Self::ping_timeout).
+    pub fn ping_interval(self, period: Duration) -> Self {
+        Self { ping_interval: interval(period), ..self }
+    }
+
+    /// How long a sign of life may take. Default: 8 s.
+    pub fn ping_timeout(self, timeout: Duration) -> Self {
+        Self { ping_timeout: interval(timeout), ..self }
+    }
+
+    /// How long a credential plugin may run. Default: 30 s.
+    pub fn exec_timeout(self, timeout: Duration) -> Self {
+        Self { exec_timeout: interval(timeout), ..self }
+    }
+
+    /// The longest pause between two attempts to reach a member. A request that the member
+    /// refuses waits up to six times as long. Default: 5 s.
+    pub fn retry_interval(self, period: Duration) -> Self {
+        Self { retry_interval: interval(period), ..self }
+    }
+
+    /// The shortest time between two checks of one cache against its server. A check follows each
+    /// loss of contact, after a random delay of up to a tenth of this. Default: 1 minute.
+    pub fn check_interval(self, period: Duration) -> Self {
+        Self { check_interval: interval(period), ..self }
+    }
+
+    /// How often discovery is read where a change matters and CRDs cannot be watched.
+    /// Default: 10 s.
+    pub fn discovery_interval(self, period: Duration) -> Self {
+        Self { discovery_interval: interval(period), ..self }
+    }
+}

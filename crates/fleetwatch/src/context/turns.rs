@@ -1,0 +1,78 @@
+//! The cap on concurrent lists.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, sleep_until},
+};
+
+/// A list has stalled if it gets fewer bytes than this between two reviews.
+const MIN_BYTES_PER_REVIEW: usize = 64 * 1024;
+const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Even a busy list gives up its turn after this long, since it may be endless.
+const MAX_TURN: Duration = Duration::from_mins(1);
+
+/// The turns of a fleet, or those of one member within it.
+#[derive(Clone, Debug)]
+pub(crate) struct Turns {
+    fleet: Arc<Semaphore>,
+    member: Option<Arc<Semaphore>>,
+    lists: usize,
+}
+
+impl Turns {
+    pub(crate) fn new(lists: usize) -> Self {
+        Self { fleet: Arc::new(Semaphore::new(lists)), member: None, lists }
+    }
+
+    pub(crate) fn for_member(&self) -> Self {
+        Self { member: Some(Arc::new(Semaphore::new((self.lists / 4).max(1)))), ..self.clone() }
+    }
+
+    pub(crate) async fn take(&self) -> Turn {
+        let mut permits = Vec::new();
+        // The member's own turn comes first, so that it cannot fill the fleet's queue.
+        for turns in self.member.iter().chain([&self.fleet]) {
+            permits.extend(Arc::clone(turns).acquire_owned().await);
+        }
+        let now = Instant::now();
+        Turn { permits, review: now + REVIEW_INTERVAL, end: now + MAX_TURN, bytes: 0 }
+    }
+}
+
+/// The right to list. A list that loses it carries on, but no longer keeps others waiting.
+#[derive(Debug)]
+pub(crate) struct Turn {
+    permits: Vec<OwnedSemaphorePermit>,
+    review: Instant,
+    end: Instant,
+    bytes: usize,
+}
+
+impl Turn {
+    /// Waits for the server, and gives up the turn if that takes too long.
+    pub(crate) async fn during<T>(&mut self, wait: impl Future<Output = T>) -> T {
+        let mut wait = pin!(wait);
+        while !self.permits.is_empty() {
+            tokio::select! {
+                biased;
+                output = &mut wait => return output,
+                () = sleep_until(self.review) => self.progress(0),
+            }
+        }
+        wait.await
+    }
+
+    pub(crate) fn progress(&mut self, bytes: usize) {
+        self.bytes = self.bytes.saturating_add(bytes);
+        let now = Instant::now();
+        if now >= self.review {
+            if self.bytes < MIN_BYTES_PER_REVIEW || now >= self.end {
+                self.permits.clear();
+            }
+            (self.review, self.bytes) = (now + REVIEW_INTERVAL, 0);
+        }
+    }
+}

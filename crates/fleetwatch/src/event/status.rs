@@ -1,0 +1,246 @@
+//! What a cache says about itself.
+
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, GroupResource, Reason, ResourceInfo, Watch, watch::ScopeSuffix};
+
+/// How far a cache can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum CacheState {
+    /// It has no data yet, and nothing has gone wrong.
+    Syncing,
+    /// It holds a whole list and follows the server's changes.
+    Synced,
+    /// It holds what it last knew, but has lost contact.
+    Stale,
+    /// It has no data, for a known reason. It keeps trying.
+    Unavailable,
+}
+
+impl CacheState {
+    /// Whether a whole list has been read: `Synced` or `Stale`.
+    pub fn has_data(self) -> bool {
+        matches!(self, Self::Synced | Self::Stale)
+    }
+}
+
+/// Tells one cache from every other, including an earlier cache of the same objects.
+#[derive(Clone, Debug)]
+pub struct CacheId(Arc<Spec>);
+
+/// What a cache holds. Watches with equal specs share a cache.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Spec {
+    pub(crate) cluster: Arc<str>,
+    /// With at most one namespace.
+    pub(crate) watch: Watch,
+    /// `None` in a placeholder, which stands for a watch that the cluster has not resolved.
+    pub(crate) resource: Option<ResourceInfo>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Condition {
+    pub(crate) state: CacheState,
+    pub(crate) since: SystemTime,
+    pub(crate) error: Option<Error>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Counts {
+    pub(crate) objects: usize,
+    pub(crate) bytes: usize,
+    pub(crate) skipped: usize,
+    pub(crate) events: u64,
+    pub(crate) relists: u64,
+    pub(crate) errors: u64,
+}
+
+/// One cache at one moment: what it watches, its state and its counters. Cheap to clone.
+///
+/// A cache holds one resource of one cluster, in one namespace or in all. Until the cluster has
+/// resolved a watch, an empty cache without a [`resource`](Self::resource) stands in for it.
+#[derive(Clone, Debug)]
+pub struct CacheStatus(Arc<Status>);
+
+#[derive(Debug)]
+struct Status {
+    id: CacheId,
+    condition: Condition,
+    counts: Counts,
+    notice: Option<String>,
+}
+
+impl CacheStatus {
+    pub(crate) fn new(
+        id: CacheId,
+        condition: Condition,
+        counts: Counts,
+        notice: Option<String>,
+    ) -> Self {
+        Self(Arc::new(Status { id, condition, counts, notice }))
+    }
+
+    /// Which cache this is.
+    pub fn id(&self) -> &CacheId {
+        &self.0.id
+    }
+
+    /// The member's name.
+    pub fn cluster(&self) -> &str {
+        &self.spec().cluster
+    }
+
+    /// What this one cache watches. The scope has at most one namespace.
+    pub fn watch(&self) -> &Watch {
+        &self.spec().watch
+    }
+
+    /// The resource as the cluster serves it, once that is known.
+    pub fn resource(&self) -> Option<&ResourceInfo> {
+        self.spec().resource.as_ref()
+    }
+
+    /// The resource's name for display: as in `deployments.apps`, or else as it was spelled.
+    pub fn resource_name(&self) -> String {
+        self.spec().resource_name()
+    }
+
+    /// The one namespace that it is confined to, if any.
+    pub fn namespace(&self) -> Option<&str> {
+        self.spec().namespace()
+    }
+
+    /// How far it can be trusted.
+    pub fn state(&self) -> CacheState {
+        self.0.condition.state
+    }
+
+    /// When it entered that state.
+    pub fn since(&self) -> SystemTime {
+        self.0.condition.since
+    }
+
+    /// Why it is `Stale` or `Unavailable`.
+    pub fn error(&self) -> Option<&Error> {
+        self.0.condition.error.as_ref()
+    }
+
+    /// Whether the cluster is known not to serve the resource.
+    pub fn is_not_served(&self) -> bool {
+        self.error().is_some_and(|error| error.reason() == Reason::NotServed)
+    }
+
+    /// One line on what it lacks although it works: objects that were skipped, or namespaces
+    /// other than the fallback one.
+    pub fn notice(&self) -> Option<&str> {
+        self.0.notice.as_deref()
+    }
+
+    /// How many objects it holds.
+    pub fn objects(&self) -> usize {
+        self.0.counts.objects
+    }
+
+    /// The sum of their [packed sizes](crate::Object::packed_size).
+    pub fn packed_bytes(&self) -> usize {
+        self.0.counts.bytes
+    }
+
+    /// How many objects exist but are past a limit. Each is absent, or held at an older version.
+    pub fn skipped(&self) -> usize {
+        self.0.counts.skipped
+    }
+
+    /// How many adds, updates and deletes it has made.
+    pub fn events(&self) -> u64 {
+        self.0.counts.events
+    }
+
+    /// How many lists have followed its first.
+    pub fn relists(&self) -> u64 {
+        self.0.counts.relists
+    }
+
+    /// How many of its attempts have failed.
+    pub fn errors(&self) -> u64 {
+        self.0.counts.errors
+    }
+
+    fn spec(&self) -> &Spec {
+        self.0.id.spec()
+    }
+}
+
+impl Spec {
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.watch.scope().namespaces().first().map(String::as_str)
+    }
+
+    /// The resource, if the cluster or the spelling tells.
+    pub(crate) fn group_resource(&self) -> Option<&GroupResource> {
+        self.watch.resource().group_resource()
+    }
+
+    pub(crate) fn resource_name(&self) -> String {
+        match self.group_resource() {
+            Some(resource) => resource.to_string(),
+            None => self.watch.resource().to_string(),
+        }
+    }
+}
+
+impl Condition {
+    pub(crate) fn syncing() -> Self {
+        Self { state: CacheState::Syncing, since: SystemTime::now(), error: None }
+    }
+}
+
+impl CacheId {
+    pub(crate) fn new(spec: Spec) -> Self {
+        Self(Arc::new(spec))
+    }
+
+    pub(crate) fn spec(&self) -> &Spec {
+        &self.0
+    }
+}
+
+impl PartialEq for CacheId {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for CacheId {}
+
+impl Hash for CacheId {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+impl fmt::Display for CacheState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}"))
+    }
+}
+
+/// Writes one line, such as `eu-1: pods in shop: Stale (Unreachable): connection refused`.
+impl fmt::Display for CacheStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (cluster, scope) = (self.cluster().escape_debug(), ScopeSuffix(self.watch().scope()));
+        write!(f, "{cluster}: {}{scope}: {}", self.resource_name().escape_debug(), self.state())?;
+        if let Some(error) = self.error() {
+            write!(f, " ({}): {error}", error.reason())?;
+        }
+        self.notice().map_or(Ok(()), |notice| write!(f, "; {notice}"))
+    }
+}

@@ -1,0 +1,81 @@
+//! Many members: the registry, its sources, and informers that span it.
+
+mod claims;
+mod fleet;
+mod registry;
+mod source;
+
+use std::sync::Arc;
+
+pub(crate) use self::fleet::Interest;
+pub use self::{registry::ClusterRegistry, source::Source};
+use crate::{ClusterSelector, Informer, InformerManager, Watch, cluster::Demand};
+
+/// The members of a registry that a selector matches, now and later.
+///
+/// Its informers reach every one of them: joining, leaving and relabelling attach and detach
+/// caches, and subscribers hear of that as objects `Added` and `Unwatched`. Clones are cheap.
+///
+/// ```no_run
+/// use fleetwatch::{ClusterRegistry, Federation, Options, Wait, Watch};
+/// use fleetwatch::k8s_openapi::api::core::v1::Pod;
+///
+/// # async fn example() -> Result<(), fleetwatch::Error> {
+/// let registry = ClusterRegistry::new(Options::default());
+/// let europe = Federation::new(registry).select("region=eu".parse()?);
+/// let pods = europe.informer(Watch::of::<Pod>().labels("app=web")?);
+/// println!("{}", pods.wait_synced(Wait::settled()).await);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Federation {
+    registry: ClusterRegistry,
+    selector: ClusterSelector,
+}
+
+impl Federation {
+    /// Every member of `registry`.
+    pub fn new(registry: ClusterRegistry) -> Self {
+        Self { registry, selector: ClusterSelector::all() }
+    }
+
+    /// Those of its members that `selector` also matches.
+    #[must_use]
+    pub fn select(&self, selector: ClusterSelector) -> Self {
+        Self { registry: self.registry.clone(), selector: self.selector.clone().and(selector) }
+    }
+
+    /// The whole registry.
+    pub fn registry(&self) -> &ClusterRegistry {
+        &self.registry
+    }
+
+    /// The members that it has now, sorted by name.
+    pub fn members(&self) -> Vec<InformerManager> {
+        self.registry.fleet().members(&self.selector)
+    }
+
+    /// Starts the caches that `watch` needs in each member, or shares those that run.
+    pub fn informer(&self, watch: Watch) -> Informer {
+        let view = self.registry.fleet().host.view();
+        let interest = self.interest(vec![Demand { watch, view: Arc::clone(&view) }]);
+        self.registry.fleet().exchange(std::slice::from_ref(&interest), &[], false);
+        Informer::new(view, Arc::new(Lease { registry: self.registry.clone(), interest }))
+    }
+
+    pub(crate) fn interest(&self, demands: Vec<Demand>) -> Arc<Interest> {
+        Arc::new(Interest { selector: self.selector.clone(), demands })
+    }
+}
+
+struct Lease {
+    registry: ClusterRegistry,
+    interest: Arc<Interest>,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.registry.fleet().exchange(&[], std::slice::from_ref(&self.interest), false);
+    }
+}

@@ -1,0 +1,229 @@
+//! Keeps one manager for each claimed name, with the watches of whoever selects it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
+
+use super::claims::{Claims, SourceId};
+use crate::{
+    ClusterSelector, Error, InformerManager, Member, Options, Reason,
+    cluster::{self, Demand},
+    connect::Settings,
+    context::Context,
+    informer::Host,
+};
+
+/// The source of the members that are inserted directly. It outranks all others.
+pub(super) const PROGRAM: SourceId = 0;
+
+/// Demands, and the members to make them of.
+pub(crate) struct Interest {
+    pub(crate) selector: ClusterSelector,
+    pub(crate) demands: Vec<Demand>,
+}
+
+pub(crate) struct Fleet {
+    pub(crate) host: Arc<Host>,
+    settings: Settings,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    sources: Vec<SourceState>,
+    claims: Claims,
+    seats: BTreeMap<Arc<str>, Seat>,
+    /// By address.
+    interests: BTreeMap<usize, Arc<Interest>>,
+}
+
+pub(super) struct SourceState {
+    name: String,
+    pub(super) loaded: bool,
+    pub(super) problems: Vec<Error>,
+}
+
+struct Seat {
+    member: Member,
+    manager: InformerManager,
+}
+
+impl Interest {
+    fn selects(&self, member: &Member) -> bool {
+        self.selector.matches(&member.name, &member.labels)
+    }
+}
+
+/// The demands of the interests that pass `filter`.
+fn demands<'a>(
+    interests: impl IntoIterator<Item = &'a Arc<Interest>>,
+    filter: impl Fn(&Interest) -> bool,
+) -> impl Iterator<Item = &'a Demand> {
+    interests.into_iter().filter(move |interest| filter(interest)).flat_map(|i| &i.demands)
+}
+
+impl Fleet {
+    pub(super) fn new(options: Options) -> Self {
+        let settings = cluster::settings(&options);
+        let program =
+            SourceState { name: "the program".into(), loaded: true, problems: Vec::new() };
+        let state = State { sources: vec![program], ..State::default() };
+        Self { host: Host::new(Context::new(options)), settings, state: Mutex::new(state) }
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<InformerManager> {
+        self.state
+            .lock()
+            .seats
+            .get(name)
+            .map(|seat| seat.manager.clone())
+            .filter(|m| !m.is_stopped())
+    }
+
+    pub(super) fn members(&self, selector: &ClusterSelector) -> Vec<InformerManager> {
+        let state = self.state.lock();
+        let selected = state.seats.values().filter(|Seat { member, manager }| {
+            selector.matches(&member.name, &member.labels) && !manager.is_stopped()
+        });
+        selected.map(|seat| seat.manager.clone()).collect()
+    }
+
+    /// Adds and removes interests, in one step for each member.
+    pub(crate) fn exchange(
+        &self,
+        added: &[Arc<Interest>],
+        removed: &[Arc<Interest>],
+        replay: bool,
+    ) {
+        let mut state = self.state.lock();
+        if self.host.tasks.is_cancelled() {
+            return;
+        }
+        state.interests.extend(added.iter().map(|i| (Arc::as_ptr(i).addr(), Arc::clone(i))));
+        for interest in removed {
+            state.interests.remove(&Arc::as_ptr(interest).addr());
+        }
+        for Seat { member, manager } in state.seats.values() {
+            let selects = |interest: &Interest| interest.selects(member);
+            let (mut added, mut removed) =
+                (demands(added, selects).peekable(), demands(removed, selects).peekable());
+            if added.peek().is_some() || removed.peek().is_some() {
+                manager.core().exchange(None, added, removed, replay);
+            }
+        }
+    }
+
+    pub(super) fn add_source(&self, name: &str) -> SourceId {
+        let mut state = self.state.lock();
+        state.sources.push(SourceState {
+            name: name.to_owned(),
+            loaded: false,
+            problems: Vec::new(),
+        });
+        self.host.set_loading(true);
+        self.host.signal.raise();
+        state.sources.len() - 1
+    }
+
+    pub(super) fn update_source(&self, source: SourceId, update: impl FnOnce(&mut SourceState)) {
+        let mut state = self.state.lock();
+        let Some(own) = state.sources.get_mut(source) else { return };
+        let known = own.problems.clone();
+        update(own);
+        for problem in own.problems.iter().filter(|problem| !known.contains(problem)) {
+            tracing::warn!(source = own.name, reason = %problem.reason(), "{problem}");
+        }
+        self.host.set_loading(state.sources.iter().any(|source| !source.loaded));
+        self.host.signal.raise();
+    }
+
+    pub(super) fn insert(&self, source: SourceId, member: Member) {
+        let name = Arc::clone(&member.name);
+        self.claim(|claims| {
+            claims.insert(source, member);
+            [name]
+        });
+    }
+
+    pub(super) fn remove(&self, source: SourceId, name: &str) {
+        self.claim(|claims| {
+            claims.remove(source, name);
+            [name.into()]
+        });
+    }
+
+    /// Edits the claims, and then seats the winners of the names that `edit` returns.
+    pub(super) fn claim<N>(&self, edit: impl FnOnce(&mut Claims) -> N)
+    where
+        N: IntoIterator<Item = Arc<str>>,
+    {
+        let mut state = self.state.lock();
+        if self.host.tasks.is_cancelled() {
+            return;
+        }
+        for name in edit(&mut state.claims) {
+            self.seat(&mut state, name);
+        }
+        self.host.signal.raise();
+    }
+
+    fn seat(&self, state: &mut State, name: Arc<str>) {
+        let State { claims, seats, interests, .. } = state;
+        let Some(member) = claims.winner(&name) else {
+            return seats
+                .remove(&name)
+                .into_iter()
+                .for_each(|seat| seat.manager.core().shut_down());
+        };
+        match seats.get_mut(&name).filter(|seat| !seat.manager.is_stopped()) {
+            Some(seat) if seat.member == *member => {}
+            Some(seat) => {
+                let old = std::mem::replace(&mut seat.member, member.clone());
+                let added = demands(interests.values(), |i| i.selects(member) && !i.selects(&old));
+                let removed =
+                    demands(interests.values(), |i| i.selects(&old) && !i.selects(member));
+                seat.manager.core().exchange(Some(member.clone()), added, removed, false);
+            }
+            None => {
+                let manager =
+                    InformerManager::start(member.clone(), self.host.child(), &self.settings);
+                let added = demands(interests.values(), |interest| interest.selects(member));
+                manager.core().exchange(None, added, [].into_iter(), false);
+                seats.insert(name, Seat { member: member.clone(), manager });
+            }
+        }
+    }
+
+    pub(super) fn problems(&self) -> Vec<Error> {
+        let state = self.state.lock();
+        let mut problems: Vec<_> = state.sources.iter().flat_map(|s| s.problems.clone()).collect();
+        problems.extend(state.claims.clashes(|source| state.sources[source].name.clone()));
+        let mut by_id = BTreeMap::new();
+        for (name, seat) in &state.seats {
+            let Some(id) = seat.manager.health().cluster_id().map(str::to_owned) else { continue };
+            let first = *by_id.entry(id).or_insert(name);
+            if first != name {
+                let message = format!(
+                    "the members {first:?} and {name:?} are the same cluster, so its objects may show twice"
+                );
+                problems.push(Error::new(Reason::Conflict, message));
+            }
+        }
+        problems
+    }
+
+    pub(super) fn shut_down(&self) {
+        let mut state = self.state.lock();
+        self.host.tasks.cancel();
+        let ended = std::mem::take(&mut *state);
+        ended.seats.values().for_each(|seat| seat.manager.core().shut_down());
+        drop(state);
+        self.host.close_views();
+    }
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        self.shut_down();
+    }
+}

@@ -1,0 +1,141 @@
+//! The handle on a fleet.
+
+use std::{fmt, sync::Arc};
+
+use futures::stream::BoxStream;
+use kube::{Api, api::DynamicObject};
+
+use super::{
+    Source,
+    fleet::{Fleet, PROGRAM},
+};
+use crate::{ClusterSelector, Error, InformerManager, Key, Member, Options, Reason, Stats};
+
+/// One [`InformerManager`] for each member of a fleet.
+///
+/// The members share compression dictionaries and a cap on concurrent lists, and nothing else: one
+/// that hangs or floods holds up no other. Clones are cheap. It runs until [`stop`](Self::stop), or
+/// until the last clone and the last federation and informer made from it are dropped.
+///
+/// ```no_run
+/// use fleetwatch::{ClusterRegistry, Connection, Member, Options};
+///
+/// # async fn example() -> Result<(), fleetwatch::Error> {
+/// let registry = ClusterRegistry::new(Options::default());
+/// let connection = Connection::infer(None, Some("eu-1")).await?;
+/// registry.insert(Member::new("eu-1", connection).labels([("region", "eu")]));
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct ClusterRegistry(Arc<Fleet>);
+
+impl ClusterRegistry {
+    /// An empty registry. Its tasks run on the current tokio runtime, if there is one.
+    pub fn new(options: Options) -> Self {
+        Self(Arc::new(Fleet::new(options)))
+    }
+
+    pub(crate) fn fleet(&self) -> &Fleet {
+        &self.0
+    }
+
+    /// Adds a member, or updates the one of that name. It outranks those of any [`Source`].
+    ///
+    /// Inserting the same member again changes nothing. New credentials or a new address are
+    /// swapped in beneath the caches, handlers and clients, which carry on without a relist.
+    ///
+    /// # Panics
+    ///
+    /// If there is no tokio runtime, neither here nor where the registry was made.
+    pub fn insert(&self, member: Member) {
+        self.0.insert(PROGRAM, member);
+    }
+
+    /// Removes a member that [`insert`](Self::insert) added. Its manager stops, and subscribers
+    /// hear that its objects are `Unwatched`.
+    pub fn remove(&self, name: &str) {
+        self.0.remove(PROGRAM, name);
+    }
+
+    /// Adds a source of members. `name` appears in logs and problems.
+    pub fn source(&self, name: &str) -> Source {
+        Source::new(&self.0, name)
+    }
+
+    /// Adds a source, and runs its task until the registry stops.
+    ///
+    /// A task that holds a clone of the registry keeps it running until [`stop`](Self::stop).
+    ///
+    /// # Panics
+    ///
+    /// As [`insert`](Self::insert).
+    pub fn feed<F>(&self, name: &str, task: impl FnOnce(Source) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.0.host.tasks.spawn(task(self.source(name)));
+    }
+
+    /// The manager of one member.
+    pub fn get(&self, name: &str) -> Option<InformerManager> {
+        self.0.get(name)
+    }
+
+    /// Every member's manager, sorted by name.
+    pub fn members(&self) -> Vec<InformerManager> {
+        self.0.members(&ClusterSelector::all())
+    }
+
+    /// Whether every source has said which members there are.
+    pub fn is_loaded(&self) -> bool {
+        !self.0.host.is_loading()
+    }
+
+    /// What is wrong with the list of members: what the sources report, claims to a name that is
+    /// taken, and two names for one cluster. A member's own trouble is in its health.
+    pub fn problems(&self) -> Vec<Error> {
+        self.0.problems()
+    }
+
+    /// Yields at once, and then whenever the members or the problems, or any member's health,
+    /// discovery or cache states, may have changed. Changes that come together are one item. It
+    /// ends at a stop.
+    pub fn changes(&self) -> BoxStream<'static, ()> {
+        self.0.host.signal.stream(&self.0.host.tasks)
+    }
+
+    /// The counters of event delivery.
+    pub fn stats(&self) -> Stats {
+        self.0.host.context.counters.stats()
+    }
+
+    /// An API for writing back to `key`, as [`InformerManager::api`] describes.
+    ///
+    /// # Errors
+    ///
+    /// [`Reason::Stopped`] if there is no such member, and otherwise as that method.
+    pub async fn api(&self, key: &Key) -> Result<Api<DynamicObject>, Error> {
+        let missing =
+            || Error::new(Reason::Stopped, format!("there is no member {:?}", key.cluster()));
+        self.get(key.cluster()).ok_or_else(missing)?.api(key).await
+    }
+
+    /// Stops every source and every member, for good, as [`InformerManager::stop`] describes.
+    pub async fn stop(&self) {
+        self.0.shut_down();
+        self.0.host.tasks.finished().await;
+    }
+}
+
+impl Default for ClusterRegistry {
+    fn default() -> Self {
+        Self::new(Options::default())
+    }
+}
+
+impl fmt::Debug for ClusterRegistry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClusterRegistry").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,80 @@
+//! How members get into a registry.
+
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+};
+
+use super::{claims::SourceId, fleet::Fleet};
+use crate::{Error, Member, Reason};
+
+/// One supplier of members, such as a set of kubeconfigs or an inventory in a hub.
+///
+/// Sync waits wait until every source has [`loaded`](Self::loaded), so that an empty registry is
+/// not taken for a synced one. Dropping a source leaves its members in place and counts as loaded.
+/// It does not keep its registry running; after that has stopped its methods do nothing.
+///
+/// Of two claims to one name the earlier source wins, then the [older](Member::created) member,
+/// then the one inserted first. The other is among the registry's
+/// [problems](crate::ClusterRegistry::problems), and takes over if the winner leaves.
+pub struct Source {
+    fleet: Weak<Fleet>,
+    id: SourceId,
+}
+
+impl Source {
+    pub(super) fn new(fleet: &Arc<Fleet>, name: &str) -> Self {
+        Self { id: fleet.add_source(name), fleet: Arc::downgrade(fleet) }
+    }
+
+    /// Adds a member, or updates this source's member of the same name and origin, as
+    /// [`ClusterRegistry::insert`](crate::ClusterRegistry::insert) describes.
+    pub fn insert(&self, member: Member) {
+        self.with_fleet(|fleet| fleet.insert(self.id, member));
+    }
+
+    /// Withdraws this source's members of that name.
+    pub fn remove(&self, name: &str) {
+        self.with_fleet(|fleet| fleet.remove(self.id, name));
+    }
+
+    /// Makes these the source's only members. Those that it already has carry on undisturbed.
+    pub fn replace(&self, members: impl IntoIterator<Item = Member>) {
+        let members = members.into_iter().collect();
+        self.with_fleet(|fleet| fleet.claim(|claims| claims.replace(self.id, members)));
+    }
+
+    /// Says that the first load is complete. Call it even if that load failed, with a
+    /// [`report`](Self::report), unless waiting for the source is what users would want.
+    pub fn loaded(&self) {
+        self.with_fleet(|fleet| fleet.update_source(self.id, |source| source.loaded = true));
+    }
+
+    /// Replaces this source's [problems](crate::ClusterRegistry::problems). New ones are logged.
+    pub fn report(&self, problems: Vec<Error>) {
+        self.with_fleet(|fleet| fleet.update_source(self.id, |source| source.problems = problems));
+    }
+
+    fn with_fleet(&self, act: impl FnOnce(&Fleet)) {
+        if let Some(fleet) = self.fleet.upgrade() {
+            act(&fleet);
+        }
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        match std::thread::panicking() {
+            true => {
+                self.report(vec![Error::new(Reason::Stopped, "a source of members has panicked")])
+            }
+            false => self.loaded(),
+        }
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,156 @@
+//! One resource of one cluster: its objects, its state, and who hears of them.
+//!
+//! One lock covers all three, and events are queued under it. That is what makes a list atomic,
+//! keeps states in order with events, and lets a late subscriber start without gap or repeat.
+
+mod read;
+mod write;
+
+use std::{fmt, sync::Arc};
+
+use parking_lot::RwLock;
+
+pub(super) use self::write::Write;
+use super::{
+    backlog::Delta,
+    index::Table,
+    mailbox::Mailbox,
+    store::{Skipped, Store, name_of},
+};
+use crate::{
+    CacheId, CacheState, CacheStatus, DeleteCause, Object,
+    context::Signal,
+    event::{Condition, Counts, Spec},
+};
+
+pub(crate) struct Cache {
+    id: CacheId,
+    inner: RwLock<Inner>,
+    /// Raised when the state changes.
+    signal: Signal,
+}
+
+struct Inner {
+    store: Store,
+    skipped: Skipped,
+    tables: Vec<Table>,
+    mailboxes: Vec<Arc<Mailbox>>,
+    condition: Condition,
+    counts: Counts,
+    /// Whether it stands in for a cluster-wide list that is forbidden.
+    is_fallback: bool,
+}
+
+/// What a subscriber knew of a cache when it stopped listening.
+pub(super) struct Departure {
+    objects: Store,
+    status: CacheStatus,
+}
+
+impl Cache {
+    pub(crate) fn new(spec: Spec, signal: Signal) -> Self {
+        let inner = Inner {
+            store: Store::default(),
+            skipped: Skipped::default(),
+            tables: Vec::new(),
+            mailboxes: Vec::new(),
+            condition: Condition::syncing(),
+            counts: Counts::default(),
+            is_fallback: false,
+        };
+        Self { id: CacheId::new(spec), inner: RwLock::new(inner), signal }
+    }
+
+    pub(crate) fn id(&self) -> &CacheId {
+        &self.id
+    }
+
+    pub(crate) fn spec(&self) -> &Spec {
+        self.id.spec()
+    }
+
+    pub(crate) fn state(&self) -> CacheState {
+        self.inner.read().condition.state
+    }
+
+    pub(crate) fn status(&self) -> CacheStatus {
+        self.status_of(&self.inner.read())
+    }
+
+    fn status_of(&self, inner: &Inner) -> CacheStatus {
+        let counts = Counts {
+            objects: inner.store.len(),
+            bytes: inner.store.bytes(),
+            skipped: inner.skipped.len(),
+            ..inner.counts
+        };
+        let fallback = self.spec().namespace().filter(|_| inner.is_fallback).map(|namespace| {
+            format!("listing all namespaces is forbidden, so only {namespace:?} is watched")
+        });
+        let notice =
+            fallback.into_iter().chain(inner.skipped.notice()).reduce(|a, b| a + "; " + &b);
+        CacheStatus::new(self.id.clone(), inner.condition.clone(), counts, notice)
+    }
+
+    /// Queues the objects and the state, and from then on every change.
+    ///
+    /// If this cache takes over from another, the objects that both hold are updates.
+    pub(super) fn attach(&self, mailbox: &Arc<Mailbox>, predecessor: Option<Departure>) {
+        let mut inner = self.inner.write();
+        let mut deltas = Vec::with_capacity(inner.store.len() + 1);
+        match predecessor {
+            None => deltas.extend(inner.store.iter().cloned().map(Delta::Added)),
+            Some(mut predecessor) => {
+                for new in inner.store.iter() {
+                    let old = predecessor.objects.remove(name_of(new));
+                    Delta::replace(old, new.clone(), DeleteCause::Unwatched, &mut deltas);
+                }
+                deltas.extend(predecessor.farewell());
+            }
+        }
+        deltas.push(Delta::State { status: self.status_of(&inner), first: true });
+        mailbox.push(&self.spec().cluster, deltas.into_iter());
+        inner.mailboxes.push(Arc::clone(mailbox));
+    }
+
+    /// As [`attach`](Self::attach), but hands over the present instead of queueing it.
+    pub(super) fn capture(&self, mailbox: &Arc<Mailbox>, objects: &mut Vec<Object>) -> CacheStatus {
+        let mut inner = self.inner.write();
+        inner.mailboxes.push(Arc::clone(mailbox));
+        objects.extend(inner.store.iter().cloned());
+        self.status_of(&inner)
+    }
+
+    pub(super) fn detach(&self, mailbox: &Arc<Mailbox>) -> Departure {
+        let mut inner = self.inner.write();
+        inner.mailboxes.retain(|other| !Arc::ptr_eq(other, mailbox));
+        Departure { objects: inner.store.clone(), status: self.status_of(&inner) }
+    }
+
+    /// Detaches a mailbox that no one reads any more.
+    pub(super) fn forget(&self, mailbox: &Arc<Mailbox>) {
+        self.inner.write().mailboxes.retain(|other| !Arc::ptr_eq(other, mailbox));
+    }
+
+    /// Queues every object, as an update to itself.
+    pub(super) fn replay(&self, mailbox: &Mailbox) {
+        let inner = self.inner.read();
+        let unchanged =
+            |object: &Object| Delta::Updated { old: object.clone(), new: object.clone() };
+        mailbox.push(&self.spec().cluster, inner.store.iter().map(unchanged));
+    }
+}
+
+impl Departure {
+    /// The events that tell a subscriber that all of it is gone.
+    pub(super) fn farewell(self) -> Vec<Delta> {
+        let gone = self.objects.iter().map(|old| Delta::gone(old.clone(), DeleteCause::Unwatched));
+        gone.chain([Delta::Detached(self.status)]).collect()
+    }
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Cache").field(self.spec()).finish()
+    }
+}

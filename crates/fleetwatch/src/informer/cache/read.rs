@@ -1,0 +1,100 @@
+//! How a cache is read, directly and through indexes.
+
+use super::Cache;
+use crate::{
+    CacheState, CacheStatus, Index, Lookup, Object, Query,
+    informer::{
+        index::Table,
+        store::{Name, Skipped, Store},
+    },
+};
+
+/// How many objects are filed between two chances for other work.
+const FILING_BATCH: usize = 128;
+
+impl Cache {
+    pub(in crate::informer) fn lookup(&self, name: Name<'_>) -> Lookup {
+        let inner = self.inner.read();
+        match inner.store.get(name) {
+            _ if inner.skipped.contains(name) => Lookup::Unknown(self.status_of(&inner)),
+            Some(object) => Lookup::Found(object.clone()),
+            None if inner.condition.state != CacheState::Synced || inner.skipped.has_nameless() => {
+                Lookup::Unknown(self.status_of(&inner))
+            }
+            None => Lookup::Absent,
+        }
+    }
+
+    /// Looks at the objects under the lock.
+    pub(in crate::informer) fn inspect<T>(&self, look: impl FnOnce(&Store, &Skipped) -> T) -> T {
+        let inner = self.inner.read();
+        look(&inner.store, &inner.skipped)
+    }
+
+    /// Appends the objects that match, and returns the state that they were read in.
+    pub(in crate::informer) fn select(
+        &self,
+        query: &Query,
+        found: &mut Vec<Object>,
+    ) -> CacheStatus {
+        let matches = |object: &&Object| query.matches_header(object);
+        let Some((index, value)) = query.indexed() else {
+            let inner = self.inner.read();
+            found.extend(inner.store.iter().filter(matches).cloned());
+            return self.status_of(&inner);
+        };
+        self.add_index(index);
+        while self.file(index) {}
+        let (mut unfiled, inner) = (Vec::new(), self.inner.read());
+        for table in inner.tables.iter().filter(|table| table.is_for(index)) {
+            found.extend(table.filed(value).filter(matches).cloned());
+            unfiled.extend(table.unfiled().filter(matches).cloned());
+        }
+        let status = self.status_of(&inner);
+        drop(inner);
+        found.extend(unfiled.into_iter().filter(|o| index.values(o).iter().any(|v| v == value)));
+        status
+    }
+
+    /// Starts keeping `index`, without running its function.
+    pub(in crate::informer) fn add_index(&self, index: &Index) {
+        let has_it = |tables: &[Table]| tables.iter().any(|table| table.is_for(index));
+        if has_it(&self.inner.read().tables) {
+            return;
+        }
+        let mut inner = self.inner.write();
+        if !has_it(&inner.tables) {
+            inner.tables.retain(|table| !table.is_abandoned());
+            let table = Table::new(index, inner.store.iter());
+            inner.tables.push(table);
+        }
+    }
+
+    /// Files a batch of new objects in `index`. Returns whether there may be many more.
+    pub(in crate::informer) fn file(&self, index: &Index) -> bool {
+        let batch: Vec<Object> = {
+            let inner = self.inner.read();
+            let tables = inner.tables.iter().filter(|table| table.is_for(index));
+            tables.flat_map(Table::unfiled).take(FILING_BATCH).cloned().collect()
+        };
+        if batch.is_empty() {
+            return false;
+        }
+        let values: Vec<_> = batch.iter().map(|object| index.values(object)).collect();
+        let mut inner = self.inner.write();
+        for table in inner.tables.iter_mut().filter(|table| table.is_for(index)) {
+            batch.iter().zip(&values).for_each(|(object, values)| table.file(object, values));
+        }
+        batch.len() == FILING_BATCH
+    }
+
+    /// Files the new objects in every index, so that queries need not.
+    pub(in crate::informer) async fn file_all(&self) {
+        let behind: Vec<_> = self.inner.read().tables.iter().filter_map(Table::behind).collect();
+        for index in behind {
+            while self.file(&index) {
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+}

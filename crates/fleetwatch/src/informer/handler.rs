@@ -1,0 +1,182 @@
+//! Events as callbacks.
+
+use std::{
+    fmt,
+    future::poll_fn,
+    panic::AssertUnwindSafe,
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
+use tokio::task::{JoinSet, coop};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Cache, Informer, Subscription,
+    events::{Filter, Resync},
+    subscriber::Subscriber,
+};
+use crate::{Event, Object};
+
+/// A callback for events, with an identity that its clones share.
+///
+/// However many times it is registered on a cache, directly or through overlapping selections,
+/// it is called once for each event. Calls for one cluster are serial, and clusters run
+/// concurrently. A call that panics is logged and counted, and the next event is delivered. A
+/// handler that lags has its events merged, as [`Events`](crate::Events) describes.
+///
+/// ```
+/// use fleetwatch::{Event, Handler, Informer};
+///
+/// # fn example(pods: Informer) {
+/// let handler = Handler::new(|event| async move {
+///     if let Event::Added(pod) = event {
+///         println!("{}", pod.key());
+///     }
+/// });
+/// let registration = pods.register(&handler);
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Handler {
+    callback: Callback,
+    resync: Duration,
+    /// The identity.
+    dispatcher: Arc<Mutex<Weak<Dispatcher>>>,
+}
+
+#[derive(Clone)]
+struct Callback {
+    call: Arc<dyn Fn(Event) -> BoxFuture<'static, ()> + Send + Sync>,
+    filter: Filter,
+}
+
+/// Lives as long as one of the handler's registrations does.
+struct Dispatcher {
+    subscriber: Arc<Subscriber>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Drop for Dispatcher {
+    fn drop(&mut self) {
+        // An abort takes effect at the next `await`, which a handler need not have.
+        self.subscriber.mailbox().discard();
+    }
+}
+
+impl Handler {
+    /// A handler with an identity of its own.
+    pub fn new<F>(callback: impl Fn(Event) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let call = Arc::new(move |event| callback(event).boxed());
+        let callback = Callback { call, filter: Filter::default() };
+        Self { callback, resync: Duration::ZERO, dispatcher: Arc::default() }
+    }
+
+    /// A new handler that filters as [`Events::matching`](crate::Events::matching) does.
+    #[must_use]
+    pub fn matching(mut self, filter: impl Fn(&Object) -> bool + Send + Sync + 'static) -> Self {
+        self.callback.filter = self.callback.filter.and(filter);
+        Self { dispatcher: Arc::default(), ..self }
+    }
+
+    /// A new handler that resyncs as [`Events::resync`](crate::Events::resync) does.
+    #[must_use]
+    pub fn resync(self, period: Duration) -> Self {
+        Self { resync: period, dispatcher: Arc::default(), ..self }
+    }
+
+    /// Whether there are caches, and it hears from each of them.
+    pub(crate) fn covers(&self, caches: &[Arc<Cache>]) -> bool {
+        let dispatcher = self.dispatcher.lock().upgrade();
+        dispatcher.is_some_and(|dispatcher| {
+            !caches.is_empty()
+                && caches.iter().all(|cache| dispatcher.subscriber.is_attached(cache))
+        })
+    }
+
+    pub(super) fn register(&self, informer: &Informer) -> Registration {
+        let host = informer.view.host();
+        let mut current = self.dispatcher.lock();
+        let dispatcher = current.upgrade().filter(|d| d.subscriber.enter()).unwrap_or_else(|| {
+            let subscriber = Subscriber::new(&host.context);
+            subscriber.enter();
+            let task = dispatch(Arc::clone(&subscriber), self.callback.clone(), self.resync);
+            let task = AbortOnDropHandle::new(host.tasks.runtime().spawn(task));
+            Arc::new(Dispatcher { subscriber, _task: task })
+        });
+        *current = Arc::downgrade(&dispatcher);
+        drop(current);
+        let subscription = Subscription::new(informer, Arc::clone(&dispatcher.subscriber), None);
+        Registration { _dispatcher: dispatcher, subscription }
+    }
+}
+
+/// Keeps a [`Handler`] registered, and the informer's caches running.
+///
+/// Dropping a handler's last registration discards its queued events and cancels its running
+/// calls at their next `await`.
+#[must_use = "dropping it removes the handler"]
+pub struct Registration {
+    subscription: Subscription,
+    _dispatcher: Arc<Dispatcher>,
+}
+
+impl Registration {
+    /// Keeps the handler, and with it the informer's manager or registry, until that is stopped.
+    pub fn detach(self) {
+        let tasks = self.subscription.informer.view.host().tasks.clone();
+        tasks.spawn(async move {
+            let _kept = self;
+            std::future::pending().await
+        });
+    }
+}
+
+/// Runs a task for each cluster that has events.
+async fn dispatch(subscriber: Arc<Subscriber>, callback: Callback, resync: Duration) {
+    let (mut lanes, mut resync) = (JoinSet::new(), Resync::every(resync));
+    let callback = Arc::new(callback);
+    while let Some(cluster) = poll_fn(|cx| {
+        resync.drive(&subscriber, cx);
+        subscriber.mailbox().poll_claim(cx)
+    })
+    .await
+    {
+        while lanes.try_join_next().is_some() {}
+        lanes.spawn(drain(Arc::clone(&subscriber), cluster, Arc::clone(&callback)));
+        coop::consume_budget().await;
+    }
+    while lanes.join_next().await.is_some() {}
+}
+
+async fn drain(subscriber: Arc<Subscriber>, cluster: Arc<str>, callback: Arc<Callback>) {
+    while let Some(delta) = subscriber.mailbox().pop(&cluster) {
+        let call = async {
+            if let Some(event) = callback.filter.apply(delta) {
+                (callback.call)(event).await;
+            }
+        };
+        if AssertUnwindSafe(call).catch_unwind().await.is_err() {
+            subscriber.mailbox().counters().handler_panics.fetch_add(1, Relaxed);
+            tracing::error!(cluster = &*cluster, "a handler panicked");
+        }
+        coop::consume_budget().await;
+    }
+}
+
+impl fmt::Debug for Handler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handler").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Registration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registration").finish_non_exhaustive()
+    }
+}

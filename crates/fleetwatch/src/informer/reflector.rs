@@ -1,0 +1,284 @@
+//! Keeps one cache equal to its server.
+//!
+//! ```text
+//!            ┌─ no version ──▶ Listing ──┐
+//! Waiting ───┤                           ├──▶ Watching ── ends cleanly ──▶ Waiting
+//!    ▲       └─ a version ───▶ Resuming ─┘
+//!    └───────────── Failed ◀── any error
+//! ```
+
+mod check;
+mod follow;
+mod list;
+mod pages;
+
+use std::{
+    future::pending,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use futures::{FutureExt, future::BoxFuture};
+use http::{Request, Response};
+use kube::client::Body;
+use tokio::time::sleep;
+
+use self::{check::Schedule, follow::Stream};
+use super::{Cache, request::Collection};
+use crate::{
+    Error, Reason, ResourceInfo,
+    connect::ResponseBody,
+    context::{Backoff, Budget, Claim, Context, Turns},
+    object::Packer,
+};
+
+/// A watch that fails this often at one version, for no fault of the link, is stuck on an event.
+const MAX_FAILED_RESUMES: u32 = 3;
+
+/// The member's side of a reflector.
+pub(crate) trait Upstream: Send + Sync + 'static {
+    /// Any HTTP status is `Ok`.
+    fn send(
+        &self,
+        request: Request<Body>,
+    ) -> impl Future<Output = Result<Response<ResponseBody>, Error>> + Send;
+
+    /// Waits until the server answers, and is the same cluster. Tells of each failure meanwhile.
+    fn ready(&self, failed: impl FnMut(&Error) + Send) -> impl Future<Output = ()> + Send;
+
+    /// Has the server's identity checked before anything more is sent.
+    fn doubt(&self);
+
+    /// The next reason, from now on, to abandon open requests.
+    fn interruption(&self) -> BoxFuture<'static, Interruption>;
+
+    /// Lets the member act on a failure before it shows. The member may end the reflector.
+    fn failing(&self, error: &Error) -> impl Future<Output = ()> + Send;
+
+    /// Says that the cache has listed, or else failed.
+    fn settled(&self, listed: bool);
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Interruption {
+    /// Nothing is known to be wrong, but the watch should be opened anew.
+    Renew,
+    /// The member has a new address.
+    Moved,
+    /// The server does not answer.
+    Lost(Error),
+}
+
+/// What the caches of one member share.
+#[derive(Debug)]
+pub(crate) struct Allowance {
+    context: Arc<Context>,
+    turns: Turns,
+    budget: Budget,
+    /// Cleared once the server has refused a streaming list and then served pages.
+    streams_lists: AtomicBool,
+}
+
+impl Allowance {
+    pub(crate) fn new(context: &Arc<Context>) -> Arc<Self> {
+        Arc::new(Self {
+            context: Arc::clone(context),
+            turns: context.turns.for_member(),
+            budget: Budget::new(context.options.member_bytes),
+            streams_lists: context.options.streaming_lists.into(),
+        })
+    }
+}
+
+enum State {
+    /// For the server to be known to answer.
+    Waiting,
+    Listing,
+    Resuming(String),
+    Watching(Box<Stream>),
+    Failed(Error),
+}
+
+/// What a reflector reads from, which a check of the cache shares with the running watch.
+struct Source<U> {
+    upstream: U,
+    cache: Arc<Cache>,
+    collection: Collection,
+    allowance: Arc<Allowance>,
+}
+
+pub(crate) struct Reflector<U> {
+    source: Arc<Source<U>>,
+    packer: Packer,
+    /// The cache's share of the member's budget.
+    claim: Claim,
+    /// Every change up to this version is in the cache. `None` calls for a list.
+    version: Option<String>,
+    interruption: BoxFuture<'static, Interruption>,
+    backoff: Backoff,
+    failed_resumes: u32,
+    checks: Schedule,
+}
+
+impl<U: Upstream> Reflector<U> {
+    pub(crate) fn new(
+        upstream: U,
+        cache: Arc<Cache>,
+        resource: ResourceInfo,
+        allowance: Arc<Allowance>,
+    ) -> Self {
+        let (cluster, watch) = (Arc::clone(&cache.spec().cluster), cache.spec().watch.clone());
+        let (context, projection) = (&allowance.context, watch.projection().clone());
+        Self {
+            packer: Packer::new(&context.dictionaries, cluster, resource.clone(), projection),
+            claim: allowance.budget.claim(),
+            version: None,
+            interruption: pending().boxed(),
+            backoff: Backoff::default(),
+            failed_resumes: 0,
+            checks: Schedule::new(context.options.check_interval),
+            source: Arc::new(Source {
+                upstream,
+                cache,
+                collection: Collection { resource, watch },
+                allowance,
+            }),
+        }
+    }
+
+    /// Runs until it is dropped.
+    pub(crate) async fn run(mut self) {
+        let mut state = State::Waiting;
+        loop {
+            let mut interruption = std::mem::replace(&mut self.interruption, pending().boxed());
+            let interruptible = !matches!(state, State::Waiting | State::Failed(_));
+            state = tokio::select! {
+                biased;
+                cause = &mut interruption, if interruptible => self.interrupted(cause),
+                next = Box::pin(self.step(state)) => next.unwrap_or_else(State::Failed),
+            };
+            if interruptible && matches!(state, State::Watching(_)) {
+                self.interruption = interruption;
+            }
+        }
+    }
+
+    async fn step(&mut self, state: State) -> Result<State, Error> {
+        match state {
+            State::Waiting => {
+                self.wait_for_server().await;
+                self.interruption = self.source.upstream.interruption();
+                Ok(self.version.clone().map_or(State::Listing, State::Resuming))
+            }
+            State::Listing => {
+                let stream = self.list().await?;
+                self.source.upstream.settled(true);
+                match (stream, self.version.clone()) {
+                    (Some(stream), _) => Ok(State::Watching(Box::new(stream))),
+                    (None, version) => self.resume(version.as_deref()).await,
+                }
+            }
+            State::Resuming(version) => self.resume(Some(&version)).await,
+            State::Watching(stream) => {
+                self.follow(*stream).await?;
+                // The next connection may reach another server.
+                self.source.upstream.doubt();
+                Ok(State::Waiting)
+            }
+            State::Failed(error) => {
+                let pause = self.fail(error).await;
+                tokio::select! {
+                    biased;
+                    // New credentials may be the cure, and an outage is waited out elsewhere.
+                    _ = self.source.upstream.interruption() => self.backoff.reset(),
+                    () = sleep(pause) => {}
+                }
+                Ok(State::Waiting)
+            }
+        }
+    }
+
+    async fn resume(&mut self, version: Option<&str>) -> Result<State, Error> {
+        let stream = self.source.open(version).await;
+        Ok(State::Watching(Box::new(stream.map_err(|error| error.during("cannot watch"))?)))
+    }
+
+    fn interrupted(&mut self, cause: Interruption) -> State {
+        match cause {
+            Interruption::Renew => {}
+            Interruption::Moved => self.checks.require(),
+            Interruption::Lost(error) => return State::Failed(error),
+        }
+        State::Waiting
+    }
+
+    async fn wait_for_server(&mut self) {
+        let Source { upstream, cache, .. } = &*self.source;
+        let mut was_down = false;
+        upstream
+            .ready(|error| {
+                was_down = true;
+                cache.fail(error.clone());
+            })
+            .await;
+        if was_down {
+            self.checks.require();
+            // A cache with data is only as good as new once its watch runs again.
+            if !cache.state().has_data() {
+                cache.recover();
+            }
+        }
+    }
+
+    /// Shows the failure, decides how to go on, and returns how long to pause first.
+    async fn fail(&mut self, mut error: Error) -> Duration {
+        let Source { upstream, cache, allowance, .. } = &*self.source;
+        upstream.doubt();
+        upstream.failing(&error).await;
+        let remedy = Remedy::for_reason(error.reason());
+        self.failed_resumes += u32::from(remedy.suspects_version);
+        if remedy.relist || self.failed_resumes >= MAX_FAILED_RESUMES {
+            (self.version, self.failed_resumes) = (None, 0);
+        }
+        self.checks.require();
+        let ceiling = allowance.context.options.retry_interval * remedy.patience;
+        let pause = match error.reason() {
+            // Another attempt costs a whole list, and will not fit any sooner.
+            Reason::TooLarge => ceiling,
+            _ => self.backoff.after(&error, ceiling),
+        };
+        if error.reason() == Reason::NotServed {
+            // Only the member, which also reads discovery, can say that a resource is gone.
+            error = Error::new(Reason::ServerError, error.message());
+        }
+        cache.fail(error);
+        upstream.settled(false);
+        pause
+    }
+}
+
+/// How to go on after a failure.
+struct Remedy {
+    relist: bool,
+    suspects_version: bool,
+    /// The longest pause, in retry intervals.
+    patience: u32,
+}
+
+impl Remedy {
+    fn for_reason(reason: Reason) -> Self {
+        let resume = Self { relist: false, suspects_version: false, patience: 6 };
+        match reason {
+            Reason::Unreachable | Reason::Unauthorized => Self { patience: 1, ..resume },
+            Reason::Expired => Self { relist: true, patience: 1, ..resume },
+            // A definition that comes back is another one, with objects of its own.
+            Reason::NotServed => Self { relist: true, ..resume },
+            // The watch would stop at the same event, and never reach the deletes behind it.
+            Reason::TooLarge => Self { relist: true, patience: 12, ..resume },
+            Reason::InvalidResponse | Reason::ServerError | Reason::Rejected => {
+                Self { suspects_version: true, ..resume }
+            }
+            _ => resume,
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Listing: streamed where the server can, in pages where it cannot, and swapped in whole.
+
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::{Reflector, Source, Upstream, follow::Stream, pages};
+use crate::{
+    Error, Object, Reason,
+    context::{Claim, Turn},
+    informer::{
+        Cache,
+        request::Refusal,
+        store::{Skipped, Store, is_version, name_of},
+        wire::{Change, Frame},
+    },
+    object::Packer,
+};
+
+/// A server that ignores the request for a streaming list just never sends the closing bookmark.
+const BOOKMARK_TIMEOUT: Duration = Duration::from_secs(10);
+
+const REPACKS_BETWEEN_YIELDS: usize = 256;
+
+/// A list that readers cannot see yet.
+struct Staged {
+    store: Store,
+    skipped: Skipped,
+    /// The bytes that the cache holds now, which this list will replace.
+    credit: usize,
+    growth: Claim,
+}
+
+impl<U: Upstream> Reflector<U> {
+    /// Replaces the cache's objects. A streaming list returns the watch that it has become.
+    pub(super) async fn list(&mut self) -> Result<Option<Stream>, Error> {
+        let Self { source, packer, .. } = self;
+        let turn = source.allowance.turns.take().await;
+        let limit = source.allowance.context.options.list_timeout;
+        let listed = timeout(limit, source.list(packer, turn)).await.unwrap_or_else(|_| {
+            Err(Error::new(Reason::InvalidResponse, format!("it did not end within {limit:?}")))
+        });
+        let (mut staged, version, stream) = listed.map_err(|error| error.during("cannot list"))?;
+        staged.repack(&source.cache, packer).await;
+
+        let Staged { store, skipped, growth, .. } = staged;
+        drop(growth);
+        // The list was within the budget as it grew, and is not thrown away for others' growth.
+        let _ = self.claim.set(self.source.cache.replace(store, skipped));
+        (self.version, self.failed_resumes) = (Some(version), 0);
+        self.checks.cancel();
+        Ok(stream)
+    }
+}
+
+impl<U: Upstream> Source<U> {
+    async fn list(
+        &self,
+        packer: &mut Packer,
+        mut turn: Turn,
+    ) -> Result<(Staged, String, Option<Stream>), Error> {
+        let mut stream_refused = false;
+        if self.allowance.streams_lists.load(Relaxed) {
+            match self.stream(packer, &mut turn).await {
+                Ok((staged, version, stream)) => return Ok((staged, version, Some(stream))),
+                Err(error) if may_work_in_pages(&error) => stream_refused = true,
+                Err(error) => return Err(error),
+            }
+        }
+        let page_size = self.allowance.context.options.page_size;
+        let (staged, version) = match self.page(Some(page_size), packer, &mut turn).await {
+            // The snapshot expired between two pages, and might every time. One page cannot.
+            Err(error) if error.reason() == Reason::Expired => {
+                self.page(None, packer, &mut turn).await
+            }
+            result => result,
+        }?;
+        if stream_refused {
+            self.allowance.streams_lists.store(false, Relaxed);
+        }
+        Ok((staged, version, None))
+    }
+
+    async fn page(
+        &self,
+        size: Option<usize>,
+        packer: &mut Packer,
+        turn: &mut Turn,
+    ) -> Result<(Staged, String), Error> {
+        let mut staged = self.stage();
+        let each = |frame: Frame<'_>| staged.take(frame, &self.cache, packer);
+        let version = pages::read(&self.upstream, &self.collection, size, turn, each).await?;
+        Ok((staged, version))
+    }
+
+    async fn stream(
+        &self,
+        packer: &mut Packer,
+        turn: &mut Turn,
+    ) -> Result<(Staged, String, Stream), Error> {
+        let mut stream = turn.during(self.open(None)).await?;
+        let mut staged = self.stage();
+        // Set by the first event that is not part of the initial state.
+        let mut overdue = None;
+        loop {
+            let deadline = overdue.unwrap_or_else(|| Instant::now() + BOOKMARK_TIMEOUT);
+            let received = turn.during(timeout_at(deadline, stream.frames.receive())).await;
+            let Some(bytes) = received.unwrap_or(Ok(None))?.filter(|_| Instant::now() < deadline)
+            else {
+                let message = "the streaming list lacks its closing bookmark";
+                return Err(Error::new(Reason::InvalidResponse, message));
+            };
+            turn.progress(bytes);
+            while let Some(frame) = stream.frames.next()? {
+                match frame {
+                    Frame::Bookmark { resource_version, initial_events_end: true } => {
+                        return Ok((staged, resource_version, stream));
+                    }
+                    Frame::Error(status) => return Err(Refusal::from_event(status).into()),
+                    Frame::Object(Change::Added, _)
+                    | Frame::Skipped { change: Change::Added, .. } => {}
+                    _ => overdue = overdue.or_else(|| Some(Instant::now() + BOOKMARK_TIMEOUT)),
+                }
+                staged.take(frame, &self.cache, packer)?;
+            }
+        }
+    }
+
+    fn stage(&self) -> Staged {
+        Staged {
+            store: Store::default(),
+            skipped: Skipped::default(),
+            credit: self.cache.inspect(|store, _| store.bytes()),
+            growth: self.allowance.budget.claim(),
+        }
+    }
+}
+
+/// Servers refuse streaming lists with a 422, a 400 or a 500, or by ignoring the request.
+fn may_work_in_pages(error: &Error) -> bool {
+    use Reason::{Expired, InvalidResponse, Rejected, ServerError};
+    matches!(error.reason(), Rejected | ServerError | InvalidResponse | Expired)
+}
+
+impl Staged {
+    fn take(&mut self, frame: Frame<'_>, cache: &Cache, packer: &mut Packer) -> Result<(), Error> {
+        match frame {
+            Frame::Object(change, scanned) => {
+                let name = (scanned.namespace(), scanned.name());
+                self.skipped.remove(name);
+                if change == Change::Deleted {
+                    self.store.remove(name);
+                } else {
+                    // An unchanged object is shared with the cache, so a relist does not double it.
+                    let known = cache.inspect(|store, _| store.get(name).cloned());
+                    let unchanged = known
+                        .filter(|o| is_version(o, scanned.resource_version(), scanned.digest()));
+                    self.store.insert(unchanged.unwrap_or_else(|| packer.pack(&scanned)));
+                }
+            }
+            Frame::Skipped { change, namespace, name, error, .. } => {
+                match name.as_deref().map(|name| (namespace.as_deref(), name)) {
+                    Some(name) if change == Change::Deleted => {
+                        self.skipped.remove(name);
+                        self.store.remove(name);
+                    }
+                    name => self.skipped.insert(name, error),
+                }
+            }
+            Frame::Bookmark { .. } | Frame::Error(_) => {}
+        }
+        self.growth.set(self.store.bytes().saturating_sub(self.credit))
+    }
+
+    /// The first objects of a list were packed before there was a good dictionary for them.
+    async fn repack(&mut self, cache: &Cache, packer: &mut Packer) {
+        packer.settle().await;
+        let is_published = |published: &Store, object: &Object| {
+            published.get(name_of(object)).is_some_and(|other| other.ptr_eq(object))
+        };
+        let mut fresh: Vec<_> = cache.inspect(|published, _| {
+            self.store.iter().filter(|object| !is_published(published, object)).cloned().collect()
+        });
+        while let Some(object) = fresh.pop() {
+            if let Some(smaller) = packer.repack(&object) {
+                self.store.insert(smaller);
+            }
+            if fresh.len() % REPACKS_BETWEEN_YIELDS == REPACKS_BETWEEN_YIELDS - 1 {
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+}

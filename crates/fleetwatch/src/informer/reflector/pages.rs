@@ -1,0 +1,52 @@
+//! Reading a list, page by page.
+
+use std::time::Duration;
+
+use super::Upstream;
+use crate::{
+    Error, Reason,
+    context::Turn,
+    informer::{
+        request::{self, Collection, Refusal, within},
+        wire::Frame,
+    },
+};
+
+/// A server gives a request a minute, and then says so itself.
+pub(super) const SILENCE: Duration = Duration::from_secs(70);
+
+/// Hands every item to `each`, and returns the list's version.
+pub(super) async fn read(
+    upstream: &impl Upstream,
+    collection: &Collection,
+    page_size: Option<usize>,
+    turn: &mut Turn,
+    mut each: impl FnMut(Frame<'_>) -> Result<(), Error> + Send,
+) -> Result<String, Error> {
+    let mut token = None;
+    loop {
+        let request = collection.list(page_size, token.as_deref())?;
+        let answer = async { request::success(upstream.send(request).await?).await };
+        let mut frames = collection.list_frames(turn.during(within(SILENCE, answer)).await?);
+        while let Some(bytes) = turn.during(within(SILENCE, frames.receive())).await? {
+            turn.progress(bytes);
+            while let Some(frame) = frames.next()? {
+                match frame {
+                    Frame::Error(status) => return Err(Refusal::from_event(status).into()),
+                    frame => each(frame)?,
+                }
+            }
+        }
+        let end = frames.finish_list()?;
+        let problem = match end.continue_token {
+            None if end.resource_version.is_empty() => "the list has no resourceVersion",
+            None => return Ok(end.resource_version),
+            next if next == token => "the server sends the same page again and again",
+            next => {
+                token = next;
+                continue;
+            }
+        };
+        return Err(Error::new(Reason::InvalidResponse, problem));
+    }
+}

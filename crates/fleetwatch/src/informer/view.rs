@@ -1,0 +1,192 @@
+//! A changing set of caches, as an [`Informer`](crate::Informer) sees it.
+//!
+//! Locks are taken in this order: registry, manager, view, subscriber, cache, mailbox.
+
+use std::{collections::BTreeMap, ops::Bound, sync::Arc};
+
+use foldhash::{HashMap, HashSet};
+use parking_lot::RwLock;
+
+use super::{Cache, Host, subscriber::Subscriber};
+use crate::{CacheStatus, Index, Object};
+
+pub(crate) struct View {
+    host: Arc<Host>,
+    state: RwLock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    caches: BTreeMap<Arc<str>, Vec<Counted>>,
+    subscribers: Vec<Arc<Subscriber>>,
+    indexes: Vec<Index>,
+    closed: bool,
+}
+
+struct Counted {
+    cache: Arc<Cache>,
+    count: isize,
+}
+
+/// The objects and states at the moment of subscribing.
+pub(super) type Capture = (Vec<Object>, Vec<CacheStatus>);
+
+impl View {
+    pub(super) fn new(host: Arc<Host>) -> Self {
+        Self { host, state: RwLock::default() }
+    }
+
+    pub(crate) fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// Whether its caches are all that it should have: no source is loading, and it is not closed.
+    pub(super) fn is_whole(&self) -> bool {
+        !self.host.is_loading() && !self.is_closed()
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.host.tasks.is_cancelled() || self.state.read().closed
+    }
+
+    pub(crate) fn caches(&self) -> Vec<Arc<Cache>> {
+        self.state.read().caches.values().flatten().map(|c| Arc::clone(&c.cache)).collect()
+    }
+
+    /// Looks at the caches of one cluster, under the view's lock.
+    pub(crate) fn with_caches_of<T>(
+        &self,
+        cluster: &str,
+        look: impl FnOnce(&mut dyn Iterator<Item = &Cache>) -> T,
+    ) -> T {
+        let state = self.state.read();
+        look(&mut state.caches.get(cluster).into_iter().flatten().map(|counted| &*counted.cache))
+    }
+
+    /// The first cluster, from `start` on, that has such a cache.
+    pub(super) fn find_cluster(
+        &self,
+        start: &str,
+        has: impl Fn(&Cache) -> bool,
+    ) -> Option<Arc<str>> {
+        let state = self.state.read();
+        let mut clusters = state.caches.range::<str, _>((Bound::Included(start), Bound::Unbounded));
+        clusters
+            .find(|(_, caches)| caches.iter().any(|c| has(&c.cache)))
+            .map(|(name, _)| name.clone())
+    }
+
+    /// Keeps `index` on every cache, present and future.
+    pub(super) fn add_index(&self, index: &Index) {
+        let mut state = self.state.write();
+        if !state.indexes.iter().any(|other| other.is(index)) {
+            state.indexes.push(index.clone());
+            state.caches.values().flatten().for_each(|counted| counted.cache.add_index(index));
+        }
+    }
+
+    /// The subscriber must have [entered](Subscriber::enter), and be new if there is a `capture`.
+    pub(super) fn subscribe(
+        &self,
+        subscriber: &Arc<Subscriber>,
+        mut capture: Option<&mut Capture>,
+    ) {
+        let mut state = self.state.write();
+        if state.closed {
+            return subscriber.leave();
+        }
+        state.subscribers.push(Arc::clone(subscriber));
+        for (cluster, caches) in &state.caches {
+            for Counted { cache, count } in caches {
+                if let Some((objects, statuses)) = &mut capture {
+                    statuses.push(subscriber.capture(cache, objects));
+                }
+                subscriber.want(cache, *count);
+            }
+            subscriber.settle(cluster, false);
+        }
+    }
+
+    pub(super) fn unsubscribe(&self, subscriber: &Arc<Subscriber>) {
+        let mut state = self.state.write();
+        if let Some(at) = state.subscribers.iter().position(|s| Arc::ptr_eq(s, subscriber)) {
+            state.subscribers.swap_remove(at);
+            state.release(subscriber);
+        }
+    }
+
+    /// Ends its subscriptions and its waits, for good.
+    pub(crate) fn close(&self) {
+        let mut state = self.state.write();
+        for subscriber in std::mem::take(&mut state.subscribers) {
+            state.release(&subscriber);
+        }
+        state.caches.clear();
+        state.closed = true;
+        self.host.signal.raise();
+    }
+}
+
+impl State {
+    fn release(&self, subscriber: &Subscriber) {
+        for Counted { cache, count } in self.caches.values().flatten() {
+            subscriber.want(cache, -count);
+        }
+        // If this was its last view, there is then nothing to settle.
+        subscriber.leave();
+        self.caches.keys().for_each(|cluster| subscriber.settle(cluster, false));
+    }
+
+    fn count(&mut self, cache: &Arc<Cache>, change: isize) {
+        let cluster = &cache.spec().cluster;
+        let caches = self.caches.entry(Arc::clone(cluster)).or_default();
+        match caches.iter_mut().find(|counted| Arc::ptr_eq(&counted.cache, cache)) {
+            Some(counted) => counted.count += change,
+            None => {
+                self.indexes.iter().for_each(|index| cache.add_index(index));
+                caches.push(Counted { cache: Arc::clone(cache), count: change });
+            }
+        }
+        caches.retain(|counted| counted.count > 0);
+        if caches.is_empty() {
+            self.caches.remove(cluster);
+        }
+        self.subscribers.iter().for_each(|subscriber| subscriber.want(cache, change));
+    }
+}
+
+/// Changes to the caches that views hold of one cluster. Readers and subscribers see the net result.
+#[derive(Default)]
+#[must_use]
+pub(crate) struct Exchange {
+    views: Vec<(Arc<View>, Vec<Counted>)>,
+    positions: HashMap<usize, usize>,
+}
+
+impl Exchange {
+    /// Adds `count` references to each of `caches`, or takes them away if it is negative.
+    pub(crate) fn count(&mut self, view: &Arc<View>, caches: &[Arc<Cache>], count: isize) {
+        let at = *self.positions.entry(Arc::as_ptr(view).addr()).or_insert_with(|| {
+            self.views.push((Arc::clone(view), Vec::new()));
+            self.views.len() - 1
+        });
+        let changes = caches.iter().map(|cache| Counted { cache: Arc::clone(cache), count });
+        self.views[at].1.extend(changes);
+    }
+
+    /// With `replay`, subscribers hear again of each cache that was touched and stays.
+    pub(crate) fn commit(self, cluster: &Arc<str>, replay: bool) {
+        let (mut subscribers, mut seen) = (Vec::new(), HashSet::default());
+        for (view, mut changes) in self.views {
+            // Additions go first, so that no count is below zero on the way.
+            changes.sort_by_key(|change| change.count < 0);
+            let mut state = view.state.write();
+            if !state.closed {
+                changes.iter().for_each(|change| state.count(&change.cache, change.count));
+                let unseen = state.subscribers.iter().filter(|s| seen.insert(Arc::as_ptr(s)));
+                subscribers.extend(unseen.cloned());
+            }
+        }
+        subscribers.iter().for_each(|subscriber| subscriber.settle(cluster, replay));
+    }
+}

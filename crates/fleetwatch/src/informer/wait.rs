@@ -1,0 +1,121 @@
+//! Waiting for caches to sync.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use super::View;
+use crate::{CacheState, CacheStatus};
+
+/// What a sync wait waits for, and for how long. Without a timeout it waits for ever.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Wait {
+    accept_failure: bool,
+    timeout: Option<Duration>,
+}
+
+impl Wait {
+    /// Until every cache is `Synced`. One dead member keeps this waiting.
+    pub fn synced() -> Self {
+        Self { accept_failure: false, timeout: None }
+    }
+
+    /// Until every cache has synced or failed, so that none is `Syncing`.
+    pub fn settled() -> Self {
+        Self { accept_failure: true, timeout: None }
+    }
+
+    /// Gives up after `timeout`. That affects no cache and no other wait.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    fn accepts(self, state: CacheState) -> bool {
+        state == CacheState::Synced || (self.accept_failure && state != CacheState::Syncing)
+    }
+}
+
+/// The states of some caches, by cluster and resource.
+#[derive(Clone, Debug)]
+#[must_use = "it tells whether the caches synced"]
+pub struct SyncReport {
+    caches: Vec<CacheStatus>,
+    whole: bool,
+}
+
+impl SyncReport {
+    pub(super) fn new(mut caches: Vec<CacheStatus>, whole: bool) -> Self {
+        caches.sort_by(|a, b| (a.cluster(), a.watch()).cmp(&(b.cluster(), b.watch())));
+        Self { caches, whole }
+    }
+
+    /// Whether the members are all known and every cache is `Synced`.
+    pub fn is_synced(&self) -> bool {
+        self.meets(Wait::synced())
+    }
+
+    /// Whether the members are all known and no cache is `Syncing`.
+    pub fn is_settled(&self) -> bool {
+        self.meets(Wait::settled())
+    }
+
+    /// Every cache, sorted by cluster and resource.
+    pub fn caches(&self) -> &[CacheStatus] {
+        &self.caches
+    }
+
+    /// The caches that are not `Synced`.
+    pub fn unsynced(&self) -> impl Iterator<Item = &CacheStatus> {
+        self.caches.iter().filter(|cache| cache.state() != CacheState::Synced)
+    }
+
+    fn meets(&self, wait: Wait) -> bool {
+        self.whole && self.caches.iter().all(|cache| wait.accepts(cache.state()))
+    }
+}
+
+/// Writes a count, and then a line for each cache that is not synced.
+impl fmt::Display for SyncReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let all = self.caches.len();
+        write!(f, "{} of {all} caches synced", all - self.unsynced().count())?;
+        if !self.whole {
+            f.write_str("; the members are still loading, or the informer has stopped")?;
+        }
+        self.unsynced().try_for_each(|cache| write!(f, "\n{cache}"))
+    }
+}
+
+impl View {
+    pub(crate) fn report(&self) -> SyncReport {
+        let whole = self.is_whole();
+        let caches = self.caches().iter().map(|cache| cache.status()).collect();
+        SyncReport::new(caches, whole && !self.is_closed())
+    }
+
+    pub(crate) async fn wait(&self, wait: Wait) -> SyncReport {
+        let Some(timeout) = wait.timeout else { return self.until(wait).await };
+        tokio::time::timeout(timeout, self.until(wait)).await.unwrap_or_else(|_| self.report())
+    }
+
+    async fn until(&self, wait: Wait) -> SyncReport {
+        let mut changes = self.host().signal.subscribe();
+        // Carrying on from the cluster that held it up keeps a wait linear in the fleet's size.
+        let mut cursor = Arc::<str>::from("");
+        while !self.is_closed() {
+            if !self.host().is_loading() {
+                let Some(behind) = self.find_cluster(&cursor, |c| !wait.accepts(c.state())) else {
+                    let report = self.report();
+                    if report.meets(wait) {
+                        return report;
+                    }
+                    cursor = "".into();
+                    continue;
+                };
+                cursor = behind;
+            }
+            // The host holds the sender, so this cannot fail.
+            let _ = changes.changed().await;
+        }
+        self.report()
+    }
+}

@@ -1,0 +1,264 @@
+//! A set of watches that changes at run time.
+
+mod ledger;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+
+use self::ledger::Ledger;
+use crate::{
+    CacheStatus, ClusterSelector, Error, Federation, Informer, Key, Reason, ResourceInfo, Watch,
+    informer::View,
+};
+
+/// A changing set of watches, for programs that learn at run time what to cache.
+///
+/// Each key, such as the name of a policy object, declares the watches that it needs. A watch
+/// runs while any key declares it. One whose resource is not served yet is pending, and starts by
+/// itself. Clones are the same set, which runs until the last clone and informer are dropped.
+///
+/// ```
+/// use fleetwatch::{ClusterSelector, Federation, Handler, WatchSet};
+///
+/// # fn example(fleet: Federation, handler: Handler) -> Result<(), fleetwatch::Error> {
+/// let watches = WatchSet::new(fleet);
+/// let _registration = watches.all().register(&handler);
+/// watches.declare("shop", ["deploy".parse()?, "services".parse()?], ClusterSelector::all())?;
+/// watches.withdraw(&"shop");
+/// # Ok(())
+/// # }
+/// ```
+///
+/// # Replay
+///
+/// When a declaration is added, changed or withdrawn, each of its caches that runs both before
+/// and after is replayed as a [resync](crate::Event::is_resync), so that its objects are
+/// reconciled under the new declarations.
+pub struct WatchSet<K = String>(Arc<Shared<K>>);
+
+struct Shared<K> {
+    federation: Federation,
+    groups: Option<Arc<BTreeSet<String>>>,
+    all: Arc<View>,
+    ledger: Mutex<Ledger<K>>,
+}
+
+/// What one key wants: some watches, in some of the set's members.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Declaration {
+    watches: BTreeSet<Watch>,
+    clusters: ClusterSelector,
+}
+
+/// What [`WatchSet::replace`] did.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Replacement<K> {
+    /// The watches that no key had declared before.
+    pub started: Vec<Watch>,
+    /// The watches that no key declares any more.
+    pub stopped: Vec<Watch>,
+    /// The keys whose declarations were refused. Each keeps what it had declared before.
+    pub failed: Vec<(K, Error)>,
+}
+
+impl Declaration {
+    /// `watches`, in the members that `clusters` matches.
+    pub fn new(watches: impl IntoIterator<Item = Watch>, clusters: ClusterSelector) -> Self {
+        Self { watches: watches.into_iter().collect(), clusters }
+    }
+
+    /// Its watches, each once.
+    pub fn watches(&self) -> impl Iterator<Item = &Watch> {
+        self.watches.iter()
+    }
+
+    /// Its members.
+    pub fn clusters(&self) -> &ClusterSelector {
+        &self.clusters
+    }
+}
+
+impl<K: Ord + Clone + Send + Sync + 'static> WatchSet<K> {
+    /// An empty set over the members of `federation`.
+    pub fn new(federation: Federation) -> Self {
+        Self::with(federation, None)
+    }
+
+    /// An empty set that refuses resources outside these API groups. The core group is `""`.
+    ///
+    /// A resource in kubectl's spelling has to name its group, unless the core group is allowed.
+    /// It never resolves to a group that is not.
+    pub fn with_groups(
+        federation: Federation,
+        groups: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        Self::with(federation, Some(Arc::new(groups.into_iter().map(Into::into).collect())))
+    }
+
+    fn with(federation: Federation, groups: Option<Arc<BTreeSet<String>>>) -> Self {
+        let all = federation.registry().fleet().host.view();
+        Self(Arc::new(Shared { federation, groups, all, ledger: Mutex::default() }))
+    }
+
+    /// Sets what `key` wants, in place of what it wanted before. Watches that it keeps are not
+    /// restarted, and readers of one member see all of the change or none of it.
+    ///
+    /// # Errors
+    ///
+    /// [`Reason::NotAllowed`] if a watch is outside the allowed groups. Nothing then changes.
+    pub fn declare(
+        &self,
+        key: K,
+        watches: impl IntoIterator<Item = Watch>,
+        clusters: ClusterSelector,
+    ) -> Result<(), Error> {
+        let declaration = Declaration::new(watches, clusters);
+        self.0.check(&declaration)?;
+        self.0.ledger.lock().apply(&self.0, [(key, Some(declaration))]);
+        Ok(())
+    }
+
+    /// Takes back what `key` declared. Returns whether it had declared anything.
+    pub fn withdraw(&self, key: &K) -> bool {
+        let mut ledger = self.0.ledger.lock();
+        let known = ledger.declaration(key).is_some();
+        ledger.apply(&self.0, [(key.clone(), None)]);
+        known
+    }
+
+    /// Makes `desired` the whole set, in one step. A watch that moves between keys keeps running.
+    pub fn replace(&self, desired: impl IntoIterator<Item = (K, Declaration)>) -> Replacement<K> {
+        let desired: BTreeMap<_, _> = desired.into_iter().collect();
+        let mut ledger = self.0.ledger.lock();
+        let withdrawn = ledger.declarations().filter(|(key, _)| !desired.contains_key(key));
+        let mut changes: Vec<_> = withdrawn.map(|(key, _)| (key.clone(), None)).collect();
+        let mut failed = Vec::new();
+        for (key, declaration) in desired {
+            match self.0.check(&declaration) {
+                Ok(()) => changes.push((key, Some(declaration))),
+                Err(error) => failed.push((key, error)),
+            }
+        }
+        let (started, stopped) = ledger.apply(&self.0, changes);
+        Replacement { started, stopped, failed }
+    }
+
+    /// One informer over every watch, whether declared before or after. Use it for the set's
+    /// events, handlers, reads and sync waits.
+    pub fn all(&self) -> Informer {
+        Informer::new(Arc::clone(&self.0.all), self.0.clone())
+    }
+
+    /// The informer of one declared watch. It ends when no key declares the watch any more.
+    pub fn informer(&self, watch: &Watch) -> Option<Informer> {
+        self.view(watch).map(|view| Informer::new(view, self.0.clone()))
+    }
+
+    /// How many different watches are declared.
+    pub fn len(&self) -> usize {
+        self.0.ledger.lock().watches().len()
+    }
+
+    /// Whether no watch is declared.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether some key declares `watch`, spelled just so.
+    pub fn contains(&self, watch: &Watch) -> bool {
+        self.view(watch).is_some()
+    }
+
+    /// The declared watches, each once.
+    pub fn watches(&self) -> Vec<Watch> {
+        self.0.ledger.lock().watches().map(|(watch, _)| watch.clone()).collect()
+    }
+
+    /// Each key and what it declares.
+    pub fn declarations(&self) -> Vec<(K, Declaration)> {
+        self.0.ledger.lock().declarations().map(|(key, own)| (key.clone(), own.clone())).collect()
+    }
+
+    /// The keys that declare `watch`.
+    pub fn keys(&self, watch: &Watch) -> Vec<K> {
+        self.0.ledger.lock().keys(watch).cloned().collect()
+    }
+
+    /// The keys with a watch on the cluster, resource and namespace of `object`. Label selectors
+    /// are not applied, so that an object that has just left one still leads to its keys.
+    pub fn keys_for(&self, object: &Key) -> Vec<K> {
+        let Some(member) = self.0.federation.registry().get(object.cluster()) else {
+            return Vec::new();
+        };
+        let (ledger, labels) = (self.0.ledger.lock(), member.labels());
+        let covering = ledger.watches().filter(|(_, view)| view.covers(object));
+        let keys: BTreeSet<_> = covering.flat_map(|(watch, _)| ledger.keys(watch)).collect();
+        let selects = |key: &&K| {
+            ledger.declaration(key).is_some_and(|own| own.clusters.matches(member.name(), &labels))
+        };
+        keys.into_iter().filter(selects).cloned().collect()
+    }
+
+    /// What `watch` has resolved to in one member, which includes its GVK.
+    pub fn resolved(&self, watch: &Watch, cluster: &str) -> Option<ResourceInfo> {
+        self.view(watch)?.with_caches_of(cluster, |caches| caches.next()?.spec().resource.clone())
+    }
+
+    /// Each cache that has an error, with the watch that it serves. That includes pending watches,
+    /// which are [not served](CacheStatus::is_not_served).
+    pub fn failing(&self) -> Vec<(Watch, CacheStatus)> {
+        let ledger = self.0.ledger.lock();
+        let statuses = ledger.watches().flat_map(|(watch, view)| {
+            view.caches().into_iter().map(move |cache| (watch, cache.status()))
+        });
+        let failing = statuses.filter(|(_, status)| status.error().is_some());
+        failing.map(|(watch, status)| (watch.clone(), status)).collect()
+    }
+
+    fn view(&self, watch: &Watch) -> Option<Arc<View>> {
+        self.0.ledger.lock().view(watch).cloned()
+    }
+}
+
+impl<K> Shared<K> {
+    fn check(&self, declaration: &Declaration) -> Result<(), Error> {
+        declaration.watches().try_for_each(|watch| self.confine(watch).map(drop))
+    }
+
+    /// The watch as members are to resolve it.
+    fn confine(&self, watch: &Watch) -> Result<Watch, Error> {
+        let Some(groups) = &self.groups else { return Ok(watch.clone()) };
+        let resource = watch.resource().confined_to(groups).ok_or_else(|| {
+            let resource = watch.resource();
+            Error::new(
+                Reason::NotAllowed,
+                format!("{resource} names none of the allowed API groups {groups:?}"),
+            )
+        })?;
+        Ok(watch.clone().with_resource(resource))
+    }
+}
+
+impl<K> Drop for Shared<K> {
+    fn drop(&mut self) {
+        self.federation.registry().fleet().exchange(&[], &self.ledger.get_mut().interests(), false);
+    }
+}
+
+impl<K> Clone for WatchSet<K> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<K> fmt::Debug for WatchSet<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WatchSet").field("federation", &self.0.federation).finish_non_exhaustive()
+    }
+}

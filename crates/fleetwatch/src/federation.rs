@@ -2,13 +2,14 @@
 
 mod claims;
 mod fleet;
+mod kubeconfigs;
 mod registry;
 mod source;
 
 use std::sync::Arc;
 
 pub(crate) use self::fleet::Interest;
-pub use self::{registry::ClusterRegistry, source::Source};
+pub use self::{kubeconfigs::Kubeconfigs, registry::ClusterRegistry, source::Source};
 use crate::{ClusterSelector, Informer, InformerManager, Watch, cluster::Demand};
 
 /// The members of a registry that a selector matches, now and later.

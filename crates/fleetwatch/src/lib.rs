@@ -21,7 +21,7 @@ pub use crate::connect::{Connection, ExecPolicy, Trust};
 pub use crate::context::{Options, Stats};
 pub use crate::error::{Error, Reason};
 pub use crate::event::{CacheId, CacheState, CacheStatus, DeleteCause, Event};
-pub use crate::federation::{ClusterRegistry, Federation, Source};
+pub use crate::federation::{ClusterRegistry, Federation, Kubeconfigs, Source};
 pub use crate::informer::{
     Events, Handler, Index, Informer, Lookup, Query, Registration, Snapshot, SyncReport, Wait,
 };

@@ -15,8 +15,8 @@ use std::{
 
 use serde::de::DeserializeOwned;
 
-use self::schema::{Cluster, Context, Document, Named, User};
-pub(super) use self::text::decode;
+use self::schema::{Cluster, Context, Document, List, Named, User};
+pub(crate) use self::text::decode;
 use super::invalid;
 use crate::Error;
 
@@ -32,6 +32,7 @@ pub(crate) struct Kubeconfig {
     clusters: Entries<Cluster>,
     users: Entries<User>,
     contexts: Entries<Context>,
+    looks_whole: bool,
 }
 
 type Entries<T> = BTreeMap<String, Arc<Entry<T>>>;
@@ -56,10 +57,13 @@ impl Kubeconfig {
             return Err(refuse(TOO_LARGE));
         }
         let document: Document = text::parse(bytes).map_err(|fault| refuse(&fault))?;
-        if document.kind.is_some_and(|kind| !kind.is_empty() && kind != "Config") {
+        if document.kind.as_ref().is_some_and(|kind| !kind.is_empty() && kind != "Config") {
             return Err(refuse("its kind is not Config"));
         }
+        let lists = [&document.clusters, &document.users, &document.contexts];
+        let is_even = lists.iter().all(|list| list.is_some() == document.contexts.is_some());
         Ok(Self {
+            looks_whole: document.kind.is_some() && is_even,
             current_context: document.current_context.filter(|name| !name.is_empty()),
             clusters: entries(document.clusters, &file, |named| named.cluster),
             users: entries(document.users, &file, |named| named.user),
@@ -106,6 +110,12 @@ impl Kubeconfig {
         self.contexts.keys().map(String::as_str)
     }
 
+    /// Whether the file has a `kind`, and all three lists or none. A file that a tool has emptied
+    /// does, and one that is cut short hardly ever.
+    pub(crate) fn looks_whole(&self) -> bool {
+        self.looks_whole
+    }
+
     /// Names a context and its file, for people.
     pub(crate) fn origin(&self, context: &str) -> String {
         match self.contexts.get(context).and_then(|entry| entry.file.as_ref()) {
@@ -135,12 +145,12 @@ impl Kubeconfig {
 }
 
 fn entries<T: DeserializeOwned>(
-    list: Option<Vec<Option<Named>>>,
+    list: Option<List>,
     file: &Option<Arc<Path>>,
     body: impl Fn(Named) -> serde_json::Value,
 ) -> Entries<T> {
     let mut entries = Entries::new();
-    for mut named in list.into_iter().flatten().flatten() {
+    for mut named in list.flatten().into_iter().flatten().flatten() {
         let entry = |value| Arc::new(Entry { file: file.clone(), value });
         match entries.entry(named.name.take().unwrap_or_default()) {
             btree_map::Entry::Vacant(place) => {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
 
 #[derive(Default, Deserialize)]
@@ -11,9 +11,20 @@ use serde_json::Value;
 pub(super) struct Document {
     pub(super) kind: Option<String>,
     pub(super) current_context: Option<String>,
-    pub(super) clusters: Option<Vec<Option<Named>>>,
-    pub(super) users: Option<Vec<Option<Named>>>,
-    pub(super) contexts: Option<Vec<Option<Named>>>,
+    #[serde(deserialize_with = "present")]
+    pub(super) clusters: Option<List>,
+    #[serde(deserialize_with = "present")]
+    pub(super) users: Option<List>,
+    #[serde(deserialize_with = "present")]
+    pub(super) contexts: Option<List>,
+}
+
+/// The list may be null, and so may its items.
+pub(super) type List = Option<Vec<Option<Named>>>;
+
+/// Tells a key that is null from one that is absent.
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<List>, D::Error> {
+    List::deserialize(deserializer).map(Some)
 }
 
 /// An item of one of the three lists. Its body is typed in a second step, so that a mistake in it

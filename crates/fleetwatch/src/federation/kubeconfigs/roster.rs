@@ -1,0 +1,98 @@
+//! The members that one kubeconfig, or one merged list of them, stands for.
+
+use std::collections::BTreeMap;
+
+use globset::GlobMatcher;
+
+use super::name::label_value;
+use crate::{Connection, Error, Trust, connect::kubeconfig::Kubeconfig};
+
+/// A context's wish to be a member under a name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Claim {
+    pub(super) name: String,
+    pub(super) origin: String,
+    pub(super) connection: Connection,
+    /// A connection's equality leaves this out.
+    pub(super) namespace: Option<String>,
+}
+
+pub(super) struct Roster {
+    /// Without one, members are named after their contexts.
+    prefix: Option<String>,
+    contexts: BTreeMap<String, Context>,
+    /// The faults that make the file look half-written.
+    doubts: Vec<Error>,
+}
+
+struct Context {
+    origin: String,
+    /// The last usable one, if there has been any.
+    connection: Result<Connection, Error>,
+}
+
+impl Roster {
+    pub(super) fn new(prefix: Option<String>) -> Self {
+        Self { prefix, contexts: BTreeMap::new(), doubts: Vec::new() }
+    }
+
+    /// Half a YAML file is often well-formed. It shows only in that a context has stopped working,
+    /// or in that some have gone while a broken stump has come. Then every member stays.
+    pub(super) fn update(&mut self, kubeconfig: &Kubeconfig) {
+        let mut before = std::mem::take(&mut self.contexts);
+        let has_lost_some =
+            kubeconfig.contexts().filter(|name| before.contains_key(*name)).count() < before.len();
+        self.doubts.clear();
+        for name in kubeconfig.contexts() {
+            match (kubeconfig.connection(name, &Trust::local()), before.get(name)) {
+                (Err(error), Some(Context { connection: Ok(_), .. })) => self.doubts.push(error),
+                (Err(error), None) if has_lost_some => self.doubts.push(error),
+                (connection, _) => {
+                    before.remove(name);
+                    self.contexts.insert(
+                        name.to_owned(),
+                        Context { origin: kubeconfig.origin(name), connection },
+                    );
+                }
+            }
+        }
+        if !self.doubts.is_empty() {
+            self.contexts.append(&mut before);
+        }
+    }
+
+    pub(super) fn contexts(&self) -> impl Iterator<Item = &str> {
+        self.contexts.keys().map(String::as_str)
+    }
+
+    pub(super) fn claims(&self, globs: &[GlobMatcher]) -> impl Iterator<Item = Claim> {
+        let is_wanted =
+            move |name: &str| globs.is_empty() || globs.iter().any(|glob| matches(glob, name));
+        self.contexts.iter().filter(move |(name, _)| is_wanted(name)).map(|(name, context)| {
+            let connection = context.connection.clone().unwrap_or_else(Connection::unusable);
+            Claim {
+                name: match &self.prefix {
+                    None => label_value(name),
+                    Some(prefix) if self.contexts.len() == 1 => label_value(prefix),
+                    Some(prefix) => label_value(&format!("{prefix}.{name}")),
+                },
+                origin: context.origin.clone(),
+                namespace: connection.namespace().map(str::to_owned),
+                connection,
+            }
+        })
+    }
+
+    pub(super) fn problems(&self) -> impl Iterator<Item = Error> {
+        self.doubts.iter().map(|error| {
+            let outcome =
+                "until this is mended or the context is removed, the file's last good members stay";
+            Error::new(error.reason(), format!("{error}; {outcome}"))
+        })
+    }
+}
+
+/// A context's own name always selects it, whatever brackets it has.
+pub(super) fn matches(glob: &GlobMatcher, context: &str) -> bool {
+    glob.glob().glob() == context || glob.is_match(context)
+}

@@ -6,6 +6,9 @@ mod context;
 mod error;
 mod event;
 mod federation;
+#[cfg(all(fuzzing, feature = "test-util"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod informer;
 mod object;
 mod resource;

@@ -1,2 +1,60 @@
-//! Placeholder.
-fn main() {}
+//! Watches a fleet of Kubernetes clusters and serves its cache to kubectl.
+
+mod completions;
+mod exit;
+mod logging;
+mod signals;
+mod terminal;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use tokio_util::sync::CancellationToken;
+
+use crate::exit::Exit;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Watches a fleet of Kubernetes clusters and serves its cache to kubectl
+#[derive(Debug, Parser)]
+#[command(version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    logging: logging::Args,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Print a completion script for a shell
+    Completions(completions::Args),
+}
+
+impl Command {
+    /// Runs until it is done, or until `shutdown` is cancelled by a signal.
+    async fn run(self, _shutdown: CancellationToken) -> Result<Exit> {
+        match self {
+            Self::Completions(args) => completions::run(&args),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let Cli { command, logging } = Cli::parse();
+    logging.init();
+    exit::conclude(execute(command), logging.format).into()
+}
+
+fn execute(command: Command) -> Result<Exit> {
+    // This fails only if there is a provider already.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
+    let outcome = runtime.block_on(async { command.run(signals::shutdown()?).await });
+    // A write to a full pipe, or a read from a dead file system, must not delay the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,41 @@
+//! What needs no cluster: help, completions and mistakes in the arguments.
+
+use std::{fs::File, io, process::Command};
+
+use crate::program::Program;
+
+#[tokio::test]
+async fn an_unknown_command_is_bad_usage() {
+    Program::new(["completion"]).output().await.exited(2).said("completions");
+}
+
+#[tokio::test]
+async fn bash_accepts_its_completions() {
+    let script = Program::new(["completions", "bash"]).output().await.exited(0).stdout;
+    let scratch = testkit::Scratch::new().unwrap();
+    let path = scratch.write("completions", script).unwrap();
+    let check = r#"source "$1" && complete -p cluster-manager"#;
+    let output = Command::new("bash").args(["-c", check, "bash"]).arg(path).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+#[tokio::test]
+async fn a_closed_pipe_is_no_failure() {
+    let (_, writer) = io::pipe().unwrap();
+    let outcome = Program::new(["completions", "zsh"]).stdout(writer).output().await.exited(0);
+    assert_eq!(outcome.stderr, "");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_failure_is_reported_in_the_format_of_the_logs() {
+    let to_full_disk = |format| {
+        let full = File::options().write(true).open("/dev/full").unwrap();
+        Program::new(["completions", "zsh", "--log-format", format]).stdout(full).output()
+    };
+    to_full_disk("text").await.exited(1).said("error: cannot write to standard output");
+    let record: serde_json::Value =
+        serde_json::from_str(&to_full_disk("json").await.exited(1).stderr).unwrap();
+    assert_eq!(record["level"], "ERROR");
+    assert!(record["message"].as_str().unwrap().starts_with("cannot write"));
+}

@@ -1,0 +1,102 @@
+//! The cluster that lists the fleet, and how far it is trusted.
+
+use std::collections::BTreeSet;
+
+use fleetwatch::{ClusterRegistry, Connection, InformerManager, Member, Options, Trust};
+
+use crate::{Feed, Inventory, source};
+
+/// A cluster that holds the list of a fleet's members, and their credentials.
+///
+/// What it holds is untrusted: Secrets are read only in the [hub namespace](Self::with_namespace)
+/// and the [source namespaces](Self::with_source_namespaces), and credentials that name a local
+/// file, an auth provider or an exec plugin are refused, unless [allowed](Self::with_trust).
+///
+/// Clones, and all the sources fed from them, share one connection and one set of caches.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Hub {
+    manager: InformerManager,
+    namespace: String,
+    source_namespaces: BTreeSet<String>,
+    trust: Trust,
+}
+
+impl Hub {
+    /// The hub namespace, unless another is set.
+    pub const DEFAULT_NAMESPACE: &str = "fleetwatch-system";
+
+    /// The hub at `connection`. It returns at once, and connects in the background.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn new(connection: Connection) -> Self {
+        Self::from_manager(InformerManager::new(Member::new("hub", connection), Options::default()))
+    }
+
+    /// A hub that is read through `manager`, and shares its caches.
+    pub fn from_manager(manager: InformerManager) -> Self {
+        Self {
+            manager,
+            namespace: Self::DEFAULT_NAMESPACE.to_owned(),
+            source_namespaces: BTreeSet::new(),
+            trust: Trust::untrusted(),
+        }
+    }
+
+    /// Sets the hub namespace, which holds the Secrets that `MemberCluster` objects name.
+    pub fn with_namespace(self, namespace: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), ..self }
+    }
+
+    /// Adds namespaces in which other tools' inventories and their Secrets are read.
+    pub fn with_source_namespaces(
+        mut self,
+        namespaces: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.source_namespaces.extend(namespaces.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets what credentials from the hub may do, such as run the plugins of an exec policy.
+    pub fn with_trust(self, trust: Trust) -> Self {
+        Self { trust, ..self }
+    }
+
+    /// The manager through which the hub is read.
+    pub fn manager(&self) -> &InformerManager {
+        &self.manager
+    }
+
+    /// The hub namespace.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The hub namespace and the source namespaces: the only ones in which Secrets are read.
+    pub fn namespaces(&self) -> BTreeSet<String> {
+        self.source_namespaces.iter().chain([&self.namespace]).cloned().collect()
+    }
+
+    /// Keeps the members that `inventory` lists in `registry`, until the registry stops. Of two
+    /// inventories that list one name, the one fed first wins.
+    ///
+    /// - A member whose credentials are missing or refused stays in the registry, and its
+    ///   [health](InformerManager::health) says why.
+    /// - An entry that describes no member is among the registry's
+    ///   [problems](ClusterRegistry::problems), and so is an inventory that cannot be read.
+    /// - While the hub is unreachable the members stay as they were. If it has never been reached,
+    ///   sync waits keep waiting, so that an unknown fleet is not taken for an empty one.
+    ///
+    /// # Panics
+    ///
+    /// As [`ClusterRegistry::feed`].
+    pub fn feed(&self, inventory: Inventory, registry: &ClusterRegistry) -> Feed {
+        source::start(self, inventory, registry)
+    }
+
+    pub(crate) fn trust(&self) -> &Trust {
+        &self.trust
+    }
+}

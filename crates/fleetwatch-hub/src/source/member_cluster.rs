@@ -1,0 +1,36 @@
+//! The `member-cluster` source.
+
+use std::collections::BTreeSet;
+
+use fleetwatch::{Connection, Error, Member, Object, Watch};
+use serde::Deserialize;
+
+use super::{Format, Secrets};
+use crate::{Hub, MemberCluster, MemberClusterSpec};
+
+pub(super) struct MemberClusters;
+
+#[derive(Deserialize)]
+struct Entry {
+    spec: MemberClusterSpec,
+}
+
+impl Format for MemberClusters {
+    fn entries(&self, _: &Hub) -> Watch {
+        Watch::of::<MemberCluster>()
+    }
+
+    fn secret_namespaces(&self, hub: &Hub) -> BTreeSet<String> {
+        [hub.namespace().to_owned()].into()
+    }
+
+    fn member(&self, entry: &Object, secrets: &Secrets<'_>, hub: &Hub) -> Result<Member, Error> {
+        let Entry { spec } = entry.decode()?;
+        let reference = &spec.kubeconfig_secret_ref;
+        let connection = secrets.get(hub.namespace(), &reference.name).and_then(|secret| {
+            secret.kubeconfig(reference.key_or_default(), Some(&spec.context), hub.trust())
+        });
+        let connection = connection.unwrap_or_else(Connection::unusable);
+        Ok(Member::new(entry.name(), connection).namespaces(spec.namespaces))
+    }
+}

@@ -1,0 +1,148 @@
+//! The Secrets that entries may name.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use fleetwatch::{Connection, Error, Informer, Lookup, Object, Reason, Trust, Watch};
+use k8s_openapi::{ByteString, api::core::v1};
+use serde::Deserialize;
+
+use crate::Hub;
+
+/// Helm keeps each revision of a release in a large Secret, beside those that matter here.
+const NOT_RELEASES: &str = "type!=helm.sh/release.v1";
+
+/// The cached Secrets of some namespaces.
+pub(super) struct Vault {
+    /// `None` if there are no namespaces.
+    informer: Option<Informer>,
+    hub: String,
+    namespaces: BTreeSet<String>,
+}
+
+/// One entry's way into the vault. It notes what was read, so that the entry is looked at again
+/// only when that changes.
+pub(super) struct Secrets<'a> {
+    vault: &'a Vault,
+    reads: RefCell<Reads>,
+}
+
+#[derive(Default)]
+pub(super) struct Reads(Vec<Read>);
+
+struct Read {
+    namespace: String,
+    name: String,
+    outcome: Result<Object, Error>,
+}
+
+/// A Secret's values. It has no `Debug`, so that they cannot reach a log.
+pub(super) struct Secret {
+    /// `NAMESPACE/NAME`.
+    path: String,
+    data: BTreeMap<String, ByteString>,
+}
+
+impl Vault {
+    pub(super) fn new(hub: &Hub, namespaces: BTreeSet<String>) -> Self {
+        let informer = (!namespaces.is_empty()).then(|| {
+            let all = Watch::of::<v1::Secret>().namespaces(&namespaces);
+            hub.manager().informer(all.clone().fields(NOT_RELEASES).unwrap_or(all))
+        });
+        Self { informer, hub: hub.manager().name().to_owned(), namespaces }
+    }
+
+    pub(super) fn informer(&self) -> Option<&Informer> {
+        self.informer.as_ref()
+    }
+
+    pub(super) fn open(&self) -> Secrets<'_> {
+        Secrets { vault: self, reads: RefCell::default() }
+    }
+
+    /// Whether the same reads would give the same answers now.
+    pub(super) fn confirms(&self, reads: &Reads) -> bool {
+        reads.0.iter().all(|read| match (&read.outcome, self.find(&read.namespace, &read.name)) {
+            (Ok(then), Ok(now)) => then.ptr_eq(&now),
+            (Err(then), Err(now)) => *then == now,
+            _ => false,
+        })
+    }
+
+    fn find(&self, namespace: &str, name: &str) -> Result<Object, Error> {
+        let Some(informer) = self.informer().filter(|_| self.namespaces.contains(namespace)) else {
+            let message = format!(
+                "the Secret {namespace}/{name} is outside the namespaces in which Secrets are read; \
+                 add its namespace with --source-namespace"
+            );
+            return Err(Error::new(Reason::NotAllowed, message));
+        };
+        match informer.find(&self.hub, Some(namespace), name) {
+            Lookup::Found(secret) => Ok(secret),
+            // A stale cache counts as an answer, or an outage of the hub would change the member.
+            Lookup::Unknown(cache) if !cache.state().has_data() => {
+                let reason = cache.error().map_or(Reason::Unreachable, Error::reason);
+                let message = format!(
+                    "the Secret {namespace}/{name} cannot be read: reading it takes the right to \
+                     list and watch Secrets in that namespace of the hub"
+                );
+                Err(Error::new(reason, message))
+            }
+            _ => {
+                let message = format!(
+                    "the hub has no Secret {name:?} in the namespace {namespace:?}; create it there"
+                );
+                Err(Error::new(Reason::SecretNotFound, message))
+            }
+        }
+    }
+}
+
+impl Secrets<'_> {
+    /// The Secret of that name, if it exists and is in a permitted namespace.
+    pub(super) fn get(&self, namespace: &str, name: &str) -> Result<Secret, Error> {
+        let outcome = self.vault.find(namespace, name);
+        let (namespace, name) = (namespace.to_owned(), name.to_owned());
+        self.reads.borrow_mut().0.push(Read { namespace, name, outcome: outcome.clone() });
+        Secret::decode(&outcome?)
+    }
+
+    pub(super) fn into_reads(self) -> Reads {
+        self.reads.into_inner()
+    }
+}
+
+impl Secret {
+    pub(super) fn decode(secret: &Object) -> Result<Self, Error> {
+        #[derive(Deserialize)]
+        struct Values {
+            data: Option<BTreeMap<String, ByteString>>,
+        }
+        let path = format!("{}/{}", secret.namespace().unwrap_or_default(), secret.name());
+        Ok(Self { path, data: secret.decode::<Values>()?.data.unwrap_or_default() })
+    }
+
+    /// The value of a key that has to be there.
+    pub(super) fn require(&self, key: &str) -> Result<&[u8], Error> {
+        self.data.get(key).map(|value| value.0.as_slice()).ok_or_else(|| {
+            let (path, keys) = (&self.path, self.data.keys().collect::<Vec<_>>());
+            let message = format!("the Secret {path} has no key {key:?}; its keys are {keys:?}");
+            Error::new(Reason::SecretNotFound, message)
+        })
+    }
+
+    /// Reads the value of `key` as a kubeconfig.
+    pub(super) fn kubeconfig(
+        &self,
+        key: &str,
+        context: Option<&str>,
+        trust: &Trust,
+    ) -> Result<Connection, Error> {
+        Connection::from_kubeconfig(self.require(key)?, context, trust).map_err(|error| {
+            let message = format!("fix the key {key:?} of the Secret {}: {error}", self.path);
+            Error::new(error.reason(), message)
+        })
+    }
+}

@@ -3,4 +3,6 @@
 mod exec;
 pub(crate) mod oidc;
 pub(crate) mod plugin;
+mod rotation;
 mod secrecy;
+pub(crate) mod witness;

@@ -3,7 +3,9 @@
 pub(crate) mod front;
 pub(crate) mod proxy;
 
-use fleetwatch::{Connection, Error, Reason, Trust};
+use std::time::Duration;
+
+use fleetwatch::{CacheState, ClusterRegistry, Connection, Error, Member, Reason, Trust};
 use futures::{Stream, StreamExt, TryStreamExt, future::try_join_all};
 use k8s_openapi::api::{
     authentication::v1::{SelfSubjectReview, UserInfo},
@@ -16,6 +18,7 @@ use self::{
     front::{Front, acceptor},
     proxy::{Proxy, URL_LOGIN},
 };
+use crate::credentials::witness::{Witness, quick, reaches};
 
 pub(crate) fn connection(kubeconfig: &Kubeconfig) -> Connection {
     Connection::from_kubeconfig(kubeconfig.text().as_bytes(), None, &Trust::local())
@@ -169,5 +172,48 @@ async fn http_https_and_socks_proxies_carry_requests_and_check_passwords() {
             &format!("through the proxy {scheme}://{}", proxy.address),
         );
         assert!(!error.message().contains("wrong-password"), "{error}");
+    }
+}
+
+fn impatient(kubeconfig: &Kubeconfig) -> ClusterRegistry {
+    let (interval, timeout) = (Duration::from_millis(200), Duration::from_secs(2));
+    let registry = ClusterRegistry::new(
+        quick().ping_interval(interval).ping_timeout(timeout).connect_timeout(timeout),
+    );
+    registry.insert(Member::new("eu", connection(kubeconfig)));
+    registry
+}
+
+#[tokio::test]
+async fn pings_end_a_watch_on_a_swallowed_connection() {
+    let cluster = local(PAGED).await;
+    let ((relay, kubeconfig), namespace) = (cluster.relay(), cluster.namespace().await);
+    let registry = impatient(&kubeconfig);
+    // It is not an informer's, so nothing but the transport can end it.
+    let mut watch = watch(&registry.get("eu").unwrap().client(), &namespace).await.unwrap();
+    relay.swallow_open();
+    let error = within("the watch to end", watch.next()).await.unwrap().unwrap_err();
+    assert!(error.to_string().contains("did not answer a ping"), "{error}");
+}
+
+#[tokio::test]
+async fn an_informer_notices_a_swallowed_link_and_catches_up_with_or_without_http2() {
+    let cluster = local(PAGED).await;
+    for protocol in ["h2", "http/1.1"] {
+        let namespace = cluster.namespace().await;
+        let (front, kubeconfig) = Front::gateway(cluster.kubeconfig(), &[protocol], "").await;
+        let relay = Relay::start(front.address);
+        let mut witness =
+            Witness::new(&impatient(&kubeconfig.via(relay.address())), &cluster, &namespace).await;
+        // Here new connections work, as after a NAT has forgotten the old ones.
+        relay.swallow_open();
+        witness.hears_a_write().await;
+        reaches(&witness.informer, "eu", CacheState::Synced).await;
+
+        relay.swallow();
+        let error = reaches(&witness.informer, "eu", CacheState::Stale).await.unwrap();
+        assert_eq!(error.reason(), Reason::Unreachable, "{protocol}");
+        relay.pass();
+        witness.hears_a_write().await;
     }
 }

@@ -50,6 +50,9 @@ pub(super) fn describe(action: &str, error: &(dyn StdError + 'static)) -> Error 
         "; set tls-server-name to one of those names"
     } else if message.contains("InvalidContentType") {
         "; the server does not speak TLS on this port"
+    } else if message.contains("stream closed because of a broken pipe") {
+        // hyper does not tell a response which of the two it was.
+        "; the server closed it, or did not answer a ping in time"
     } else {
         ""
     };

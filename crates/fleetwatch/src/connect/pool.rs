@@ -144,7 +144,7 @@ impl Pool {
         while fruitless <= MAX_RESENDS {
             let protocol = {
                 let mut state = self.state.lock();
-                if let Some(carrier) = state.take(generation) {
+                if let Some(carrier) = state.take(generation, is_watch(request)) {
                     return Ok(carrier);
                 }
                 fruitless += usize::from(state.links.iter().all(|(_, link)| !link.is_busy()));
@@ -233,10 +233,15 @@ impl State {
             || self.links.iter().any(|(_, link)| link.lease().is_some())
     }
 
-    fn take(&mut self, generation: u64) -> Option<Carrier> {
+    fn take(&mut self, generation: u64, is_watch: bool) -> Option<Carrier> {
         self.prune(generation);
         if let Some(lease) = self.links.iter().find_map(|(_, link)| link.lease()) {
             return Some(Carrier::Http2(lease));
+        }
+        // HTTP/1.1 has no pings. If a middlebox silently drops the watches' connections, only a
+        // probe that hangs on an idle one, dropped with them, can show it.
+        if is_watch && self.idle.len() == 1 {
+            return None;
         }
         let (generation, sender) = self.idle.pop()?;
         Some(Carrier::Http1 { sender, generation, was_idle: true })
@@ -265,6 +270,11 @@ async fn dial(route: &Route, tls: Option<&Tls>, offer: Offer) -> Result<Dialled,
             format!("{}: timed out after {limit:?}", route.cannot_connect()),
         ))
     })
+}
+
+fn is_watch(request: &Request<Bytes>) -> bool {
+    let query = request.uri().query().unwrap_or_default();
+    query.split('&').any(|pair| matches!(pair, "watch=1" | "watch=true"))
 }
 
 /// Whether the server said that it has not looked at the request. kube-apiserver turns requests

@@ -1,17 +1,24 @@
 //! When exec plugins run, and what their failures say.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    fs,
+    process::Command,
+    time::{Duration, SystemTime},
+};
 
-use fleetwatch::Reason;
+use fleetwatch::{CacheState, ClusterRegistry, Member, Reason, Wait};
 use futures::future::try_join_all;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
-use testkit::{PAGED, eventually_eq, local};
+use testkit::{PAGED, eventually, eventually_eq, local, within};
 
-use super::plugin::{Plugin, V1};
+use super::{
+    plugin::{Plugin, V1},
+    witness::{config_maps, quick, reaches},
+};
 use crate::transport::{assert_says, connection, failure, username};
 
-pub(super) fn in_seconds(seconds: u64) -> String {
+fn in_seconds(seconds: u64) -> String {
     Timestamp::try_from(SystemTime::now() + Duration::from_secs(seconds))
         .expect("a time")
         .to_string()
@@ -103,4 +110,77 @@ async fn a_daemon_that_a_plugin_leaves_behind_does_not_hold_up_its_answer() {
         username(&connection(&admin.with_user(plugin.user())).client()).await.unwrap(),
         "admin"
     );
+}
+
+#[tokio::test]
+async fn members_with_the_same_plugin_share_one_run() {
+    let cluster = local(PAGED).await;
+    let (admin, namespace) = (cluster.kubeconfig(), cluster.namespace().await);
+    let (registry, plugin) =
+        (ClusterRegistry::new(quick()), Plugin::issuing(json!({"token": admin.token()})));
+    for name in ["a", "b", "c"] {
+        registry.insert(Member::new(name, connection(&admin.with_user(plugin.user()))));
+    }
+    let report =
+        within("the sync", config_maps(&registry, &namespace).wait_synced(Wait::synced())).await;
+    assert_eq!(report.caches().len(), 3);
+    assert_eq!(plugin.runs(), 1);
+}
+
+/// The runtime has one thread, so a plugin that blocked it would stop everything.
+#[tokio::test]
+async fn plugins_that_hang_start_a_few_at_a_time_and_hold_up_no_other_command() {
+    const HANGING: usize = 100;
+    let cluster = local(PAGED).await;
+    let (admin, namespace) = (cluster.kubeconfig(), cluster.namespace().await);
+    let (registry, hanging) = (ClusterRegistry::new(quick()), Plugin::running("exec sleep 600"));
+    for index in 0..HANGING {
+        let mut user = hanging.user();
+        user["exec"]["env"] = json!([{"name": "CLUSTER", "value": index.to_string()}]);
+        registry
+            .insert(Member::new(format!("hanging-{index}"), connection(&admin.with_user(user))));
+    }
+    let informer = config_maps(&registry, &namespace);
+    eventually("the first plugins", || async { hanging.runs() }, |runs| *runs > 0).await;
+
+    let healthy = Plugin::issuing(json!({"token": admin.token()}));
+    let mut user = healthy.user();
+    user["exec"]["command"] = json!("/bin/sh");
+    registry.insert(Member::new("healthy", connection(&admin.with_user(user))));
+    reaches(&informer, "healthy", CacheState::Synced).await;
+    assert!(hanging.runs() < HANGING, "all the others went first");
+
+    within("the registry to stop", registry.stop()).await;
+    eventually_eq("the plugins to end", 0, || async { alive(&hanging.read("runs")) }).await;
+}
+
+#[tokio::test]
+async fn a_plugin_that_waits_for_a_login_is_killed_with_its_children_and_tried_again() {
+    let cluster = local(PAGED).await;
+    let (admin, namespace) = (cluster.kubeconfig(), cluster.namespace().await);
+    let plugin = Plugin::running(
+        "cat credential 2>&- && exit; echo 'Open the browser' >&2; sleep 600 & echo $! >> children; wait",
+    );
+    let registry = ClusterRegistry::new(quick().exec_timeout(Duration::from_secs(1)));
+    registry.insert(Member::new("eu", connection(&admin.with_user(plugin.user()))));
+    let informer = config_maps(&registry, &namespace);
+    let error = reaches(&informer, "eu", CacheState::Unavailable).await.unwrap();
+    assert_says(&error, Reason::Unauthorized, "log in with kubectl first: Open the browser");
+
+    plugin.issue(json!({"token": admin.token()}));
+    reaches(&informer, "eu", CacheState::Synced).await;
+    assert_ne!(plugin.read("children"), "");
+    eventually_eq("the children to end", 0, || async { alive(&plugin.read("children")) }).await;
+}
+
+/// How many of these processes still run. An orphan that nobody has reaped does not.
+fn alive(ids: &str) -> usize {
+    let runs = |id: &&str| {
+        if cfg!(target_os = "linux") {
+            fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+        } else {
+            Command::new("kill").args(["-0", id]).output().expect("run kill").status.success()
+        }
+    };
+    ids.lines().filter(runs).count()
 }

@@ -4,14 +4,21 @@ use std::{
     borrow::Cow,
     io,
     pin::pin,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::{process::Command, time::timeout};
+use tokio::{
+    process::Command,
+    sync::{Semaphore, SemaphorePermit},
+    time::timeout,
+};
 
 use super::{
     bearer, files,
@@ -31,10 +38,30 @@ use crate::{
 /// A plugin that is still running after this long is waiting for something, and lets the next start.
 const TURN: Duration = Duration::from_secs(2);
 
-/// How a plugin's last run went.
-#[derive(Default)]
+/// Where a plugin stands when it asks for a turn.
 pub(super) struct Record {
+    /// Of the plugins with one command, only one at a time waits for a turn. So commands
+    /// alternate, and a hundred that hang on one cloud's login do not go before another cloud's.
+    pub(super) line: Arc<Semaphore>,
     hung: AtomicBool,
+}
+
+impl Record {
+    pub(super) fn new(line: Option<Arc<Semaphore>>) -> Self {
+        Self {
+            line: line.unwrap_or_else(|| Arc::new(Semaphore::new(1))),
+            hung: AtomicBool::new(false),
+        }
+    }
+
+    async fn turn<'a>(&self, turns: &'a Semaphore) -> Option<SemaphorePermit<'a>> {
+        // One that hung last time would only make the healthy ones wait for it again.
+        if self.hung.load(Relaxed) {
+            return None;
+        }
+        let _front = self.line.acquire().await;
+        turns.acquire().await.ok()
+    }
 }
 
 #[derive(Serialize)]
@@ -96,9 +123,7 @@ pub(super) async fn run(
         .envs(plugin.env.iter().cloned())
         .env("KUBERNETES_EXEC_INFO", question(plugin).await?);
 
-    // One that hung last time would only make the healthy ones wait for it again.
-    let turn =
-        if record.hung.load(Relaxed) { None } else { settings.exec_turns.acquire().await.ok() };
+    let turn = record.turn(&settings.exec_turns).await;
     let mut output = Output::default();
     let ended = {
         let mut run = pin!(timeout(settings.exec_timeout, process::run(command, &mut output)));

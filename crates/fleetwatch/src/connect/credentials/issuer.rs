@@ -14,6 +14,7 @@ use http::HeaderValue;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
+use tokio::sync::Semaphore;
 
 use super::{exec, oidc};
 use crate::{
@@ -34,7 +35,12 @@ const PAUSES: [u64; 7] = [0, 0, 1, 2, 4, 8, 15];
 /// The issuers in use. Contexts with the same plugin or the same OIDC login share one, so that
 /// fifty of them do not run it fifty times, nor spend a single-use refresh token twice.
 #[derive(Default)]
-pub(crate) struct Issuers(Mutex<HashMap<Arc<Provider>, Weak<Issuer>>>);
+pub(crate) struct Issuers(Mutex<HashMap<Arc<Provider>, Known>>);
+
+struct Known {
+    issuer: Weak<Issuer>,
+    line: Arc<Semaphore>,
+}
 
 pub(super) struct Issuer {
     provider: Arc<Provider>,
@@ -45,7 +51,6 @@ pub(super) struct Issuer {
 }
 
 /// What one run leaves for the next.
-#[derive(Default)]
 struct History {
     plugin: exec::Record,
     session: oidc::Session,
@@ -63,17 +68,20 @@ pub(super) struct Grant {
 impl Issuers {
     pub(super) fn get(&self, provider: &Arc<Provider>, settings: &Settings) -> Arc<Issuer> {
         let mut issuers = self.0.lock();
-        if let Some(issuer) = issuers.get(provider).and_then(Weak::upgrade) {
+        if let Some(issuer) = issuers.get(provider).and_then(|known| known.issuer.upgrade()) {
             return issuer;
         }
+        let sibling = issuers.iter().find(|(other, _)| other.command() == provider.command());
+        let plugin = exec::Record::new(sibling.map(|(_, known)| known.line.clone()));
+        let line = plugin.line.clone();
         let issuer = Arc::new(Issuer {
             provider: provider.clone(),
             settings: settings.clone(),
             latest: Flight::default(),
             runs_unaccepted: AtomicUsize::new(0),
-            history: Arc::default(),
+            history: Arc::new(History { plugin, session: oidc::Session::default() }),
         });
-        issuers.insert(provider.clone(), Arc::downgrade(&issuer));
+        issuers.insert(provider.clone(), Known { issuer: Arc::downgrade(&issuer), line });
         issuer
     }
 }
@@ -119,7 +127,7 @@ impl Drop for Issuer {
     fn drop(&mut self) {
         let mut issuers = self.settings.issuers.0.lock();
         // A new issuer may already have taken the place.
-        if issuers.get(&self.provider).is_some_and(|issuer| issuer.strong_count() == 0) {
+        if issuers.get(&self.provider).is_some_and(|known| known.issuer.strong_count() == 0) {
             issuers.remove(&self.provider);
         }
     }

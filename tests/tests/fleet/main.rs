@@ -3,7 +3,14 @@
 //! Every test that needs a server is a module of this one binary, so that all of them share the
 //! control planes of [`testkit::shared`].
 
+#![allow(clippy::unwrap_used)]
+
 mod credentials;
+mod delivery;
+mod federation;
 mod informers;
 mod kubeconfigs;
+mod reads;
+mod resources;
 mod transport;
+mod watch_sets;

@@ -1,4 +1,30 @@
 //! One live cache of many Kubernetes clusters, in a small fraction of the usual memory.
+//!
+//! ```no_run
+//! use fleetwatch::{ClusterRegistry, Federation, Handler, Kubeconfigs, Wait, Watch};
+//! use fleetwatch::k8s_openapi::api::core::v1::Pod;
+//!
+//! # async fn example() -> Result<(), fleetwatch::Error> {
+//! let registry = ClusterRegistry::default();
+//! Kubeconfigs::from_env().feed(&registry);
+//!
+//! let pods = Federation::new(registry).informer(Watch::of::<Pod>().labels("app=web")?);
+//! let _registration = pods.register(&Handler::new(|event| async move { println!("{event:?}") }));
+//! println!("{}", pods.wait_synced(Wait::settled()).await);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Say which clusters there are | [`ClusterRegistry`], [`Kubeconfigs`], [`Member`] |
+//! | Say what to cache | [`Watch`], or [`WatchSet`] if that changes at run time |
+//! | Start a cache | [`Federation`] for many clusters, [`InformerManager`] for one |
+//! | Read it | [`Informer`], [`Object`], [`Index`] |
+//! | Hear of changes | [`Events`], [`Handler`] |
+//! | Know how far to trust it | [`Lookup`], [`CacheStatus`], [`DeleteCause`] |
+//!
+//! Everything runs on tokio, starts with its first user, and stops with its last.
 
 mod cluster;
 mod connect;

@@ -31,6 +31,8 @@ mod connect;
 mod context;
 mod error;
 mod event;
+#[cfg(feature = "test-util")]
+mod fake;
 mod federation;
 #[cfg(all(fuzzing, feature = "test-util"))]
 #[doc(hidden)]
@@ -50,6 +52,8 @@ pub use crate::connect::{Connection, ExecPolicy, Trust};
 pub use crate::context::{Options, Stats};
 pub use crate::error::{Error, Reason};
 pub use crate::event::{CacheId, CacheState, CacheStatus, DeleteCause, Event};
+#[cfg(feature = "test-util")]
+pub use crate::fake::FakeCluster;
 pub use crate::federation::{ClusterRegistry, Federation, Kubeconfigs, Source};
 pub use crate::informer::{
     Events, Handler, Index, Informer, Lookup, Query, Registration, Snapshot, SyncReport, Wait,

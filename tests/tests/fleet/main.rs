@@ -7,6 +7,7 @@
 
 mod credentials;
 mod delivery;
+mod fake;
 mod federation;
 mod informers;
 mod kubeconfigs;

@@ -1,0 +1,50 @@
+//! The errors that an API server answers with.
+
+use std::fmt::Display;
+
+use kube::core::{Status, response::reason};
+
+use crate::GroupResource;
+
+pub(super) type Failure = Box<Status>;
+
+pub(super) fn not_modelled(what: impl Display) -> Failure {
+    bad_request(format_args!("FakeCluster does not model {what}"))
+}
+
+pub(super) fn bad_request(message: impl Display) -> Failure {
+    failure(400, reason::BAD_REQUEST, message)
+}
+
+pub(super) fn not_served() -> Failure {
+    failure(404, reason::NOT_FOUND, "the server could not find the requested resource")
+}
+
+pub(super) fn not_found(resource: &GroupResource, name: &str) -> Failure {
+    failure(404, reason::NOT_FOUND, format_args!("{resource} {name:?} not found"))
+}
+
+pub(super) fn already_exists(resource: &GroupResource, name: &str) -> Failure {
+    failure(409, reason::ALREADY_EXISTS, format_args!("{resource} {name:?} already exists"))
+}
+
+pub(super) fn conflict(resource: &GroupResource, name: &str, field: &str) -> Failure {
+    let message = format_args!("cannot change {resource} {name:?}: it has another {field} by now");
+    failure(409, reason::CONFLICT, message)
+}
+
+pub(super) fn expired(version: u64) -> Failure {
+    failure(410, reason::EXPIRED, format_args!("too old resource version: {version}"))
+}
+
+pub(super) fn invalid(message: impl Display) -> Failure {
+    failure(422, reason::INVALID, message)
+}
+
+pub(super) fn too_large(version: u64) -> Failure {
+    failure(504, reason::TIMEOUT, format_args!("Too large resource version: {version}"))
+}
+
+fn failure(code: u16, reason: &str, message: impl Display) -> Failure {
+    Status::failure(&message.to_string(), reason).with_code(code).boxed()
+}

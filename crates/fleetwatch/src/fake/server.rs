@@ -1,0 +1,222 @@
+//! From requests to answers.
+
+use std::{convert::Infallible, sync::Arc};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, future::ready, stream, stream::BoxStream};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header, request::Parts};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use k8s_openapi::apimachinery::pkg::version::Info;
+use kube::{Client, client::Body, core::DynamicObject};
+use parking_lot::{Mutex, MutexGuard};
+use percent_encoding::percent_decode_str;
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+use tower::{BoxError, service_fn};
+
+use super::{
+    definition::Definition,
+    failure::{Failure, bad_request, not_modelled, not_served},
+    feed::{self, Form},
+    request::{Parameters, Target},
+    store::Store,
+    write,
+};
+use crate::{Error, Reason, informer::request::JSON};
+
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+
+type Chunks = BoxStream<'static, Result<Bytes, BoxError>>;
+type Answer = Response<Chunks>;
+
+pub(super) struct Server {
+    store: Mutex<Store>,
+    /// Cancelled while the cluster is unreachable.
+    line: Mutex<CancellationToken>,
+}
+
+impl Server {
+    pub(super) fn new() -> Self {
+        let mut store = Store::default();
+        for definition in Definition::built_in() {
+            store.serve(definition.clone());
+            let target = Target { definition, namespace: None, name: None, status: false };
+            if target.definition.is_namespaces() {
+                for name in ["default", "kube-system"] {
+                    let namespace =
+                        DynamicObject::new(name, &target.definition.info.api_resource());
+                    // No rule refuses these.
+                    let _ = write::create(&mut store, &target, namespace);
+                }
+            }
+        }
+        Self { store: Mutex::new(store), line: Mutex::default() }
+    }
+
+    pub(super) fn store(&self) -> MutexGuard<'_, Store> {
+        self.store.lock()
+    }
+
+    pub(super) fn set_reachable(&self, reachable: bool) {
+        let mut line = self.line.lock();
+        if !reachable {
+            line.cancel();
+        } else if line.is_cancelled() {
+            *line = CancellationToken::new();
+        }
+    }
+
+    pub(super) fn direct_client(self: &Arc<Self>) -> Client {
+        let server = Arc::clone(self);
+        let send = move |request| {
+            let server = Arc::clone(&server);
+            async move { Ok::<_, Infallible>(server.answer(request).await.map(into_body)) }
+        };
+        Client::new(service_fn(send), "default")
+    }
+
+    /// A client whose line can be cut.
+    pub(super) fn remote_client(self: &Arc<Self>) -> Client {
+        let server = Arc::clone(self);
+        let send = move |request| {
+            let (server, line) = (Arc::clone(&server), server.line.lock().clone());
+            async move {
+                let answer = line.run_until_cancelled(server.answer(request)).await;
+                let answer = answer.ok_or_else(unreachable)?;
+                Ok::<_, Error>(answer.map(|chunks| into_body(until_cut(chunks, line))))
+            }
+        };
+        Client::new(service_fn(send), "default")
+    }
+
+    async fn answer(&self, request: Request<Body>) -> Answer {
+        let (head, body) = request.into_parts();
+        let body = body.collect_bytes().await.map_err(bad_request);
+        body.and_then(|body| self.route(&head, &body)).unwrap_or_else(|failure| {
+            with_status(StatusCode::from_u16(failure.code).unwrap_or_default(), json(&failure))
+        })
+    }
+
+    fn route(&self, head: &Parts, body: &[u8]) -> Result<Answer, Failure> {
+        let segments = head.uri.path().split('/').filter(|segment| !segment.is_empty());
+        let segments: Vec<_> =
+            segments.map(|s| percent_decode_str(s).decode_utf8_lossy()).collect();
+        let path: Vec<&str> = segments.iter().map(|segment| &**segment).collect();
+        let mut store = self.store();
+        let (api, rest) = match &path[..] {
+            ["api", version, rest @ ..] if !rest.is_empty() => (("", *version), rest),
+            ["apis", group, version, rest @ ..] if !rest.is_empty() => ((*group, *version), rest),
+            path if head.method == Method::GET => return describe(&store, head, path),
+            _ => return Err(unknown(head)),
+        };
+        let target = Target::find(&store, api, rest)?;
+        act(&mut store, &target, head, body)
+    }
+}
+
+/// Answers the requests that are about the server, not about objects.
+fn describe(store: &Store, head: &Parts, path: &[&str]) -> Result<Answer, Failure> {
+    let catalog = store.catalog();
+    let answer = match *path {
+        [root @ ("api" | "apis")] if header_of(head, header::ACCEPT).contains(AGGREGATED) => {
+            Some(with_type(AGGREGATED, json(&catalog.aggregated(root == "api"))))
+        }
+        ["api"] => Some(json(&catalog.core_versions())),
+        ["apis"] => Some(json(&catalog.named_groups())),
+        ["apis", group] => catalog.group(group).as_ref().map(json),
+        ["api", version] => catalog.resource_list("", version).as_ref().map(json),
+        ["apis", group, version] => catalog.resource_list(group, version).as_ref().map(json),
+        ["version"] => Some(json(&Info {
+            major: "1".into(),
+            minor: "34".into(),
+            git_version: "v1.34.0-fake".into(),
+            ..Default::default()
+        })),
+        ["healthz" | "livez" | "readyz"] => Some(Response::new(whole(Ok("ok".into())))),
+        _ => return Err(unknown(head)),
+    };
+    answer.ok_or_else(not_served)
+}
+
+fn act(store: &mut Store, target: &Target, head: &Parts, body: &[u8]) -> Result<Answer, Failure> {
+    let parameters = Parameters::parse(head.uri.query().unwrap_or_default())?;
+    let form = form(header_of(head, header::ACCEPT))?;
+    let object = match (&head.method, target.name.as_deref().map(|name| target.named(name))) {
+        (&Method::GET, None) if parameters.watch => {
+            let lines = feed::watch(store, target, &parameters, form)?;
+            return Ok(with_type(JSON, Response::new(lines.err_into().boxed())));
+        }
+        (&Method::GET, None) => return Ok(json(&feed::list(store, target, &parameters, form)?)),
+        (&Method::GET, Some(name)) if !parameters.watch => {
+            feed::reached(store, &parameters)?;
+            store.collection(target.definition.resource())?.get(&name)?
+        }
+        (&Method::POST, None) => {
+            let created = write::create(store, target, write::decode(body)?)?;
+            return Ok(with_status(StatusCode::CREATED, json(&form.show(created))));
+        }
+        (&Method::PUT, Some(name)) => write::replace(store, target, name, write::decode(body)?)?,
+        (&Method::PATCH, Some(name)) => {
+            write::patch(store, target, name, (header_of(head, header::CONTENT_TYPE), body))?
+        }
+        (&Method::DELETE, Some(name)) if !target.status => {
+            let options = if body.is_empty() { Default::default() } else { write::decode(body)? };
+            write::delete(store, target, name, options)?
+        }
+        _ => return Err(unknown(head)),
+    };
+    Ok(json(&form.show(object)))
+}
+
+/// The first of the accepted media types that can be served.
+fn form(accept: &str) -> Result<Form, Failure> {
+    let form = |media_type: &str| match media_type.trim() {
+        "" | "*/*" | JSON => Some(Form::Whole),
+        other => (other.starts_with(JSON) && other.contains("as=PartialObjectMetadata"))
+            .then_some(Form::Metadata),
+    };
+    let first = accept.split(',').find_map(form);
+    first.ok_or_else(|| not_modelled(format_args!("the media type {accept}")))
+}
+
+fn header_of(head: &Parts, name: header::HeaderName) -> &str {
+    head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+fn unknown(head: &Parts) -> Failure {
+    not_modelled(format_args!("{} {}", head.method, head.uri))
+}
+
+fn unreachable() -> Error {
+    Error::new(Reason::Unreachable, "the FakeCluster is unreachable")
+}
+
+fn json(value: &impl Serialize) -> Answer {
+    let bytes = serde_json::to_vec(value).map(Bytes::from).map_err(BoxError::from);
+    with_type(JSON, Response::new(whole(bytes)))
+}
+
+fn whole(bytes: Result<Bytes, BoxError>) -> Chunks {
+    stream::once(ready(bytes)).boxed()
+}
+
+fn with_type(media_type: &'static str, mut answer: Answer) -> Answer {
+    answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
+    answer
+}
+
+fn with_status(status: StatusCode, mut answer: Answer) -> Answer {
+    *answer.status_mut() = status;
+    answer
+}
+
+fn until_cut(chunks: Chunks, line: CancellationToken) -> Chunks {
+    let intact = chunks.take_until(line.clone().cancelled_owned());
+    let end = stream::once(async move { line.is_cancelled().then(|| Err(unreachable().into())) });
+    intact.chain(end.filter_map(ready)).boxed()
+}
+
+fn into_body(chunks: Chunks) -> StreamBody<BoxStream<'static, Result<Frame<Bytes>, BoxError>>> {
+    StreamBody::new(chunks.map_ok(Frame::data).boxed())
+}

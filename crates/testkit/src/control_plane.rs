@@ -126,6 +126,11 @@ impl ControlPlane {
         Self::builder().start().await
     }
 
+    /// The id of the API server's process, while it runs.
+    pub fn pid(&mut self) -> Option<u32> {
+        self.process.as_mut().map(|process| process.child().id())
+    }
+
     /// Options for starting one.
     pub fn builder() -> ControlPlaneBuilder {
         ControlPlaneBuilder::default()

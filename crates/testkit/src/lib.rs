@@ -24,6 +24,7 @@ mod cluster;
 mod control_plane;
 pub mod corpus;
 mod etcd;
+pub mod fleet;
 mod kubeconfig;
 mod port;
 mod process;

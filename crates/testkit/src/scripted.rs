@@ -14,7 +14,7 @@
 //! # }
 //! ```
 
-mod defaults;
+pub(crate) mod defaults;
 
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
@@ -32,7 +32,7 @@ type Chunk = io::Result<Bytes>;
 type Body = StreamBody<Map<mpsc::UnboundedReceiver<Chunk>, fn(Chunk) -> io::Result<Frame<Bytes>>>>;
 
 /// A content type and a body, by path.
-type Standing = HashMap<String, (&'static str, Value)>;
+pub(crate) type Standing = HashMap<String, (&'static str, Value)>;
 
 /// The test's end of a scripted client.
 ///

@@ -6,7 +6,7 @@ use super::Standing;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
-pub(super) fn answers() -> Standing {
+pub(crate) fn answers() -> Standing {
     let core = [
         ("Pod", "Namespaced", Some("po")),
         ("ConfigMap", "Namespaced", Some("cm")),
@@ -33,7 +33,7 @@ pub(super) fn answers() -> Standing {
     answers.into_iter().map(|(path, media, body)| (path.into(), (media, body))).collect()
 }
 
-fn discovery(group: &str, kinds: &[(&str, &str, Option<&str>)]) -> Value {
+pub(crate) fn discovery(group: &str, kinds: &[(&str, &str, Option<&str>)]) -> Value {
     let resources = kinds.iter().map(|(kind, scope, short_name)| {
         json!({
             "resource": format!("{}s", kind.to_lowercase()),

@@ -3,6 +3,7 @@
 mod cluster;
 mod control_plane;
 mod corpus;
+mod fleet;
 mod process;
 mod relay;
 mod scripted;

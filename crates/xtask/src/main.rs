@@ -1,2 +1,19 @@
-//! Placeholder.
-fn main() {}
+//! Tasks for those who work on Fleetwatch. Run them as `cargo xtask TASK`.
+
+mod bench;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Task {
+    /// Measure Fleetwatch beside client-go and kube.
+    Bench(bench::Args),
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Bench(args) => bench::run(&args),
+    }
+}

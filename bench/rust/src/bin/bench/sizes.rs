@@ -1,0 +1,58 @@
+//! How large each scenario is.
+
+use std::time::Duration;
+
+pub(crate) struct Sizes {
+    /// In each cluster, unless another number is given below.
+    pub(crate) pods: usize,
+    /// As many as fit in memory twice over for the dynamic clients.
+    pub(crate) clusters: usize,
+    pub(crate) large_clusters: usize,
+    /// Sent at once, and then as many again at `rate` a second.
+    pub(crate) updates: usize,
+    pub(crate) rate: usize,
+    pub(crate) served_clusters: usize,
+    pub(crate) served_pods: usize,
+    pub(crate) served_nodes: usize,
+    pub(crate) idle_clusters: usize,
+    /// Long enough for a bookmark on every watch, and for every periodic probe.
+    pub(crate) idle_time: Duration,
+    pub(crate) real_pods: usize,
+    /// The real server is watched under this many names.
+    pub(crate) real_clusters: usize,
+    pub(crate) gateway_lists: usize,
+}
+
+impl Sizes {
+    pub(crate) const FULL: Self = Self {
+        pods: 10_000,
+        clusters: 2,
+        large_clusters: 10,
+        updates: 10_000,
+        rate: 5_000,
+        served_clusters: 100,
+        served_pods: 20_000,
+        served_nodes: 5_000,
+        idle_clusters: 1_000,
+        idle_time: Duration::from_secs(65),
+        real_pods: 3_000,
+        real_clusters: 4,
+        gateway_lists: 5,
+    };
+
+    pub(crate) const TINY: Self = Self {
+        pods: 40,
+        clusters: 2,
+        large_clusters: 3,
+        updates: 20,
+        rate: 1_000,
+        served_clusters: 3,
+        served_pods: 20,
+        served_nodes: 3,
+        idle_clusters: 5,
+        idle_time: Duration::from_millis(100),
+        real_pods: 20,
+        real_clusters: 2,
+        gateway_lists: 1,
+    };
+}

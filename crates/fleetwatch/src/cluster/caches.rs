@@ -176,6 +176,10 @@ impl Upstream for Supply {
         self.core.link.ready(self.epoch, failed).await;
     }
 
+    fn moves(&self) -> u64 {
+        self.core.link.moves()
+    }
+
     fn doubt(&self) {
         self.core.link.doubt();
     }

@@ -3,10 +3,14 @@
 //! Whoever sees a connection end raises a doubt. Nothing more is sent until a probe that began
 //! after the doubt has found the same cluster there.
 
+use std::sync::Arc;
+
 use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
+use http_body_util::BodyExt;
 use kube::client::Body;
-use tokio::sync::watch;
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
 
 use crate::{
     Connection, Error, Reason,
@@ -20,6 +24,8 @@ pub(super) struct Link {
     contact: watch::Sender<Contact>,
     /// Apart from `contact`, which changes too often for every watch to wake on it.
     interruptions: watch::Sender<Interruption>,
+    /// When a part of some response last arrived.
+    heard: Arc<Mutex<Instant>>,
 }
 
 #[derive(Debug)]
@@ -28,6 +34,8 @@ struct Contact {
     transport: Transport,
     /// The doubts that had been raised when the connection was swapped in, which identifies it.
     route: u64,
+    /// Counts the changes of address.
+    moves: u64,
     /// Counts the clusters that have answered under the member's name.
     epoch: Epoch,
     doubts: u64,
@@ -55,6 +63,7 @@ impl Link {
             connection: connection.clone(),
             transport: Transport::new(connection, settings),
             route: 0,
+            moves: 0,
             epoch: Epoch::default(),
             doubts: 1,
             probed: 0,
@@ -66,6 +75,7 @@ impl Link {
             settings: settings.clone(),
             contact: watch::Sender::new(contact),
             interruptions: watch::Sender::new(Interruption::Renew),
+            heard: Arc::new(Mutex::new(Instant::now())),
         }
     }
 
@@ -76,6 +86,14 @@ impl Link {
     /// Changes whenever the server may have restarted.
     pub(super) fn doubts(&self) -> u64 {
         self.contact.borrow().doubts
+    }
+
+    pub(super) fn moves(&self) -> u64 {
+        self.contact.borrow().moves
+    }
+
+    pub(super) fn last_heard(&self) -> Instant {
+        *self.heard.lock()
     }
 
     /// Why the last probe failed, if it did.
@@ -91,7 +109,13 @@ impl Link {
     ) -> Result<Response<ResponseBody>, Error> {
         let doubts = self.doubts();
         let transport = self.when(|contact| contact.admit(epoch, doubts)).await?;
-        transport.send(request).await.inspect_err(|_| self.doubt())
+        let response = transport.send(request).await.inspect_err(|_| self.doubt())?;
+        let heard = Arc::clone(&self.heard);
+        let note = move |frame| {
+            *heard.lock() = Instant::now();
+            frame
+        };
+        Ok(response.map(|body| body.map_frame(note).boxed_unsync()))
     }
 
     /// Waits until requests are let through, and tells of each failed probe meanwhile.
@@ -128,15 +152,13 @@ impl Link {
     }
 
     pub(super) fn swap(&self, connection: &Connection) {
-        let mut interruption = None;
-        self.contact.send_if_modified(|contact| {
+        let swapped = self.contact.send_if_modified(|contact| {
             if contact.stopped || contact.connection == *connection {
                 return false;
             }
             let same_address =
                 connection.server().is_some() && connection.server() == contact.connection.server();
-            interruption =
-                Some(if same_address { Interruption::Renew } else { Interruption::Moved });
+            contact.moves += u64::from(!same_address);
             contact.connection = connection.clone();
             contact.transport = Transport::new(connection, &self.settings);
             contact.doubts += 1;
@@ -144,8 +166,8 @@ impl Link {
             contact.failure = None;
             true
         });
-        if let Some(interruption) = interruption {
-            self.interruptions.send_replace(interruption);
+        if swapped {
+            self.interruptions.send_replace(Interruption::Renew);
         }
     }
 

@@ -3,13 +3,16 @@
 use std::{sync::Arc, time::Duration};
 
 use serde::Deserialize;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Core, discovery, link::Probe};
+use super::{
+    Core, discovery,
+    link::{Link, Probe},
+};
 use crate::{
     Error, Reason,
     context::{Backoff, jitter},
-    informer::request::{self, JSON, Refusal, within},
+    informer::request::{self, JSON, Refusal},
 };
 
 const IDENTITY: &str = "/api/v1/namespaces/kube-system";
@@ -20,6 +23,10 @@ const PROBE_SPACING: Duration = Duration::from_millis(50);
 
 /// Where HTTP/2 pings watch over the link, probes are this many ping intervals apart.
 const QUIET_INTERVALS: u32 = 3;
+
+/// On a slow link a probe queues behind other responses. While those arrive, it gets up to this
+/// many times its timeout.
+const BUSY_TIMEOUTS: u32 = 8;
 
 pub(super) async fn run(core: Arc<Core>) {
     loop {
@@ -42,7 +49,7 @@ async fn probe_until_replaced(core: &Arc<Core>) {
         let identity = tokio::select! {
             biased;
             () = core.link.swapped(&probe) => continue,
-            identity = Box::pin(identify(&probe, options.ping_timeout)) => identity,
+            identity = Box::pin(identify(&core.link, &probe, options.ping_timeout)) => identity,
         };
         let known = core.health();
         let replaced = known.cluster_id().is_some_and(|known| match &identity {
@@ -90,7 +97,7 @@ enum Identity {
 }
 
 /// One request shows that the server is alive, that it takes the credentials, and who it is.
-async fn identify(probe: &Probe, timeout: Duration) -> Result<Identity, Error> {
+async fn identify(link: &Link, probe: &Probe, timeout: Duration) -> Result<Identity, Error> {
     #[derive(Deserialize)]
     struct Namespace {
         metadata: Metadata,
@@ -102,7 +109,7 @@ async fn identify(probe: &Probe, timeout: Duration) -> Result<Identity, Error> {
 
     // A credential plugin has its own, longer, limit.
     probe.transport.prepare().await?;
-    within(timeout, async {
+    let ask = async {
         let response = probe.transport.send(request::get(IDENTITY.into(), JSON)?).await?;
         if response.status().is_success() {
             let body = request::read(response.into_body(), MAX_IDENTITY_BYTES).await?;
@@ -117,8 +124,24 @@ async fn identify(probe: &Probe, timeout: Duration) -> Result<Identity, Error> {
             Refusal { code: 400 | 403 | 405, status: Some(_), .. } => Ok(Identity::Hidden),
             refusal => Err(refusal.into()),
         }
-    })
-    .await
+    };
+    tokio::select! {
+        biased;
+        identity = ask => identity,
+        () = silence(link, timeout) => {
+            let message = format!("the server did not answer within {timeout:?}");
+            Err(Error::new(Reason::Unreachable, message))
+        }
+    }
+}
+
+/// Returns once nothing has come over the link for `timeout`, or a probe has waited long enough.
+async fn silence(link: &Link, timeout: Duration) {
+    let began = Instant::now();
+    let deadline = || (link.last_heard().max(began) + timeout).min(began + timeout * BUSY_TIMEOUTS);
+    while Instant::now() < deadline() {
+        sleep_until(deadline()).await;
+    }
 }
 
 fn not_kubernetes() -> Error {

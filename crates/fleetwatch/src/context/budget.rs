@@ -31,20 +31,32 @@ impl Budget {
 }
 
 impl Claim {
-    /// Records that `bytes` are held. Fails if that is growth and the budget is now overdrawn.
+    /// Makes the claim `bytes`. Fails, and changes nothing, if there is no room for that.
     pub(crate) fn set(&mut self, bytes: usize) -> Result<(), Error> {
-        let before = std::mem::replace(&mut self.bytes, bytes);
+        let Some(growth) = bytes.checked_sub(self.bytes).filter(|growth| *growth > 0) else {
+            self.insist(bytes);
+            return Ok(());
+        };
         let Budget { used, limit } = &self.budget;
-        if bytes <= before {
-            used.fetch_sub(before - bytes, Relaxed);
-        } else if used.fetch_add(bytes - before, Relaxed) + (bytes - before) > *limit {
+        let grown = |used: usize| used.checked_add(growth).filter(|used| used <= limit);
+        if used.try_update(Relaxed, Relaxed, grown).is_err() {
             let message = format!(
                 "the member's objects are past the limit of {limit} packed bytes; \
                  narrow the watch, drop fields, or raise the limit"
             );
             return Err(Error::new(Reason::TooLarge, message));
         }
+        self.bytes = bytes;
         Ok(())
+    }
+
+    /// Makes the claim `bytes`, room or not.
+    pub(crate) fn insist(&mut self, bytes: usize) {
+        let before = std::mem::replace(&mut self.bytes, bytes);
+        match bytes >= before {
+            true => self.budget.used.fetch_add(bytes - before, Relaxed),
+            false => self.budget.used.fetch_sub(before - bytes, Relaxed),
+        };
     }
 }
 

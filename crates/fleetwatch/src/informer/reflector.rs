@@ -1,11 +1,16 @@
 //! Keeps one cache equal to its server.
 //!
 //! ```text
-//!            ┌─ no version ──▶ Listing ──┐
-//! Waiting ───┤                           ├──▶ Watching ── ends cleanly ──▶ Waiting
-//!    ▲       └─ a version ───▶ Resuming ─┘
-//!    └───────────── Failed ◀── any error
+//!                  ┌──▶ Listing ─── streamed ───┐
+//!    no version ───┤       │ in pages           │
+//! Waiting ─────────┘       ▼                    ▼
+//!  ▲  ▲ └─ a version ─▶ Resuming ──────────▶ Watching
+//!  │  └──────────────── ends cleanly ───────────┘
+//!  └─── a pause ─── Failed ◀── any error
 //! ```
+//!
+//! Two things can cut a step short: an [`Interruption`] from the member, and a [`check`]
+//! that finds the cache wrong.
 
 mod check;
 mod follow;
@@ -14,19 +19,23 @@ mod pages;
 
 use std::{
     future::pending,
+    pin::pin,
     sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, OptionFuture},
+};
 use http::{Request, Response};
 use kube::client::Body;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use self::{check::Schedule, follow::Stream};
+use self::{check::Checks, follow::Stream};
 use super::{Cache, request::Collection};
 use crate::{
-    Error, Reason, ResourceInfo,
+    CacheState, Error, Reason, ResourceInfo,
     connect::ResponseBody,
     context::{Backoff, Budget, Claim, Context, Turns},
     object::Packer,
@@ -46,6 +55,9 @@ pub(crate) trait Upstream: Send + Sync + 'static {
     /// Waits until the server answers, and is the same cluster. Tells of each failure meanwhile.
     fn ready(&self, failed: impl FnMut(&Error) + Send) -> impl Future<Output = ()> + Send;
 
+    /// How often the member's address has changed.
+    fn moves(&self) -> u64;
+
     /// Has the server's identity checked before anything more is sent.
     fn doubt(&self);
 
@@ -63,8 +75,6 @@ pub(crate) trait Upstream: Send + Sync + 'static {
 pub(crate) enum Interruption {
     /// Nothing is known to be wrong, but the watch should be opened anew.
     Renew,
-    /// The member has a new address.
-    Moved,
     /// The server does not answer.
     Lost(Error),
 }
@@ -114,10 +124,12 @@ pub(crate) struct Reflector<U> {
     claim: Claim,
     /// Every change up to this version is in the cache. `None` calls for a list.
     version: Option<String>,
-    interruption: BoxFuture<'static, Interruption>,
+    /// [`Upstream::moves`] when the cache was last listed or watched.
+    moves: u64,
     backoff: Backoff,
+    /// Since the version last advanced.
     failed_resumes: u32,
-    checks: Schedule,
+    checks: Checks,
 }
 
 impl<U: Upstream> Reflector<U> {
@@ -133,10 +145,10 @@ impl<U: Upstream> Reflector<U> {
             packer: Packer::new(&context.dictionaries, cluster, resource.clone(), projection),
             claim: allowance.budget.claim(),
             version: None,
-            interruption: pending().boxed(),
+            moves: 0,
             backoff: Backoff::default(),
             failed_resumes: 0,
-            checks: Schedule::new(context.options.check_interval),
+            checks: Checks::default(),
             source: Arc::new(Source {
                 upstream,
                 cache,
@@ -149,17 +161,30 @@ impl<U: Upstream> Reflector<U> {
     /// Runs until it is dropped.
     pub(crate) async fn run(mut self) {
         let mut state = State::Waiting;
+        let mut interruption = None;
+        let mut check = pending().boxed();
         loop {
-            let mut interruption = std::mem::replace(&mut self.interruption, pending().boxed());
-            let interruptible = !matches!(state, State::Waiting | State::Failed(_));
+            match state {
+                State::Waiting => interruption = None,
+                State::Listing | State::Resuming(_) => {
+                    interruption.get_or_insert_with(|| self.source.upstream.interruption());
+                }
+                // A check outlives a clean end of the watch, which may come sooner than its own.
+                State::Watching(_) if self.has_lost_contact() => {
+                    check = self.checks.start(&self.source, self.version.as_deref());
+                }
+                State::Watching(_) => {}
+                State::Failed(_) => (interruption, check) = (None, pending().boxed()),
+            }
             state = tokio::select! {
                 biased;
-                cause = &mut interruption, if interruptible => self.interrupted(cause),
+                Some(cause) = OptionFuture::from(interruption.as_mut()) => match cause {
+                    Interruption::Renew => State::Waiting,
+                    Interruption::Lost(error) => State::Failed(error),
+                },
+                error = &mut check => State::Failed(error),
                 next = Box::pin(self.step(state)) => next.unwrap_or_else(State::Failed),
             };
-            if interruptible && matches!(state, State::Watching(_)) {
-                self.interruption = interruption;
-            }
         }
     }
 
@@ -167,18 +192,19 @@ impl<U: Upstream> Reflector<U> {
         match state {
             State::Waiting => {
                 self.wait_for_server().await;
-                self.interruption = self.source.upstream.interruption();
                 Ok(self.version.clone().map_or(State::Listing, State::Resuming))
             }
             State::Listing => {
-                let stream = self.list().await?;
+                self.moves = self.source.upstream.moves();
+                let (version, stream) = self.list().await?;
+                (self.version, self.failed_resumes) = (Some(version.clone()), 0);
                 self.source.upstream.settled(true);
-                match (stream, self.version.clone()) {
-                    (Some(stream), _) => Ok(State::Watching(Box::new(stream))),
-                    (None, version) => self.resume(version.as_deref()).await,
-                }
+                Ok(stream.map_or(State::Resuming(version), |s| State::Watching(Box::new(s))))
             }
-            State::Resuming(version) => self.resume(Some(&version)).await,
+            State::Resuming(version) => {
+                let stream = self.source.without_watch(self.source.open(Some(&version))).await;
+                Ok(State::Watching(Box::new(stream.map_err(|error| error.during("cannot watch"))?)))
+            }
             State::Watching(stream) => {
                 self.follow(*stream).await?;
                 // The next connection may reach another server.
@@ -186,11 +212,12 @@ impl<U: Upstream> Reflector<U> {
                 Ok(State::Waiting)
             }
             State::Failed(error) => {
+                let interruption = self.source.upstream.interruption();
                 let pause = self.fail(error).await;
                 tokio::select! {
                     biased;
                     // New credentials may be the cure, and an outage is waited out elsewhere.
-                    _ = self.source.upstream.interruption() => self.backoff.reset(),
+                    _ = interruption => self.backoff.reset(),
                     () = sleep(pause) => {}
                 }
                 Ok(State::Waiting)
@@ -198,31 +225,24 @@ impl<U: Upstream> Reflector<U> {
         }
     }
 
-    async fn resume(&mut self, version: Option<&str>) -> Result<State, Error> {
-        let stream = self.source.open(version).await;
-        Ok(State::Watching(Box::new(stream.map_err(|error| error.during("cannot watch"))?)))
-    }
-
-    fn interrupted(&mut self, cause: Interruption) -> State {
-        match cause {
-            Interruption::Renew => {}
-            Interruption::Moved => self.checks.require(),
-            Interruption::Lost(error) => return State::Failed(error),
-        }
-        State::Waiting
+    /// Whether the watch that has just opened may be on another history than the cache.
+    fn has_lost_contact(&mut self) -> bool {
+        let moves = self.source.upstream.moves();
+        std::mem::replace(&mut self.moves, moves) != moves
+            || self.source.cache.state() != CacheState::Synced
     }
 
     async fn wait_for_server(&mut self) {
         let Source { upstream, cache, .. } = &*self.source;
         let mut was_down = false;
-        upstream
-            .ready(|error| {
-                was_down = true;
-                cache.fail(error.clone());
-            })
-            .await;
+        let ready = upstream.ready(|error| {
+            was_down = true;
+            cache.fail(error.clone());
+        });
+        self.source.without_watch(ready).await;
         if was_down {
-            self.checks.require();
+            // The member's own backoff has paced the attempts.
+            self.backoff.reset();
             // A cache with data is only as good as new once its watch runs again.
             if !cache.state().has_data() {
                 cache.recover();
@@ -240,7 +260,6 @@ impl<U: Upstream> Reflector<U> {
         if remedy.relist || self.failed_resumes >= MAX_FAILED_RESUMES {
             (self.version, self.failed_resumes) = (None, 0);
         }
-        self.checks.require();
         let ceiling = allowance.context.options.retry_interval * remedy.patience;
         let pause = match error.reason() {
             // Another attempt costs a whole list, and will not fit any sooner.
@@ -257,6 +276,21 @@ impl<U: Upstream> Reflector<U> {
     }
 }
 
+impl<U> Source<U> {
+    /// Awaits `work`, during which no watch runs. If that lasts, the cache stops saying `Synced`.
+    async fn without_watch<T>(&self, work: impl Future<Output = T>) -> T {
+        let (mut work, limit) = (pin!(work), self.allowance.context.options.ping_timeout);
+        if let Ok(output) = timeout(limit, &mut work).await {
+            return output;
+        }
+        if self.cache.state() == CacheState::Synced {
+            let message = format!("cannot watch: the server has not answered within {limit:?}");
+            self.cache.fail(Error::new(Reason::Unreachable, message));
+        }
+        work.await
+    }
+}
+
 /// How to go on after a failure.
 struct Remedy {
     relist: bool,
@@ -270,7 +304,7 @@ impl Remedy {
         let resume = Self { relist: false, suspects_version: false, patience: 6 };
         match reason {
             Reason::Unreachable | Reason::Unauthorized => Self { patience: 1, ..resume },
-            Reason::Expired => Self { relist: true, patience: 1, ..resume },
+            Reason::Expired => Self { relist: true, ..resume },
             // A definition that comes back is another one, with objects of its own.
             Reason::NotServed => Self { relist: true, ..resume },
             // The watch would stop at the same event, and never reach the deletes behind it.

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use super::{Cache, Inner};
 use crate::{
     CacheState, DeleteCause, Error, Object, Reason,
+    context::Claim,
     informer::{
         backlog::Delta,
         store::{Skipped, Store, is_version, name_of},
@@ -26,18 +27,28 @@ pub(in crate::informer) enum Write {
 }
 
 impl Cache {
-    /// Applies events of the watch, and returns the packed bytes that it then holds.
-    pub(in crate::informer) fn apply(&self, writes: Vec<Write>) -> usize {
+    /// Applies events of the watch, up to the first for which `claim` cannot grow.
+    pub(in crate::informer) fn apply(
+        &self,
+        writes: Vec<Write>,
+        claim: &mut Claim,
+    ) -> Result<(), Error> {
         let cause = self.cause(DeleteCause::Deleted);
         let mut deltas = Vec::with_capacity(writes.len());
         let mut inner = self.inner.write();
         let skipped_before = inner.skipped.len();
-        for write in writes {
+        let outcome = writes.into_iter().try_for_each(|write| {
+            if let Write::Put(new) = &write {
+                let replaced = inner.store.get(name_of(new)).map_or(0, Object::packed_size);
+                claim.set(inner.store.bytes() - replaced + new.packed_size())?;
+            }
             inner.apply(write, cause, &mut deltas);
-        }
+            Ok(())
+        });
+        claim.insist(inner.store.bytes());
         let announce = inner.skipped.len() != skipped_before;
         self.publish(&mut inner, deltas, announce);
-        inner.store.bytes()
+        outcome
     }
 
     /// Swaps in a whole list, and reports the differences. Unchanged objects must be this cache's own.

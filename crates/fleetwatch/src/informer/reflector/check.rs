@@ -4,7 +4,12 @@
 //! about the difference. So after lost contact the cache is compared with a list. The watch runs
 //! on meanwhile, so a difference counts only if no event for that object turns up.
 
-use std::{future::pending, hash::BuildHasher, sync::Arc, time::Duration};
+use std::{
+    future::pending,
+    hash::BuildHasher,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use foldhash::{HashSet, fast::RandomState};
 use futures::{FutureExt, future::BoxFuture};
@@ -13,7 +18,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Source, Upstream, pages};
 use crate::{
-    Error, Reason,
+    CacheState, Error, Reason,
     context::jitter,
     informer::{
         request::Collection,
@@ -28,117 +33,88 @@ const GRACE: Duration = Duration::from_secs(2);
 /// With this many differences a relist is due whatever the watch still brings.
 const MAX_SUSPECTS: usize = 100_000;
 
-/// When a cache is next checked.
-#[derive(Debug)]
-pub(super) struct Schedule {
-    interval: Duration,
-    required: bool,
-    last: Option<Instant>,
+/// A cache that cannot be checked this often is listed instead. A streaming list needs no right to
+/// `list`, which a check does.
+const MAX_FAILED_CHECKS: u32 = 3;
+
+/// The checks of one cache. Clones share them.
+#[derive(Clone, Default)]
+pub(super) struct Checks(Arc<Mutex<Option<Latest>>>);
+
+/// The comparison that began last.
+struct Latest {
+    began: Instant,
+    /// Gone once the comparison has ended.
+    touched: Weak<Touched>,
 }
 
-impl Schedule {
-    pub(super) fn new(interval: Duration) -> Self {
-        Self { interval, required: false, last: None }
-    }
+/// The names that the watch has mentioned since a comparison began, as hashes.
+#[derive(Default)]
+struct Touched {
+    hasher: RandomState,
+    hashes: Mutex<HashSet<u64>>,
+}
 
-    pub(super) fn require(&mut self) {
-        self.required = true;
-    }
-
-    /// A whole list has made the check needless.
-    pub(super) fn cancel(&mut self) {
-        self.required = false;
-    }
-
-    /// The check to run beside a watch that resumes from `version`. It may be one that never ends.
+impl Checks {
+    /// The check for a watch that resumes from `version`. It ends only if a relist is needed.
     pub(super) fn start<U: Upstream>(
         &self,
         source: &Arc<Source<U>>,
         version: Option<&str>,
-    ) -> Check {
-        if !self.required {
-            return Check(None);
-        }
-        let earliest = self.last.map_or_else(Instant::now, |last| last + self.interval);
-        let start = earliest.max(Instant::now()) + jitter(self.interval / 10);
-        let (source, touched, interval) = (Arc::clone(source), Arc::default(), self.interval);
-        let check = Comparison {
-            touched: Arc::clone(&touched),
-            resumed_from: version.and_then(|version| version.parse().ok()),
-        };
-        let run = async move {
-            sleep_until(start).await;
-            loop {
-                match check.run(&source).await {
-                    Ok(agrees) => return agrees,
-                    Err(error) => {
-                        let cache = source.cache.spec();
-                        let (cluster, watch) = (&*cache.cluster, &cache.watch);
-                        tracing::debug!(cluster, %watch, %error, "cannot check the cache");
-                    }
-                }
-                *check.touched.lock() = None;
-                sleep(interval + jitter(interval / 10)).await;
-            }
-        };
-        Check(Some((run.boxed(), touched)))
-    }
-
-    /// Fails if the cache has to be listed again.
-    pub(super) fn conclude(&mut self, agrees: bool) -> Result<(), Error> {
-        (self.required, self.last) = (false, Some(Instant::now()));
-        let message = "the server's history has changed, as after a restore of etcd";
-        agrees.then_some(()).ok_or_else(|| Error::new(Reason::Expired, message))
-    }
-}
-
-/// A set of names, as hashes.
-#[derive(Default)]
-struct Names {
-    hasher: RandomState,
-    hashes: HashSet<u64>,
-}
-
-/// The names that the watch has mentioned since the comparison began, if it has.
-type Touched = Arc<Mutex<Option<Names>>>;
-
-/// A check in progress, or none.
-pub(super) struct Check(Option<(BoxFuture<'static, bool>, Touched)>);
-
-impl Check {
-    /// Whether the cache agrees with the server. Cancel safe, and ready at most once.
-    pub(super) async fn verdict(&mut self) -> bool {
-        let Some((run, _)) = &mut self.0 else { return pending().await };
-        let agrees = run.await;
-        self.0 = None;
-        agrees
+    ) -> BoxFuture<'static, Error> {
+        let resumed_from = version.and_then(|version| version.parse().ok());
+        self.clone().check(Arc::clone(source), resumed_from).boxed()
     }
 
     /// Notes an event, which leaves its object right whatever it was before.
     pub(super) fn touch(&self, name: Name<'_>) {
-        if let Some((_, touched)) = &self.0
-            && let Some(Names { hasher, hashes }) = &mut *touched.lock()
-        {
-            hashes.insert(hasher.hash_one(name));
+        if let Some(touched) = self.0.lock().as_ref().and_then(|latest| latest.touched.upgrade()) {
+            touched.hashes.lock().insert(touched.hasher.hash_one(name));
         }
     }
-}
 
-struct Comparison {
-    touched: Touched,
-    resumed_from: Option<u128>,
-}
+    async fn check<U: Upstream>(self, source: Arc<Source<U>>, resumed_from: Option<u128>) -> Error {
+        let interval = source.allowance.context.options.check_interval;
+        let mut failures = 0;
+        loop {
+            let earliest = self.0.lock().as_ref().map(|latest| latest.began + interval);
+            let now = Instant::now();
+            sleep_until(earliest.unwrap_or(now).max(now) + jitter(interval / 10)).await;
+            let error = match Box::pin(self.compare(&source, resumed_from)).await {
+                Ok(true) => return pending().await,
+                Ok(false) => {
+                    let message = "the cache differs from the server, as after a restore of etcd";
+                    return Error::new(Reason::Expired, message);
+                }
+                Err(error) => error.during("cannot check the cache"),
+            };
+            let cache = source.cache.spec();
+            tracing::debug!(cluster = &*cache.cluster, watch = %cache.watch, %error, "check failed");
+            // A list would fare no better during an outage, and only add to a server's overload.
+            let is_passing =
+                source.cache.state() != CacheState::Synced || error.reason() == Reason::Throttled;
+            failures += u32::from(!is_passing);
+            if failures == MAX_FAILED_CHECKS {
+                return Error::new(Reason::Expired, error.message());
+            }
+        }
+    }
 
-impl Comparison {
-    async fn run<U: Upstream>(&self, source: &Source<U>) -> Result<bool, Error> {
+    /// Whether the cache agrees with the server.
+    async fn compare<U: Upstream>(
+        &self,
+        source: &Source<U>,
+        resumed_from: Option<u128>,
+    ) -> Result<bool, Error> {
         let Source { upstream, cache, collection, allowance } = source;
         let watch = collection.watch.clone().metadata_only();
         let collection = Collection { resource: collection.resource.clone(), watch };
         let options = &allowance.context.options;
         let mut turn = allowance.turns.take().await;
 
-        let hasher = RandomState::default();
-        *self.touched.lock() = Some(Names { hasher: hasher.clone(), ..Names::default() });
+        let touched = Arc::<Touched>::default();
+        *self.0.lock() = Some(Latest { began: Instant::now(), touched: Arc::downgrade(&touched) });
+        let hasher = &touched.hasher;
         // A cached object is a suspect until the list shows it at the same version.
         let mut suspects: HashSet<u64> =
             cache.inspect(|store, _| store.iter().map(|o| hasher.hash_one(name_of(o))).collect());
@@ -183,17 +159,13 @@ impl Comparison {
         drop(turn);
 
         // A watch from the future is silent until the server gets there, however equal the two are now.
-        if version.parse::<u128>().ok().zip(self.resumed_from).is_some_and(|(now, then)| now < then)
-        {
+        if version.parse::<u128>().ok().zip(resumed_from).is_some_and(|(now, then)| now < then) {
             return Ok(false);
         }
-        if !self.explains(&suspects) {
+        let is_explained = || suspects.is_subset(&touched.hashes.lock());
+        if !is_explained() {
             sleep(GRACE).await;
         }
-        Ok(self.explains(&suspects))
-    }
-
-    fn explains(&self, suspects: &HashSet<u64>) -> bool {
-        self.touched.lock().as_ref().is_some_and(|touched| suspects.is_subset(&touched.hashes))
+        Ok(is_explained())
     }
 }

@@ -4,7 +4,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{Reflector, Source, Upstream, check::Check, pages::SILENCE};
+use super::{Reflector, Source, Upstream, pages::SILENCE};
 use crate::{
     CacheState, Error, Reason,
     context::jitter,
@@ -28,7 +28,7 @@ const CATCH_UP: Duration = Duration::from_millis(250);
 /// A watch that ends sooner than this is not renewed at once, or the two sides would spin.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 
-/// A watch that has lasted this long clears the record of failures.
+/// A watch that has lasted this long starts the backoff afresh.
 const HEALTHY_WATCH: Duration = Duration::from_secs(10);
 
 /// An open watch.
@@ -51,13 +51,12 @@ impl<U: Upstream> Source<U> {
 }
 
 impl<U: Upstream> Reflector<U> {
-    /// Applies the watch's events, and meanwhile runs a check if one is due.
+    /// Applies the watch's events until it ends.
     pub(super) async fn follow(&mut self, stream: Stream) -> Result<(), Error> {
         let opened = stream.opened;
         let result = self.follow_to_end(stream).await;
         if opened.elapsed() >= HEALTHY_WATCH {
             self.backoff.reset();
-            self.failed_resumes = 0;
         }
         result.map_err(|error| error.during("the watch failed"))
     }
@@ -67,10 +66,9 @@ impl<U: Upstream> Reflector<U> {
         let mut catching_up = source.cache.state() != CacheState::Synced;
         let mut caught_up = pin!(sleep_until(stream.opened + CATCH_UP));
         let mut overdue = pin!(sleep_until(stream.deadline));
-        let mut check = self.checks.start(&source, self.version.as_deref());
         let mut heard = false;
         loop {
-            heard |= self.absorb(&mut stream.frames, &check)?;
+            heard |= self.absorb(&mut stream.frames)?;
             source.cache.file_all().await;
             tokio::select! {
                 biased;
@@ -78,7 +76,6 @@ impl<U: Upstream> Reflector<U> {
                     catching_up = false;
                     source.cache.recover();
                 }
-                verdict = check.verdict() => self.checks.conclude(verdict)?,
                 () = &mut overdue => {
                     return Err(Error::new(Reason::Unreachable, "the server never ended it"));
                 }
@@ -93,6 +90,10 @@ impl<U: Upstream> Reflector<U> {
         if !heard && stream.opened.elapsed() < SHORTEST_WATCH {
             return Err(Error::new(Reason::Unreachable, "the server ended it at once"));
         }
+        if catching_up {
+            source.cache.recover();
+        }
+        self.failed_resumes = 0;
         sleep_until(stream.opened + SHORTEST_WATCH).await;
         Ok(())
     }
@@ -100,28 +101,28 @@ impl<U: Upstream> Reflector<U> {
     /// Applies the frames that have arrived, in one step, and says whether there were any.
     ///
     /// It does not wait, so the version and the cache cannot be cancelled out of step.
-    fn absorb(&mut self, frames: &mut Frames, check: &Check) -> Result<bool, Error> {
+    fn absorb(&mut self, frames: &mut Frames) -> Result<bool, Error> {
         let (mut writes, mut heard) = (Vec::new(), false);
         let outcome = loop {
             match frames.next() {
                 Ok(Some(Frame::Error(status))) => break Err(Refusal::from_event(status).into()),
-                Ok(Some(frame)) => writes.extend(self.write(frame, check)),
+                Ok(Some(frame)) => writes.extend(self.write(frame)),
                 Ok(None) => break Ok(heard),
                 Err(error) => break Err(error),
             }
-            (heard, self.failed_resumes) = (true, 0);
+            heard = true;
         };
         if !writes.is_empty() {
-            self.claim.set(self.source.cache.apply(writes))?;
+            self.source.cache.apply(writes, &mut self.claim)?;
         }
         outcome
     }
 
-    fn write(&mut self, frame: Frame<'_>, check: &Check) -> Option<Write> {
+    fn write(&mut self, frame: Frame<'_>) -> Option<Write> {
         match frame {
             Frame::Object(change, scanned) => {
                 self.advance(scanned.resource_version());
-                check.touch((scanned.namespace(), scanned.name()));
+                self.checks.touch((scanned.namespace(), scanned.name()));
                 let object = self.packer.pack(&scanned);
                 Some(if change == Change::Deleted {
                     Write::Delete(object)
@@ -131,7 +132,7 @@ impl<U: Upstream> Reflector<U> {
             }
             Frame::Skipped { change, namespace, name, resource_version, error } => {
                 self.advance(resource_version.as_deref().unwrap_or_default());
-                check.touch((namespace.as_deref(), name.as_deref().unwrap_or_default()));
+                self.checks.touch((namespace.as_deref(), name.as_deref().unwrap_or_default()));
                 Some(Write::Skip { namespace, name, deleted: change == Change::Deleted, error })
             }
             Frame::Bookmark { resource_version, .. } => {
@@ -143,7 +144,8 @@ impl<U: Upstream> Reflector<U> {
     }
 
     fn advance(&mut self, version: &str) {
-        if !version.is_empty() {
+        if !version.is_empty() && self.version.as_deref() != Some(version) {
+            self.failed_resumes = 0;
             version.clone_into(self.version.get_or_insert_default());
         }
     }

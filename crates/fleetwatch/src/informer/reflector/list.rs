@@ -18,7 +18,11 @@ use crate::{
 };
 
 /// A server that ignores the request for a streaming list just never sends the closing bookmark.
+/// So the bookmark is due this long after the objects have stopped pouring in.
 const BOOKMARK_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Fewer bytes than this within the timeout may well be new objects, on an ordinary watch.
+const POURING_BYTES: usize = 64 * 1024;
 
 const REPACKS_BETWEEN_YIELDS: usize = 256;
 
@@ -32,8 +36,9 @@ struct Staged {
 }
 
 impl<U: Upstream> Reflector<U> {
-    /// Replaces the cache's objects. A streaming list returns the watch that it has become.
-    pub(super) async fn list(&mut self) -> Result<Option<Stream>, Error> {
+    /// Replaces the cache's objects. Returns their version, and the watch that a streaming list
+    /// has become.
+    pub(super) async fn list(&mut self) -> Result<(String, Option<Stream>), Error> {
         let Self { source, packer, .. } = self;
         let turn = source.allowance.turns.take().await;
         let limit = source.allowance.context.options.list_timeout;
@@ -44,12 +49,10 @@ impl<U: Upstream> Reflector<U> {
         staged.repack(&source.cache, packer).await;
 
         let Staged { store, skipped, growth, .. } = staged;
-        drop(growth);
         // The list was within the budget as it grew, and is not thrown away for others' growth.
-        let _ = self.claim.set(self.source.cache.replace(store, skipped));
-        (self.version, self.failed_resumes) = (Some(version), 0);
-        self.checks.cancel();
-        Ok(stream)
+        drop(growth);
+        self.claim.insist(self.source.cache.replace(store, skipped));
+        Ok((version, stream))
     }
 }
 
@@ -100,17 +103,24 @@ impl<U: Upstream> Source<U> {
     ) -> Result<(Staged, String, Stream), Error> {
         let mut stream = turn.during(self.open(None)).await?;
         let mut staged = self.stage();
-        // Set by the first event that is not part of the initial state.
-        let mut overdue = None;
+        let (mut deadline, mut poured) = (Instant::now() + BOOKMARK_TIMEOUT, 0);
+        // Cleared by the first event that cannot be part of the initial state.
+        let mut may_be_initial = true;
         loop {
-            let deadline = overdue.unwrap_or_else(|| Instant::now() + BOOKMARK_TIMEOUT);
             let received = turn.during(timeout_at(deadline, stream.frames.receive())).await;
-            let Some(bytes) = received.unwrap_or(Ok(None))?.filter(|_| Instant::now() < deadline)
-            else {
+            // A timeout does not fire while the body is always ready.
+            let in_time = may_be_initial || Instant::now() < deadline;
+            let Some(bytes) = received.unwrap_or(Ok(None))?.filter(|_| in_time) else {
+                // The pages may come from another server.
+                self.upstream.doubt();
                 let message = "the streaming list lacks its closing bookmark";
                 return Err(Error::new(Reason::InvalidResponse, message));
             };
             turn.progress(bytes);
+            poured += bytes;
+            if may_be_initial && poured >= POURING_BYTES {
+                (deadline, poured) = (Instant::now() + BOOKMARK_TIMEOUT, 0);
+            }
             while let Some(frame) = stream.frames.next()? {
                 match frame {
                     Frame::Bookmark { resource_version, initial_events_end: true } => {
@@ -119,7 +129,7 @@ impl<U: Upstream> Source<U> {
                     Frame::Error(status) => return Err(Refusal::from_event(status).into()),
                     Frame::Object(Change::Added, _)
                     | Frame::Skipped { change: Change::Added, .. } => {}
-                    _ => overdue = overdue.or_else(|| Some(Instant::now() + BOOKMARK_TIMEOUT)),
+                    _ => may_be_initial = false,
                 }
                 staged.take(frame, &self.cache, packer)?;
             }

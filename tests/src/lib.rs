@@ -3,8 +3,10 @@
 
 mod members;
 mod recorder;
+mod usage;
 
 pub use self::{
     members::{connection, manager, member, quick, state_of, synced},
     recorder::{Mirror, Recorder, describe},
+    usage::Usage,
 };

@@ -8,6 +8,7 @@
 mod credentials;
 mod delivery;
 mod fake;
+mod faults;
 mod federation;
 mod informers;
 mod kubeconfigs;

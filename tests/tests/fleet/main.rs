@@ -10,6 +10,7 @@ mod delivery;
 mod fake;
 mod faults;
 mod federation;
+mod hub;
 mod informers;
 mod kubeconfigs;
 mod reads;

@@ -67,6 +67,9 @@ impl Core {
             confinement_changed = member.namespaces != state.member.namespaces;
             rights_changed = member.connection != state.member.connection
                 || member.fallback_namespace != state.member.fallback_namespace;
+            if member.connection != state.member.connection {
+                self.health.lock().outdate();
+            }
             self.link.swap(&member.connection);
             state.member = member;
         }

@@ -48,6 +48,11 @@ impl Discovery {
         self.0.resources.iter().filter(move |info| seen.insert(info.group_resource()))
     }
 
+    /// Each resource at every version that is served, the preferred one first.
+    pub fn versions(&self) -> impl Iterator<Item = &ResourceInfo> {
+        self.0.resources.iter()
+    }
+
     /// The API groups whose discovery failed, and why. Their resources may be missing here.
     pub fn failures(&self) -> impl Iterator<Item = (&str, &Error)> {
         self.0.failures.iter().map(|(group, error)| (group.as_str(), error))

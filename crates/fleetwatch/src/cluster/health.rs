@@ -11,11 +11,12 @@ pub struct Health {
     verdict: Option<Result<(), Error>>,
     since: SystemTime,
     cluster_id: Option<Arc<str>>,
+    is_current: bool,
 }
 
 impl Health {
     pub(super) fn unknown() -> Self {
-        Self { verdict: None, since: SystemTime::now(), cluster_id: None }
+        Self { verdict: None, since: SystemTime::now(), cluster_id: None, is_current: false }
     }
 
     /// The health that follows this one. An identity that cannot be read now is taken to stand.
@@ -26,7 +27,18 @@ impl Health {
             verdict: Some(verdict),
             since: if same { self.since } else { SystemTime::now() },
             cluster_id: probe.clone().ok().flatten().or_else(|| self.cluster_id.clone()),
+            is_current: true,
         }
+    }
+
+    pub(super) fn outdate(&mut self) {
+        self.is_current = false;
+    }
+
+    /// Whether the member's present address and credentials have been tried. Until then, this
+    /// describes the previous ones, if any.
+    pub fn is_current(&self) -> bool {
+        self.is_current
     }
 
     /// Whether the server answers and accepts the credentials.

@@ -143,6 +143,11 @@ impl InformerManager {
         self.core().state.lock().discovery.clone()
     }
 
+    /// Why the last attempt to read discovery failed, if it did.
+    pub fn discovery_error(&self) -> Option<Error> {
+        self.core().state.lock().discovery_error.clone()
+    }
+
     /// Reads discovery now. Concurrent callers share the requests.
     ///
     /// # Errors

@@ -1,8 +1,11 @@
 //! Watches a fleet of Kubernetes clusters and serves its cache to kubectl.
 
 mod completions;
+mod crds;
 mod exit;
+mod hub;
 mod logging;
+mod run;
 mod signals;
 mod terminal;
 
@@ -29,14 +32,20 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Cache and serve the fleet that a hub's MemberClusters and WatchTargets describe
+    Run(Box<run::Args>),
+    /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
+    Crds,
     /// Print a completion script for a shell
     Completions(completions::Args),
 }
 
 impl Command {
     /// Runs until it is done, or until `shutdown` is cancelled by a signal.
-    async fn run(self, _shutdown: CancellationToken) -> Result<Exit> {
+    async fn run(self, shutdown: CancellationToken) -> Result<Exit> {
         match self {
+            Self::Run(args) => run::run(*args, shutdown).await,
+            Self::Crds => crds::run(),
             Self::Completions(args) => completions::run(&args),
         }
     }

@@ -1,0 +1,89 @@
+//! `cluster-manager run`: the members and the watches come from a hub.
+//!
+//! Every replica runs the sources and the [`Controller`], which works out the caches and what each
+//! object's status should be. The one that the [`Election`] picks also runs the [`Writer`].
+
+mod catalog;
+mod controller;
+mod election;
+mod outage;
+mod plan;
+mod policy;
+mod prerequisites;
+mod status;
+mod target;
+mod writer;
+
+use anyhow::{Context, Result};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use fleetwatch::{ClusterRegistry, Options};
+use fleetwatch_hub::{Hub, Inventory};
+use futures::FutureExt;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use self::{controller::Controller, election::Election, writer::Writer};
+use crate::{exit::Exit, hub};
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub(crate) struct Args {
+    /// Where the hub lists the members; of two that list one name, the first wins (repeatable)
+    #[arg(long = "source", value_name = "SOURCE", value_parser = inventory())]
+    #[arg(default_value = Inventory::MemberCluster.name())]
+    sources: Vec<Inventory>,
+    /// Another namespace in which other tools' inventories and their Secrets are read (repeatable)
+    #[arg(long = "source-namespace", value_name = "NAMESPACE", value_parser = hub::namespace)]
+    source_namespaces: Vec<String>,
+    #[command(flatten)]
+    hub: hub::Args,
+    #[command(flatten)]
+    policy: policy::Args,
+}
+
+fn inventory() -> impl TypedValueParser<Value = Inventory> {
+    let names = Inventory::ALL.iter().map(|inventory| inventory.name());
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<Inventory>())
+}
+
+pub(crate) async fn run(args: Args, shutdown: CancellationToken) -> Result<Exit> {
+    let (trust, connection) = (args.policy.trust()?, args.hub.connection().await?);
+    let hub = Hub::new(connection.clone())
+        .with_namespace(args.hub.namespace())
+        .with_source_namespaces(&args.source_namespaces)
+        .with_trust(trust);
+    tracing::info!(server = connection.server(), namespace = hub.namespace(), "reading the hub");
+
+    let registry = ClusterRegistry::new(Options::default());
+    let mut member_clusters = None;
+    for (at, &inventory) in args.sources.iter().enumerate() {
+        if !args.sources[..at].contains(&inventory) {
+            let feed = hub.feed(inventory, &registry);
+            member_clusters =
+                member_clusters.or((inventory == Inventory::MemberCluster).then_some(feed));
+        }
+    }
+    let lacking = prerequisites::lacking(hub.manager(), member_clusters.is_some());
+    let controller = Controller::new(&hub, &registry, member_clusters, args.policy.policy());
+    let (informer, hold_until) = (controller.informer(), controller.planned().boxed());
+    let election = Election::new(&hub)?;
+    let writer = Writer::new(hub.manager(), election.identity(), controller.updates());
+    let controller = AbortOnDropHandle::new(tokio::spawn(controller.run()));
+
+    let serve = async {
+        let _kept = (informer, hold_until);
+        shutdown.cancelled().await;
+        anyhow::Ok(())
+    };
+    // Whatever ends the command also hands over the Lease.
+    let resign = shutdown.child_token();
+    let work = async {
+        let _resign = resign.drop_guard_ref();
+        tokio::select! {
+            outcome = serve => outcome,
+            error = lacking => Err(error),
+            outcome = controller => outcome.context("the controller has failed"),
+        }
+    };
+    let (outcome, ()) = tokio::join!(work, election.run(|| writer.run(), &resign));
+    outcome.map(|()| Exit::Success)
+}

@@ -1,0 +1,72 @@
+//! What one member can be asked to watch.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fleetwatch::{Discovery, GroupResource};
+
+/// The watchable resources of one member, as far as they are known.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Catalog {
+    pub(super) resources: BTreeMap<GroupResource, Served>,
+    pub(super) gaps: Gaps,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Served {
+    /// The preferred one first.
+    pub(super) versions: Vec<String>,
+    pub(super) namespaced: bool,
+}
+
+/// Where resources may be missing from a catalog.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) enum Gaps {
+    /// The member has not answered, or is still starting.
+    #[default]
+    Anywhere,
+    /// In the groups whose discovery failed.
+    In(BTreeSet<String>),
+}
+
+impl Catalog {
+    /// The catalog that follows this one. Where discovery has gaps, what was known stands, so that
+    /// a restarting server empties no cache.
+    pub(super) fn after(&self, discovery: Option<&Discovery>) -> Self {
+        let Some(discovery) = discovery else {
+            return Self { resources: self.resources.clone(), gaps: Gaps::Anywhere };
+        };
+        let mut resources = BTreeMap::new();
+        for info in discovery.versions().filter(|info| info.is_watchable()) {
+            let new = || Served { versions: Vec::new(), namespaced: info.is_namespaced() };
+            let served = resources.entry(info.group_resource().clone()).or_insert_with(new);
+            served.versions.push(info.version().to_owned());
+        }
+        let failed: BTreeSet<_> = discovery.failures().map(|(group, _)| group.to_owned()).collect();
+        // No group has this name, so only a server that is starting is incomplete for it.
+        let gaps = if discovery.is_complete_for("*") { Gaps::In(failed) } else { Gaps::Anywhere };
+        self.followed_by(Self { resources, gaps })
+    }
+
+    pub(super) fn followed_by(&self, mut next: Self) -> Self {
+        for (resource, served) in &self.resources {
+            if next.gaps.covers(resource.group()) {
+                next.resources.entry(resource.clone()).or_insert_with(|| served.clone());
+            }
+        }
+        next
+    }
+
+    /// Whether the member has never said what it serves.
+    pub(super) fn is_blank(&self) -> bool {
+        self.resources.is_empty() && self.gaps == Gaps::Anywhere
+    }
+}
+
+impl Gaps {
+    pub(super) fn covers(&self, group: &str) -> bool {
+        match self {
+            Self::Anywhere => true,
+            Self::In(groups) => groups.contains(group),
+        }
+    }
+}

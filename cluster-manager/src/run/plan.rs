@@ -1,0 +1,142 @@
+//! Which caches the targets need in one member. These are decisions alone, without effects.
+
+mod share;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fleetwatch::{Error, GroupResource, Reason, Watch};
+
+use self::share::{Claim, Share};
+use super::{
+    catalog::{Catalog, Gaps, Served},
+    policy::Policy,
+    target::{Rule, Target},
+};
+
+/// What a plan depends on of its member.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Site {
+    pub(super) name: String,
+    pub(super) labels: BTreeMap<String, String>,
+    /// The namespaces that it is confined to, if any.
+    pub(super) namespaces: BTreeSet<String>,
+    pub(super) catalog: Catalog,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Plan {
+    /// Those of one resource have one version and projection, and no object in common.
+    pub(super) watches: Vec<Watch>,
+    /// By name, for each target that selects the member.
+    pub(super) stakes: BTreeMap<String, Stake>,
+    pub(super) has_wildcards: bool,
+}
+
+/// One target's part in a plan.
+#[derive(Debug, Default)]
+pub(super) struct Stake {
+    /// Each resource with its namespaces, which are none for all of them.
+    pub(super) needs: Vec<(GroupResource, BTreeSet<String>)>,
+    /// The first place in which it gave way.
+    pub(super) conflict: Option<Error>,
+    /// Whether a wildcard may match more than is known.
+    pub(super) is_open: bool,
+    /// A wildcard that certainly matches nothing.
+    pub(super) unmatched: Option<Error>,
+}
+
+/// Combines `targets`, of which the oldest comes first.
+///
+/// A member that has never said what it serves gets what its wildcards resolve to in the rest of
+/// the `fleet`. It then shows as having no data for those resources, rather than as empty.
+pub(super) fn plan(site: &Site, targets: &[Target], fleet: &[&Site], policy: &Policy) -> Plan {
+    let mut shares = BTreeMap::<GroupResource, Share<'_>>::new();
+    let (mut stakes, mut has_wildcards) = (BTreeMap::new(), false);
+    for target in targets.iter().filter(|target| site.is_selected_by(target)) {
+        let mut stake = Stake::default();
+        for rule in &target.rules {
+            let resources = match rule.is_wildcard() {
+                false => vec![(&rule.pattern, site.catalog.resources.get(&rule.pattern))],
+                true => {
+                    has_wildcards = true;
+                    let found = expand(site, target, rule, fleet, policy);
+                    stake.note_wildcard(site, rule, found.is_empty(), policy);
+                    found.into_iter().map(|(resource, served)| (resource, Some(served))).collect()
+                }
+            };
+            for (resource, served) in resources {
+                let Some(namespaces) = site.confine(&rule.namespaces, served) else { continue };
+                let claim = Claim { target: &target.name, rule };
+                let new = || Share::new(resource, claim, site.catalog.resources.get(resource));
+                let share = shares.entry(resource.clone()).or_insert_with(new);
+                if let Err(clash) = share.add(claim, &namespaces) {
+                    let explain = || clash.explain(claim, resource, &site.name);
+                    stake.conflict.get_or_insert_with(explain);
+                }
+                stake.needs.push((resource.clone(), namespaces));
+            }
+        }
+        stakes.insert(target.name.clone(), stake);
+    }
+    Plan { watches: shares.values().flat_map(Share::watches).collect(), stakes, has_wildcards }
+}
+
+fn expand<'a>(
+    site: &'a Site,
+    target: &Target,
+    rule: &Rule,
+    fleet: &[&'a Site],
+    policy: &Policy,
+) -> BTreeMap<&'a GroupResource, &'a Served> {
+    let models = if site.catalog.is_blank() { fleet } else { &[site][..] };
+    let models = models.iter().filter(|model| model.is_selected_by(target));
+    let matches = |(resource, served): &(&GroupResource, &Served)| {
+        rule.matches(resource)
+            && policy.admits_in_wildcard(resource)
+            && rule.version.as_ref().is_none_or(|version| served.versions.contains(version))
+            && (served.namespaced || rule.namespaces.is_empty())
+    };
+    models.flat_map(|model| &model.catalog.resources).filter(matches).collect()
+}
+
+impl Site {
+    fn is_selected_by(&self, target: &Target) -> bool {
+        target.clusters.matches(&self.name, &self.labels)
+    }
+
+    /// The namespaces that a rule comes to here: empty for all, and `None` for none.
+    fn confine(
+        &self,
+        wanted: &BTreeSet<String>,
+        served: Option<&Served>,
+    ) -> Option<BTreeSet<String>> {
+        let own = &self.namespaces;
+        match served {
+            Some(Served { namespaced: false, .. }) => own.is_empty().then(BTreeSet::new),
+            _ if own.is_empty() => Some(wanted.clone()),
+            _ if wanted.is_empty() => Some(own.clone()),
+            _ => Some(own & wanted).filter(|both| !both.is_empty()),
+        }
+    }
+}
+
+impl Stake {
+    fn note_wildcard(&mut self, site: &Site, rule: &Rule, is_empty: bool, policy: &Policy) {
+        let is_open = match &site.catalog.gaps {
+            Gaps::Anywhere => true,
+            Gaps::In(groups) => {
+                groups.iter().any(|group| rule.matches_group(group) && policy.allows(group))
+            }
+        };
+        self.is_open |= is_open;
+        if is_empty && !is_open && self.unmatched.is_none() {
+            let message = format!(
+                "{} matches no resource that the cluster serves and a wildcard may include",
+                rule.pattern
+            );
+            self.unmatched = Some(Error::new(Reason::NotServed, message));
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What the hub's objects may ask for.
+
+use std::{collections::BTreeSet, fs, path::PathBuf};
+
+use anyhow::{Context, Result};
+use fleetwatch::{Error, ExecPolicy, GroupResource, Reason, Trust};
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Policy")]
+pub(super) struct Args {
+    /// An API group that targets may watch; the core group is "" or core (repeatable) [default: all]
+    #[arg(long = "allow-group", value_name = "GROUP", value_parser = group)]
+    allow_groups: Vec<String>,
+    /// Let a target name Secrets. Wildcards never include them
+    #[arg(long)]
+    allow_secrets: bool,
+    /// A file that lists the exec plugins that kubeconfigs from the hub may run [default: none]
+    #[arg(long, value_name = "FILE")]
+    exec_policy: Option<PathBuf>,
+}
+
+/// Which resources targets may watch.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Policy {
+    /// Empty if all are allowed.
+    pub(super) groups: BTreeSet<String>,
+    pub(super) secrets: bool,
+}
+
+impl Args {
+    pub(super) fn policy(&self) -> Policy {
+        Policy { groups: self.allow_groups.iter().cloned().collect(), secrets: self.allow_secrets }
+    }
+
+    pub(super) fn trust(&self) -> Result<Trust> {
+        let Some(file) = &self.exec_policy else { return Ok(Trust::untrusted()) };
+        let read = || anyhow::Ok(ExecPolicy::parse(&fs::read(file)?)?);
+        let policy = read().with_context(|| format!("cannot use --exec-policy {}", file.display()));
+        policy.map(Trust::with_exec_policy)
+    }
+}
+
+fn group(name: &str) -> Result<String, &'static str> {
+    let is_allowed = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b"-.".contains(&b);
+    match name {
+        "core" => Ok(String::new()),
+        _ if name.bytes().all(is_allowed) => Ok(name.to_owned()),
+        _ => Err("name one group, such as apps, without a version; repeat the flag for more"),
+    }
+}
+
+impl Policy {
+    fn admit_group(&self, group: &str) -> Result<(), Error> {
+        if self.allows(group) {
+            return Ok(());
+        }
+        let name = if group.is_empty() { "core" } else { group };
+        Err(refusal(&format!("the API group {name}"), &format!("--allow-group {name}")))
+    }
+
+    pub(super) fn admit(&self, resource: &GroupResource) -> Result<(), Error> {
+        self.admit_group(resource.group())?;
+        match (resource.group(), resource.resource()) {
+            ("", "secrets") if !self.secrets => Err(refusal("Secrets", "--allow-secrets")),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn admits_in_wildcard(&self, resource: &GroupResource) -> bool {
+        let name = (resource.group(), resource.resource());
+        self.allows(resource.group())
+            && !matches!(name, ("", "secrets") | ("" | "events.k8s.io", "events"))
+    }
+
+    pub(super) fn allows(&self, group: &str) -> bool {
+        self.groups.is_empty() || self.groups.contains(group)
+    }
+}
+
+fn refusal(what: &str, flag: &str) -> Error {
+    let message = format!("to watch {what}, cluster-manager has to run with {flag}");
+    Error::new(Reason::NotAllowed, message)
+}

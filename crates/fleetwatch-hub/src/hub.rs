@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fleetwatch::{ClusterRegistry, Connection, InformerManager, Member, Options, Trust};
 
-use crate::{Feed, Inventory, source};
+use crate::{AccessProviders, Feed, Inventory, source};
 
 /// A cluster that holds the list of a fleet's members, and their credentials.
 ///
@@ -20,6 +20,7 @@ pub struct Hub {
     namespace: String,
     source_namespaces: BTreeSet<String>,
     trust: Trust,
+    access_providers: AccessProviders,
 }
 
 impl Hub {
@@ -42,6 +43,7 @@ impl Hub {
             namespace: Self::DEFAULT_NAMESPACE.to_owned(),
             source_namespaces: BTreeSet::new(),
             trust: Trust::untrusted(),
+            access_providers: AccessProviders::default(),
         }
     }
 
@@ -62,6 +64,11 @@ impl Hub {
     /// Sets what credentials from the hub may do, such as run the plugins of an exec policy.
     pub fn with_trust(self, trust: Trust) -> Self {
         Self { trust, ..self }
+    }
+
+    /// Sets the plugins that obtain credentials for [`Inventory::ClusterProfile`].
+    pub fn with_access_providers(self, access_providers: AccessProviders) -> Self {
+        Self { access_providers, ..self }
     }
 
     /// The manager through which the hub is read.
@@ -94,6 +101,14 @@ impl Hub {
     /// As [`ClusterRegistry::feed`].
     pub fn feed(&self, inventory: Inventory, registry: &ClusterRegistry) -> Feed {
         source::start(self, inventory, registry)
+    }
+
+    pub(crate) fn source_namespaces(&self) -> &BTreeSet<String> {
+        &self.source_namespaces
+    }
+
+    pub(crate) fn access_providers(&self) -> &AccessProviders {
+        &self.access_providers
     }
 
     pub(crate) fn trust(&self) -> &Trust {

@@ -23,4 +23,4 @@ pub use crate::crd::{
     SecretKeyRef, WatchTarget, WatchTargetSpec, WatchTargetStatus, crds,
 };
 pub use crate::hub::Hub;
-pub use crate::source::{Feed, Inventory};
+pub use crate::source::{AccessProviders, Feed, Inventory};

@@ -1,15 +1,23 @@
 //! Sources of members. Each inventory is a [`Format`], and one [`Follower`] runs any of them.
 
+mod access;
+mod argocd;
+mod cluster_api;
+mod cluster_profile;
 mod follower;
+mod karmada;
 mod member_cluster;
+mod secret;
 mod secrets;
 
 use std::{collections::BTreeSet, fmt, str::FromStr, sync::Arc};
 
-use fleetwatch::{ClusterRegistry, Error, Member, Object, Reason, Watch};
+use fleetwatch::{ClusterRegistry, Connection, Error, Member, Object, Reason, Watch};
 use futures::{StreamExt, stream::BoxStream};
+use k8s_openapi::api::core::v1::Secret;
 use tokio::sync::watch;
 
+pub use self::cluster_profile::AccessProviders;
 use self::{follower::Follower, secrets::Secrets};
 use crate::Hub;
 
@@ -19,22 +27,49 @@ use crate::Hub;
 pub enum Inventory {
     /// `member-cluster`: Fleetwatch's own [`MemberCluster`](crate::MemberCluster) objects.
     MemberCluster,
+    /// `secret`: Secrets with a kubeconfig, labelled for multicluster-runtime.
+    Secret,
+    /// `cluster-api`: Cluster API's `Cluster` objects, with their administrators' kubeconfigs.
+    ClusterApi,
+    /// `karmada`: Karmada's `Cluster` objects.
+    Karmada,
+    /// `argocd`: Argo CD's cluster Secrets.
+    ArgoCd,
+    /// `cluster-profile`: `ClusterProfile` objects, with [`AccessProviders`] or labelled Secrets.
+    ClusterProfile,
 }
 
 impl Inventory {
     /// Every inventory.
-    pub const ALL: &[Self] = &[Self::MemberCluster];
+    pub const ALL: &[Self] = &[
+        Self::MemberCluster,
+        Self::Secret,
+        Self::ClusterApi,
+        Self::Karmada,
+        Self::ArgoCd,
+        Self::ClusterProfile,
+    ];
 
     /// Its name, as `cluster-manager run --source` takes it.
     pub fn name(self) -> &'static str {
         match self {
             Self::MemberCluster => "member-cluster",
+            Self::Secret => "secret",
+            Self::ClusterApi => "cluster-api",
+            Self::Karmada => "karmada",
+            Self::ArgoCd => "argocd",
+            Self::ClusterProfile => "cluster-profile",
         }
     }
 
     fn format(self) -> &'static dyn Format {
         match self {
             Self::MemberCluster => &member_cluster::MemberClusters,
+            Self::Secret => &secret::KubeconfigSecrets,
+            Self::ClusterApi => &cluster_api::ClusterApi,
+            Self::Karmada => &karmada::Karmada,
+            Self::ArgoCd => &argocd::ArgoCd,
+            Self::ClusterProfile => &cluster_profile::ClusterProfiles,
         }
     }
 }
@@ -55,6 +90,22 @@ trait Format: Send + Sync {
     /// [`Connection::unusable`](fleetwatch::Connection::unusable), so that it shows as a cluster
     /// without data. An error is for an entry that names no member.
     fn member(&self, entry: &Object, secrets: &Secrets<'_>, hub: &Hub) -> Result<Member, Error>;
+}
+
+/// The member for an entry of another tool, whose name need not be a label value, nor unique.
+fn foreign_member(entry: &Object, name: &str, connection: Result<Connection, Error>) -> Member {
+    let qualify = entry.field::<String>("/metadata/annotations/fleetwatch.dev~1qualify-name");
+    let name = match (entry.namespace(), qualify.ok().flatten().as_deref()) {
+        (Some(namespace), Some("true")) => Member::name_for(&format!("{namespace}.{name}")),
+        _ => Member::name_for(name),
+    };
+    Member::new(name, connection.unwrap_or_else(Connection::unusable))
+}
+
+/// The Secrets that are entries themselves.
+fn labelled_secrets(hub: &Hub, selector: &'static str) -> Watch {
+    let all = Watch::of::<Secret>().namespaces(hub.namespaces());
+    all.labels(selector).expect("the selector is a well-formed constant")
 }
 
 /// Tells how far a source has got. Dropping it does not stop the source.

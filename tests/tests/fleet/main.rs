@@ -12,6 +12,7 @@ mod faults;
 mod federation;
 mod hub;
 mod informers;
+mod inventories;
 mod kubeconfigs;
 mod reads;
 mod resources;

@@ -5,7 +5,10 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use fleetwatch::{Connection, Error, Informer, Lookup, Object, Reason, Trust, Watch};
+use fleetwatch::{
+    CacheStatus, Connection, Error, Informer, LabelSelector, Lookup, Object, Query, Reason, Trust,
+    Watch,
+};
 use k8s_openapi::{ByteString, api::core::v1};
 use serde::Deserialize;
 
@@ -34,8 +37,13 @@ pub(super) struct Reads(Vec<Read>);
 
 struct Read {
     namespace: String,
-    name: String,
+    which: Which,
     outcome: Result<Object, Error>,
+}
+
+enum Which {
+    Named(String),
+    Labelled(LabelSelector),
 }
 
 /// A Secret's values. It has no `Debug`, so that they cannot reach a log.
@@ -64,11 +72,42 @@ impl Vault {
 
     /// Whether the same reads would give the same answers now.
     pub(super) fn confirms(&self, reads: &Reads) -> bool {
-        reads.0.iter().all(|read| match (&read.outcome, self.find(&read.namespace, &read.name)) {
+        reads.0.iter().all(|read| match (&read.outcome, self.read(&read.namespace, &read.which)) {
             (Ok(then), Ok(now)) => then.ptr_eq(&now),
             (Err(then), Err(now)) => *then == now,
             _ => false,
         })
+    }
+
+    fn read(&self, namespace: &str, which: &Which) -> Result<Object, Error> {
+        match which {
+            Which::Named(name) => self.find(namespace, name),
+            Which::Labelled(selector) => self.select(namespace, selector),
+        }
+    }
+
+    fn select(&self, namespace: &str, selector: &LabelSelector) -> Result<Object, Error> {
+        let query = Query::all().namespace(namespace).labels(selector.clone());
+        let snapshot = self.informer().map(|informer| informer.snapshot(&query));
+        let mut caches = snapshot.iter().flat_map(|snapshot| snapshot.report().caches());
+        if let Some(cache) = caches.find(|cache| !cache.state().has_data()) {
+            return Err(unreadable(cache, &format!("{namespace}/*")));
+        }
+        match snapshot.as_ref().map(|snapshot| snapshot.objects()).unwrap_or_default() {
+            [only] => Ok(only.clone()),
+            [] => {
+                let message =
+                    format!("no Secret in the namespace {namespace:?} has the labels {selector}");
+                Err(Error::new(Reason::SecretNotFound, message))
+            }
+            many => {
+                let count = many.len();
+                let message = format!(
+                    "{count} Secrets in {namespace:?} have the labels {selector}; keep one"
+                );
+                Err(Error::new(Reason::Conflict, message))
+            }
+        }
     }
 
     fn find(&self, namespace: &str, name: &str) -> Result<Object, Error> {
@@ -83,12 +122,7 @@ impl Vault {
             Lookup::Found(secret) => Ok(secret),
             // A stale cache counts as an answer, or an outage of the hub would change the member.
             Lookup::Unknown(cache) if !cache.state().has_data() => {
-                let reason = cache.error().map_or(Reason::Unreachable, Error::reason);
-                let message = format!(
-                    "the Secret {namespace}/{name} cannot be read: reading it takes the right to \
-                     list and watch Secrets in that namespace of the hub"
-                );
-                Err(Error::new(reason, message))
+                Err(unreadable(&cache, &format!("{namespace}/{name}")))
             }
             _ => {
                 let message = format!(
@@ -100,12 +134,28 @@ impl Vault {
     }
 }
 
+fn unreadable(cache: &CacheStatus, path: &str) -> Error {
+    let message = format!(
+        "the Secret {path} cannot be read: reading it takes the right to list and watch Secrets \
+         in that namespace of the hub"
+    );
+    Error::new(cache.error().map_or(Reason::Unreachable, Error::reason), message)
+}
+
 impl Secrets<'_> {
     /// The Secret of that name, if it exists and is in a permitted namespace.
     pub(super) fn get(&self, namespace: &str, name: &str) -> Result<Secret, Error> {
-        let outcome = self.vault.find(namespace, name);
-        let (namespace, name) = (namespace.to_owned(), name.to_owned());
-        self.reads.borrow_mut().0.push(Read { namespace, name, outcome: outcome.clone() });
+        self.read(namespace, Which::Named(name.to_owned()))
+    }
+
+    /// The one Secret that matches a label selector.
+    pub(super) fn labelled(&self, namespace: &str, selector: &str) -> Result<Secret, Error> {
+        self.read(namespace, Which::Labelled(selector.parse()?))
+    }
+
+    fn read(&self, namespace: &str, which: Which) -> Result<Secret, Error> {
+        let (outcome, namespace) = (self.vault.read(namespace, &which), namespace.to_owned());
+        self.reads.borrow_mut().0.push(Read { namespace, which, outcome: outcome.clone() });
         Secret::decode(&outcome?)
     }
 

@@ -1,5 +1,7 @@
 //! The description of one member cluster.
 
+mod name;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -39,6 +41,13 @@ impl Member {
             origin: String::new(),
             created: None,
         }
+    }
+
+    /// A name for `text` that is also a label value, so that selectors can pick the member by it.
+    ///
+    /// Other characters become `-`, and a name of over 63 is cut and given a hash.
+    pub fn name_for(text: &str) -> String {
+        name::label_value(text)
     }
 
     /// Adds labels, by which a [`ClusterSelector`](crate::ClusterSelector) picks members.

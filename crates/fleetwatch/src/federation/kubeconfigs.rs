@@ -2,7 +2,6 @@
 
 mod file;
 mod input;
-mod name;
 mod roster;
 mod scan;
 #[cfg(test)]

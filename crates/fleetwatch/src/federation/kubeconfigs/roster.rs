@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use globset::GlobMatcher;
 
-use super::name::label_value;
-use crate::{Connection, Error, Trust, connect::kubeconfig::Kubeconfig};
+use crate::{Connection, Error, Member, Trust, connect::kubeconfig::Kubeconfig};
 
 /// A context's wish to be a member under a name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,9 +71,9 @@ impl Roster {
             let connection = context.connection.clone().unwrap_or_else(Connection::unusable);
             Claim {
                 name: match &self.prefix {
-                    None => label_value(name),
-                    Some(prefix) if self.contexts.len() == 1 => label_value(prefix),
-                    Some(prefix) => label_value(&format!("{prefix}.{name}")),
+                    None => Member::name_for(name),
+                    Some(prefix) if self.contexts.len() == 1 => Member::name_for(prefix),
+                    Some(prefix) => Member::name_for(&format!("{prefix}.{name}")),
                 },
                 origin: context.origin.clone(),
                 namespace: connection.namespace().map(str::to_owned),

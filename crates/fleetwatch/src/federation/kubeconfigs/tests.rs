@@ -3,7 +3,7 @@ use std::{fs, path::Path};
 use proptest::prelude::*;
 use tempfile::TempDir;
 
-use super::{name::label_value, *};
+use super::*;
 use crate::{LabelSelector, Reason};
 
 /// A file as kubectl writes it. Each context has a server and a token named after it.
@@ -108,12 +108,12 @@ fn members_are_named_after_contexts_names_or_stems() {
 
 #[test]
 fn names_that_are_too_long_or_have_no_ascii_stay_apart() {
-    let long = |end| label_value(&format!("{}{end}", "a".repeat(63)));
+    let long = |end| Member::name_for(&format!("{}{end}", "a".repeat(63)));
     assert_eq!(long(""), "a".repeat(63));
     assert_eq!(long("1").len(), 63);
     assert_ne!(long("1"), long("2"));
-    assert_ne!(label_value("生产"), label_value("测试"));
-    assert_eq!(label_value(""), "cluster-2d068005");
+    assert_ne!(Member::name_for("生产"), Member::name_for("测试"));
+    assert_eq!(Member::name_for(""), "cluster-2d068005");
 }
 
 proptest! {
@@ -121,7 +121,7 @@ proptest! {
 
     #[test]
     fn every_name_is_a_label_value(wanted in "[a-b._/é -]{0,90}") {
-        let name = label_value(&wanted);
+        let name = Member::name_for(&wanted);
         prop_assert!(!name.is_empty());
         let selector = format!("name={name}");
         prop_assert!(selector.parse::<LabelSelector>().is_ok(), "{}", name);

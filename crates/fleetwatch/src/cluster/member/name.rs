@@ -1,4 +1,4 @@
-//! From the name of a context or a file to the name of a member.
+//! From any text to the name of a member.
 
 use xxhash_rust::xxh3::xxh3_64;
 

@@ -1,0 +1,183 @@
+//! The `cluster-profile` source.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use fleetwatch::{Error, GroupResource, Member, Object, Reason, Watch};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{
+    Format, Secrets,
+    access::{self, Cluster, Exec, User, Variable, invalid},
+    foreign_member,
+};
+use crate::Hub;
+
+const PROFILE_LABEL: &str = "x-k8s.io/cluster-profile";
+const CONSUMER_LABEL: &str = "x-k8s.io/cluster-inventory-consumer";
+const CONSUMER: &str = "fleetwatch";
+
+const EXTRA_ARGS: &str = "clusterprofiles.multicluster.x-k8s.io/exec/additional-args";
+const EXTRA_ENV: &str = "clusterprofiles.multicluster.x-k8s.io/exec/additional-envs";
+
+/// The exec plugins that obtain credentials for `ClusterProfile` objects, by provider name.
+///
+/// A profile chooses the server that receives a plugin's credentials. So each plugin has to be in
+/// the hub's [exec policy](Hub::with_trust) too.
+#[derive(Clone, Default)]
+pub struct AccessProviders(Arc<[Provider]>);
+
+#[derive(Deserialize)]
+struct ProviderFile {
+    providers: Vec<Provider>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Provider {
+    name: String,
+    exec_config: Exec,
+    #[serde(default, rename = "profileSourcedCLIArgsPolicy")]
+    args_policy: ArgsPolicy,
+    #[serde(default, rename = "profileSourcedEnvVarsPolicy")]
+    env_policy: EnvPolicy,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+enum ArgsPolicy {
+    #[default]
+    #[serde(alias = "")]
+    Ignore,
+    Append,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+enum EnvPolicy {
+    #[default]
+    #[serde(alias = "")]
+    Ignore,
+    AppendIfNotExists,
+    Replace,
+}
+
+impl AccessProviders {
+    /// Reads a provider file: `{"providers": [{"name": …, "execConfig": …}]}`.
+    ///
+    /// # Errors
+    ///
+    /// [`Reason::InvalidInput`] if it is malformed.
+    pub fn parse(json: &[u8]) -> Result<Self, Error> {
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        match serde_json::from_slice(json) {
+            Ok(ProviderFile { providers }) => Ok(Self(providers.into())),
+            Err(error) => {
+                // A plugin's arguments and variables can be secret, and a type error would quote one.
+                let fault = match error.to_string() {
+                    fault if fault.starts_with("invalid type") => {
+                        format!(
+                            "a value has the wrong type at line {} column {}",
+                            error.line(),
+                            error.column()
+                        )
+                    }
+                    fault => fault,
+                };
+                Err(Error::new(
+                    Reason::InvalidInput,
+                    format!("the provider file is not valid: {fault}"),
+                ))
+            }
+        }
+    }
+}
+
+impl fmt::Debug for AccessProviders {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|provider| &provider.name)).finish()
+    }
+}
+
+pub(super) struct ClusterProfiles;
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    access_providers: Option<Vec<Offer>>,
+    /// The earlier name of the same list.
+    credential_providers: Option<Vec<Offer>>,
+}
+
+#[derive(Deserialize)]
+struct Offer {
+    name: String,
+    #[serde(default)]
+    cluster: Cluster,
+}
+
+impl Format for ClusterProfiles {
+    fn entries(&self, hub: &Hub) -> Watch {
+        let profiles = GroupResource::new("multicluster.x-k8s.io", "clusterprofiles");
+        Watch::new(profiles).namespaces(hub.namespaces())
+    }
+
+    fn member(&self, entry: &Object, secrets: &Secrets<'_>, hub: &Hub) -> Result<Member, Error> {
+        let (name, status) = (entry.name(), entry.field::<Status>("/status")?.unwrap_or_default());
+        let offers = status.access_providers.into_iter().chain(status.credential_providers);
+        let offers: Vec<_> = offers.flatten().collect();
+        let matched = hub.access_providers().0.iter().find_map(|provider| {
+            Some((provider, &offers.iter().find(|offer| offer.name == provider.name)?.cluster))
+        });
+        let connection = match matched {
+            Some((provider, cluster)) => provider.exec_for(cluster).and_then(|exec| {
+                access::connection(
+                    name,
+                    cluster.clone(),
+                    User { exec: Some(exec), ..User::default() },
+                    hub,
+                )
+            }),
+            None => {
+                let selector = format!("{PROFILE_LABEL}={name},{CONSUMER_LABEL}={CONSUMER}");
+                let secret = secrets.labelled(entry.namespace().unwrap_or_default(), &selector);
+                secret.and_then(|secret| secret.kubeconfig("Config", None, hub.trust())).map_err(|error| {
+                    let offered: Vec<_> = offers.iter().map(|offer| &offer.name).collect();
+                    let message = format!(
+                        "none of its access providers {offered:?} is in --clusterprofile-provider-file, and {error}"
+                    );
+                    Error::new(error.reason(), message)
+                })
+            }
+        };
+        Ok(foreign_member(entry, name, connection))
+    }
+}
+
+impl Provider {
+    /// Its plugin, with whatever the profile may add.
+    fn exec_for(&self, cluster: &Cluster) -> Result<Exec, Error> {
+        let mut exec = self.exec_config.clone();
+        if self.args_policy == ArgsPolicy::Append {
+            exec.args
+                .get_or_insert_default()
+                .extend(extension::<Vec<String>>(cluster, EXTRA_ARGS)?);
+        }
+        if self.env_policy != EnvPolicy::Ignore {
+            let variables = exec.env.get_or_insert_default();
+            for (name, value) in extension::<BTreeMap<String, String>>(cluster, EXTRA_ENV)? {
+                match variables.iter_mut().find(|own| own.name == name) {
+                    Some(own) if self.env_policy == EnvPolicy::Replace => own.value = value,
+                    Some(_) => {}
+                    None => variables.push(Variable { name, value }),
+                }
+            }
+        }
+        Ok(exec)
+    }
+}
+
+fn extension<T: DeserializeOwned + Default>(cluster: &Cluster, name: &str) -> Result<T, Error> {
+    let found = cluster.extensions.iter().flatten().find(|extension| extension.name == name);
+    let Some(value) = found.and_then(|extension| extension.extension.as_ref()) else {
+        return Ok(T::default());
+    };
+    T::deserialize(value).map_err(|_| invalid(format!("its extension {name} is malformed")))
+}

@@ -1,0 +1,25 @@
+//! The `secret` source: kubeconfigs in labelled Secrets, as multicluster-runtime keeps them.
+
+use std::collections::BTreeSet;
+
+use fleetwatch::{Error, Member, Object, Watch};
+
+use super::{Format, Secrets, foreign_member, labelled_secrets, secrets::Secret};
+use crate::Hub;
+
+pub(super) struct KubeconfigSecrets;
+
+impl Format for KubeconfigSecrets {
+    fn entries(&self, hub: &Hub) -> Watch {
+        labelled_secrets(hub, "sigs.k8s.io/multicluster-runtime-kubeconfig=true")
+    }
+
+    fn secret_namespaces(&self, _: &Hub) -> BTreeSet<String> {
+        BTreeSet::new()
+    }
+
+    fn member(&self, entry: &Object, _: &Secrets<'_>, hub: &Hub) -> Result<Member, Error> {
+        let connection = Secret::decode(entry)?.kubeconfig("kubeconfig", None, hub.trust());
+        Ok(foreign_member(entry, entry.name(), connection))
+    }
+}

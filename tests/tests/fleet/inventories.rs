@@ -1,0 +1,341 @@
+//! Other tools' inventories, read from a real hub.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use fleetwatch::{ClusterRegistry, ExecPolicy, Reason, Trust};
+use fleetwatch_hub::{AccessProviders, Hub, Inventory};
+use fleetwatch_tests::{manager, quick};
+use serde_json::{Value, json};
+use testkit::{Cluster, Crd, HUB, Namespace, PAGED, User, eventually, eventually_eq};
+
+use crate::credentials::plugin::{Plugin, V1};
+
+const READY: Option<Reason> = None;
+const REFUSED: Option<Reason> = Some(Reason::InvalidKubeconfig);
+
+/// A hub with a namespace for another tool, and a member that all entries point to.
+struct Scene {
+    hub: Cluster,
+    own: Namespace,
+    source: Namespace,
+    member: Cluster,
+    user: User,
+    registry: ClusterRegistry,
+}
+
+impl Scene {
+    async fn new() -> Self {
+        let (hub, member) = tokio::join!(testkit::shared(HUB), testkit::local(PAGED));
+        let (own, source, user) = tokio::join!(hub.namespace(), hub.namespace(), member.user());
+        Self { hub, own, source, member, user, registry: ClusterRegistry::new(quick()) }
+    }
+
+    fn reader(&self) -> Hub {
+        let hub = Hub::from_manager(manager(self.hub.kubeconfig()));
+        hub.with_namespace(self.own.name()).with_source_namespaces([self.source.name()])
+    }
+
+    /// A policy that lets `plugin` run for the member, with these further arguments and variables.
+    fn trusting(&self, plugin: &Plugin, more_args: &[&str], env: &[&str]) -> Hub {
+        let mut args = plugin.user()["exec"]["args"].as_array().unwrap().clone();
+        args.extend(more_args.iter().map(|arg| json!(arg)));
+        let policy = json!({"plugins": [{"command": "sh", "args": args, "env": env, "servers": [self.server()]}]});
+        let policy = ExecPolicy::parse(policy.to_string().as_bytes()).unwrap();
+        self.reader().with_trust(Trust::with_exec_policy(policy))
+    }
+
+    fn server(&self) -> &str {
+        self.member.kubeconfig().server()
+    }
+
+    fn ca(&self) -> String {
+        self.member.kubeconfig().ca().unwrap()
+    }
+
+    fn kubeconfig(&self) -> String {
+        self.user.kubeconfig().text()
+    }
+
+    async fn secret(&self, namespace: &str, name: &str, labels: Value, data: Value) -> Value {
+        let metadata = json!({"namespace": namespace, "name": name, "labels": labels});
+        self.hub.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})).await
+    }
+
+    async fn define(&self, group: &str, version: &str, kind: &str, scope: &str) -> Crd {
+        let (mut definition, singular) = (Crd::widgets(group), kind.to_lowercase());
+        definition["metadata"] = json!({
+            "name": format!("{singular}s.{group}"),
+            "annotations": {"api-approved.kubernetes.io": "unapproved, for a test"},
+        });
+        definition["spec"]["names"] = json!({"plural": format!("{singular}s"), "kind": kind});
+        definition["spec"]["scope"] = json!(scope);
+        definition["spec"]["versions"][0]["name"] = json!(version);
+        self.hub.install_crd(definition).await
+    }
+
+    /// Waits until these are the members, each ready or failing for its reason.
+    async fn has_members<const N: usize>(&self, expected: [(&str, Option<Reason>); N]) {
+        let expected = expected.map(|(name, reason)| (name.to_owned(), (reason.is_none(), reason)));
+        let members = async || {
+            let members = self.registry.members().into_iter();
+            let health = members.map(|member| (member.name().to_owned(), member.health()));
+            let verdict = |(name, health): (_, fleetwatch::Health)| {
+                (name, (health.is_ready(), health.error().map(|error| error.reason())))
+            };
+            health.map(verdict).collect::<BTreeMap<_, _>>()
+        };
+        eventually_eq("the members", BTreeMap::from(expected), members).await;
+    }
+
+    async fn reports(&self, text: &str) {
+        let problems = async || self.registry.problems();
+        eventually(text, problems, |all| {
+            all.iter().any(|problem| problem.message().contains(text))
+        })
+        .await;
+    }
+
+    fn failure(&self, member: &str) -> String {
+        self.registry.get(member).unwrap().health().error().unwrap().to_string()
+    }
+
+    fn label(&self, member: &str, key: &str) -> Option<String> {
+        self.registry.get(member).unwrap().labels().remove(key)
+    }
+}
+
+#[tokio::test]
+async fn labelled_secrets_are_members_and_are_followed() {
+    let scene = Scene::new().await;
+    let (elsewhere, source) = (scene.hub.namespace().await, scene.source.name());
+    let marked = json!({"sigs.k8s.io/multicluster-runtime-kubeconfig": "true", "region": "eu"});
+    let good = json!({"kubeconfig": scene.kubeconfig()});
+    let local = scene.user.kubeconfig().with_user(json!({"tokenFile": "token"})).text();
+    let eu = scene.secret(source, "eu", marked.clone(), good.clone()).await;
+    scene.secret(source, "local", marked.clone(), json!({"kubeconfig": local})).await;
+    scene.secret(source, "keyless", marked.clone(), json!({"value": "x"})).await;
+    scene.secret(source, "unmarked", json!({}), good.clone()).await;
+    scene.secret(elsewhere.name(), "outside", marked.clone(), good.clone()).await;
+    scene.reader().feed(Inventory::Secret, &scene.registry);
+    scene
+        .has_members([("eu", READY), ("local", REFUSED), ("keyless", Some(Reason::SecretNotFound))])
+        .await;
+    assert_eq!(scene.label("eu", "region").as_deref(), Some("eu"));
+
+    let twin = scene.secret(scene.own.name(), "eu", marked.clone(), good.clone()).await;
+    scene.reports(r#"the member name "eu" is taken"#).await;
+    scene
+        .hub
+        .patch(&twin, json!({"metadata": {"annotations": {"fleetwatch.dev/qualify-name": "true"}}}))
+        .await;
+    scene.hub.delete(&eu).await;
+    scene.secret(source, "local", marked.clone(), good.clone()).await;
+    scene.secret(source, "keyless", marked, good).await;
+    scene
+        .has_members([(&format!("{}.eu", scene.own), READY), ("local", READY), ("keyless", READY)])
+        .await;
+}
+
+#[tokio::test]
+async fn a_cluster_api_cluster_joins_once_it_has_its_kubeconfig() {
+    let scene = Scene::new().await;
+    scene.reader().feed(Inventory::ClusterApi, &scene.registry);
+    scene.reports("does not serve clusters.cluster.x-k8s.io").await;
+    let crd = scene.define("cluster.x-k8s.io", "v1beta2", "Cluster", "Namespaced").await;
+    let mut entry = crd.object(scene.source.name(), "prod", json!({}));
+    entry["metadata"]["labels"] = json!({"tier": "prod"});
+    let entry = scene.hub.apply(entry).await;
+    scene.reports("it is being provisioned").await;
+    scene.has_members([]).await;
+
+    let data = json!({"value": scene.kubeconfig()});
+    let secret = scene.secret(scene.source.name(), "prod-kubeconfig", json!({}), data).await;
+    scene.has_members([("prod", READY)]).await;
+    assert_eq!(scene.label("prod", "tier").as_deref(), Some("prod"));
+    scene.hub.patch_status(&entry, json!({"phase": "Provisioned"})).await;
+    scene.hub.delete(&secret).await;
+    scene.has_members([("prod", Some(Reason::SecretNotFound))]).await;
+    scene.hub.delete(&entry).await;
+    scene.has_members([]).await;
+    crd.remove().await;
+}
+
+#[tokio::test]
+async fn karmada_clusters_use_only_the_secrets_of_source_namespaces() {
+    let scene = Scene::new().await;
+    let crd = scene.define("cluster.karmada.io", "v1alpha1", "Cluster", "Cluster").await;
+    let cluster = async |name: &str, spec: Value| {
+        let metadata = json!({"name": name, "labels": {"region": "eu"}});
+        let kind = "cluster.karmada.io/v1alpha1";
+        scene
+            .hub
+            .apply(
+                json!({"apiVersion": kind, "kind": "Cluster", "metadata": metadata, "spec": spec}),
+            )
+            .await
+    };
+    let push = |namespace: &str, name: &str, insecure: bool| {
+        json!({
+            "syncMode": "Push", "apiEndpoint": scene.server(), "insecureSkipTLSVerification": insecure,
+            "secretRef": {"namespace": namespace, "name": name},
+        })
+    };
+    let (source, token) = (scene.source.name(), scene.user.token());
+    let whole = json!({"token": token, "caBundle": scene.ca()});
+    scene.secret(source, "whole", json!({}), whole.clone()).await;
+    scene.secret(source, "bare", json!({}), json!({"token": format!("{token}\n")})).await;
+    scene.secret(scene.own.name(), "ours", json!({}), whole).await;
+    cluster("push", push(source, "whole", false)).await;
+    cluster("insecure", push(source, "bare", true)).await;
+    cluster("no-ca", push(source, "bare", false)).await;
+    cluster("greedy", push(scene.own.name(), "ours", false)).await;
+    cluster("pull", json!({"syncMode": "Pull"})).await;
+    scene.reader().feed(Inventory::Karmada, &scene.registry);
+    let (no_ca, greedy) =
+        (("no-ca", Some(Reason::SecretNotFound)), ("greedy", Some(Reason::NotAllowed)));
+    scene.has_members([("push", READY), ("insecure", READY), no_ca, greedy]).await;
+    scene.reports("Cluster pull is ignored: it lacks spec.apiEndpoint").await;
+    assert_eq!(scene.label("push", "region").as_deref(), Some("eu"));
+
+    scene.secret(source, "whole", json!({}), json!({"token": "wrong"})).await;
+    scene
+        .has_members([("push", Some(Reason::Unauthorized)), ("insecure", READY), no_ca, greedy])
+        .await;
+    crd.remove().await;
+}
+
+#[tokio::test]
+async fn argo_cd_secrets_work_with_tokens_certificates_and_allowed_plugins() {
+    let scene = Scene::new().await;
+    let plugin = Plugin::issuing(json!({"token": scene.user.token()}));
+    let entry = async |name: &str, server: &str, config: String, namespaces: &str| {
+        let labels = json!({"argocd.argoproj.io/secret-type": "cluster", "region": "eu"});
+        let data =
+            json!({"name": name, "server": server, "config": config, "namespaces": namespaces});
+        scene.secret(scene.source.name(), &testkit::unique("cluster"), labels, data).await;
+    };
+    let with_ca = |mut config: Value| {
+        config["tlsClientConfig"]["caData"] = json!(BASE64_STANDARD.encode(scene.ca()));
+        config.to_string()
+    };
+    let (server, script) = (format!("{}/", scene.server()), plugin.user()["exec"]["args"].clone());
+    let exec = |env: Value| json!({"execProviderConfig": {"command": "sh", "args": script, "env": env, "apiVersion": V1}});
+    let stranger = testkit::Authority::generate().client("stranger", "none");
+    let certificate = json!({"tlsClientConfig": {
+        "certData": BASE64_STANDARD.encode(stranger.certificate), "keyData": BASE64_STANDARD.encode(stranger.key),
+    }});
+    entry(
+        "arn:aws:eks/prod",
+        &server,
+        with_ca(json!({"bearerToken": scene.user.token(), "username": null})),
+        "a, b,",
+    )
+    .await;
+    entry("plugin", &server, with_ca(exec(json!({"REGION": "eu"}))), "").await;
+    entry("preload", &server, with_ca(exec(json!({"ENV": "x"}))), "").await;
+    entry(
+        "aws",
+        &server,
+        with_ca(json!({"awsAuthConfig": {"clusterName": "c", "roleARN": "r"}})),
+        "",
+    )
+    .await;
+    entry("stranger", &server, with_ca(certificate), "").await;
+    entry("garbled", &server, r#"{"tlsClientConfig": "hunter2"}"#.into(), "").await;
+    scene.trusting(&plugin, &[], &["REGION"]).feed(Inventory::ArgoCd, &scene.registry);
+    scene
+        .has_members([
+            ("arn-aws-eks-prod", READY),
+            ("plugin", READY),
+            ("preload", REFUSED),
+            ("aws", REFUSED),
+            // A client that sent no certificate would pass as anonymous.
+            ("stranger", Some(Reason::Unauthorized)),
+            ("garbled", REFUSED),
+        ])
+        .await;
+    assert!(scene.registry.get("arn-aws-eks-prod").unwrap().namespaces().iter().eq(["a", "b"]));
+    assert_eq!(scene.label("plugin", "region").as_deref(), Some("eu"));
+    assert!(scene.failure("aws").contains(r#""argocd-k8s-auth" is not allowed"#));
+    assert!(!scene.failure("garbled").contains("hunter2"));
+    assert_eq!(plugin.runs(), 1);
+}
+
+#[tokio::test]
+async fn cluster_profiles_use_the_first_known_provider_or_a_labelled_secret() {
+    let scene = Scene::new().await;
+    let crd =
+        scene.define("multicluster.x-k8s.io", "v1alpha1", "ClusterProfile", "Namespaced").await;
+    let plugin = Plugin::running(
+        "echo \"$1 $FIXED $EXTRA\" > seen; echo \"$KUBERNETES_EXEC_INFO\" > info; cat credential",
+    );
+    plugin.issue(json!({"token": scene.user.token()}));
+    let mut exec = plugin.user()["exec"].clone();
+    (exec["env"], exec["provideClusterInfo"]) =
+        (json!([{"name": "FIXED", "value": "ours"}]), json!(true));
+    let providers = json!({"providers": [
+        {"name": "first", "execConfig": exec, "profileSourcedCLIArgsPolicy": "Append", "profileSourcedEnvVarsPolicy": "AppendIfNotExists"},
+        {"name": "second", "execConfig": {"command": "unlisted", "apiVersion": V1}},
+    ]});
+    let extension = |name: &str, value| json!({"name": name, "extension": value});
+    let cluster = json!({
+        "server": scene.server(),
+        "certificate-authority-data": BASE64_STANDARD.encode(scene.ca()),
+        "extensions": [
+            extension("client.authentication.k8s.io/exec", json!({"clusterName": "told"})),
+            extension("clusterprofiles.multicluster.x-k8s.io/exec/additional-args", json!(["audience"])),
+            extension("clusterprofiles.multicluster.x-k8s.io/exec/additional-envs", json!({"FIXED": "x", "EXTRA": "theirs"})),
+        ],
+    });
+    let profile = async |name: &str, list: &str, providers: &[&str]| {
+        let offers: Vec<_> =
+            providers.iter().map(|name| json!({"name": name, "cluster": cluster})).collect();
+        let entry = scene.hub.apply(crd.object(scene.source.name(), name, json!({}))).await;
+        scene.hub.patch_status(&entry, json!({list: offers})).await;
+    };
+    profile("current", "accessProviders", &["second", "first"]).await;
+    profile("earlier", "credentialProviders", &["first"]).await;
+    profile("unlisted", "accessProviders", &["second"]).await;
+    profile("pushed", "accessProviders", &["unknown"]).await;
+    let hub = scene.trusting(&plugin, &["*"], &["FIXED", "EXTRA"]);
+    let hub = hub
+        .with_access_providers(AccessProviders::parse(providers.to_string().as_bytes()).unwrap());
+    hub.feed(Inventory::ClusterProfile, &scene.registry);
+    let pushed = async |reason| {
+        scene
+            .has_members([
+                ("current", READY),
+                ("earlier", READY),
+                ("unlisted", REFUSED),
+                ("pushed", reason),
+            ])
+            .await;
+    };
+    pushed(Some(Reason::SecretNotFound)).await;
+    assert_eq!(plugin.read("seen"), "audience ours theirs\n");
+    assert!(plugin.read("info").contains(r#""clusterName":"told""#));
+
+    let secret = async |name, consumer| {
+        let labels = json!({"x-k8s.io/cluster-profile": "pushed", "x-k8s.io/cluster-inventory-consumer": consumer});
+        scene
+            .secret(scene.source.name(), name, labels, json!({"Config": scene.kubeconfig()}))
+            .await;
+    };
+    secret("for-another", "another").await;
+    secret("for-us", "fleetwatch").await;
+    pushed(READY).await;
+    secret("again", "fleetwatch").await;
+    pushed(Some(Reason::Conflict)).await;
+    crd.remove().await;
+}
+
+#[test]
+fn a_malformed_provider_file_is_refused_without_quoting_values() {
+    let fault = |text: &str| AccessProviders::parse(text.as_bytes()).unwrap_err().to_string();
+    assert!(fault(r#"{"providers": [{"name": "a"}]}"#).contains("missing field `execConfig`"));
+    let typed = fault(
+        r#"{"providers": [{"name": "a", "execConfig": {"command": "c", "args": "hunter2"}}]}"#,
+    );
+    assert!(typed.contains("wrong type at line 1") && !typed.contains("hunter2"), "{typed}");
+}

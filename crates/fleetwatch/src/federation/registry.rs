@@ -126,6 +126,11 @@ impl ClusterRegistry {
         self.0.shut_down();
         self.0.host.tasks.finished().await;
     }
+
+    /// Whether it has been stopped. That shows here before any subscriber hears of it.
+    pub fn is_stopped(&self) -> bool {
+        self.0.host.tasks.is_cancelled()
+    }
 }
 
 impl Default for ClusterRegistry {

@@ -56,12 +56,13 @@ impl Events {
 
     /// Takes everything that is queued for one cluster; `None` at the end of the stream.
     ///
-    /// A batch is never empty and never ends within a list, a join or a leave of one cache.
+    /// A batch is never empty and never ends within a list, a join or a leave of one cache, nor
+    /// between a cache and those that replace it.
     pub async fn next_batch(&mut self) -> Option<Vec<Event>> {
         poll_fn(|cx| {
             let subscriber = &self.subscription.subscriber;
             self.resync.drive(subscriber, cx);
-            while let Some(mut lane) = ready!(subscriber.mailbox().poll_lane(cx)) {
+            while let Some(mut lane) = ready!(subscriber.poll_lane(cx)) {
                 let mut batch = Vec::with_capacity(lane.len());
                 batch
                     .extend(std::iter::from_fn(|| lane.pop()).filter_map(|d| self.filter.apply(d)));

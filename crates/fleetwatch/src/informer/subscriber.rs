@@ -1,11 +1,14 @@
 //! Keeps one mailbox attached to the caches that it wants, once to each.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    task::{self, Poll},
+};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::{Cache, mailbox::Mailbox};
+use super::{Cache, backlog::Backlog, mailbox::Mailbox};
 use crate::{CacheId, CacheStatus, Object, context::Context};
 
 /// One consumer of events. Any number of views can want the same cache for it.
@@ -40,6 +43,12 @@ impl Subscriber {
 
     pub(super) fn mailbox(&self) -> &Mailbox {
         &self.mailbox
+    }
+
+    /// A whole lane, which holds all of a [`settle`](Self::settle) or none of it.
+    pub(super) fn poll_lane(&self, cx: &task::Context<'_>) -> Poll<Option<Backlog>> {
+        let _between_settles = self.state.lock();
+        self.mailbox.poll_lane(cx)
     }
 
     pub(super) fn is_attached(&self, cache: &Cache) -> bool {

@@ -1,26 +1,37 @@
 //! The parts of a CustomResourceDefinition that shape how its objects are read.
 
+mod follow;
+
 use serde::Deserialize;
+
+pub(crate) use self::follow::{Definitions, Followers};
 
 /// A custom resource's printer columns and selectable fields, for each of its versions.
 ///
 /// Decodes from a whole `apiextensions.k8s.io/v1` CustomResourceDefinition, and ignores the rest of
 /// it. The default stands in for a definition that cannot be read: a namespaced resource with an
 /// age column and no selectable fields.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub(crate) struct Definition {
     spec: Spec,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 struct Spec {
     scope: String,
+    names: Names,
     versions: Vec<Version>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Names {
+    list_kind: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Version {
     name: String,
@@ -28,7 +39,7 @@ struct Version {
     selectable_fields: Vec<SelectableField>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct PrinterColumn {
     pub(crate) name: String,
@@ -39,7 +50,7 @@ pub(crate) struct PrinterColumn {
     pub(crate) json_path: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct SelectableField {
     json_path: String,
@@ -48,6 +59,10 @@ struct SelectableField {
 impl Definition {
     pub(crate) fn is_namespaced(&self) -> bool {
         self.spec.scope != "Cluster"
+    }
+
+    pub(crate) fn list_kind(&self) -> Option<&str> {
+        self.spec.names.list_kind.as_deref()
     }
 
     pub(crate) fn printer_columns(&self, version: &str) -> &[PrinterColumn] {

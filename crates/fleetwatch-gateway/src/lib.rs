@@ -1,6 +1,48 @@
 //! A read-only Kubernetes API over a Fleetwatch cache, as a tower service.
+//!
+//! kubectl and stock informers read a whole fleet through a [`Gateway`], and none of their requests
+//! reaches a member. There are three views:
+//!
+//! | Prefix | View | Names | If a selected member has no data |
+//! |---|---|---|---|
+//! | none | the fleet, for people | their own | answers with the rest, and warns |
+//! | `/qualified` | the fleet, for programs | `NAME@CLUSTER` | 503 |
+//! | `/clusters/NAME` | one member | their own | 503 |
+//!
+//! The service does not listen, and knows nothing of TLS: give it to a server such as hyper's.
+//!
+//! ```no_run
+//! use fleetwatch::{ClusterRegistry, Federation, Kubeconfigs, Options, Watch};
+//! use fleetwatch_gateway::Gateway;
+//!
+//! # async fn example(token: String) -> Result<(), fleetwatch::Error> {
+//! let registry = ClusterRegistry::new(Options::default());
+//! Kubeconfigs::from_env().feed(&registry);
+//! let pods = Federation::new(registry.clone()).informer("pods".parse::<Watch>()?);
+//! let gateway = Gateway::builder(&registry, pods).token(token).build();
+//! # Ok(())
+//! # }
+//! ```
 
+mod accept;
+mod access;
+mod body;
+mod builder;
+mod coverage;
 mod definition;
+mod discovery;
+mod encode;
+mod failure;
 mod fields;
+mod gateway;
+mod index;
 mod jsonpath;
+mod params;
+mod read;
+mod review;
+mod route;
+mod selection;
+mod stats;
 mod table;
+
+pub use crate::{body::Body, builder::Builder, gateway::Gateway, stats::Stats};

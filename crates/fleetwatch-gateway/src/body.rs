@@ -1,0 +1,119 @@
+//! The body of an answer.
+
+use std::{
+    fmt, io,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, header};
+use http_body::{Frame, SizeHint};
+use serde::Serialize;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::encode::append;
+
+/// How long a client may read nothing before it loses its answer, and the gateway gets back its
+/// place and its snapshot.
+const STALL: Duration = Duration::from_secs(60);
+
+/// The body of a [`Gateway`](crate::Gateway)'s answer. Lists and watches are written as it is read.
+///
+/// It fails where a client must not take what it has read for the whole answer.
+pub struct Body(Kind);
+
+enum Kind {
+    Whole(Option<Bytes>),
+    Streamed { chunks: mpsc::Receiver<Bytes>, writer: AbortOnDropHandle<io::Result<()>> },
+}
+
+/// The writing end of a streamed [`Body`].
+#[derive(Debug)]
+pub(crate) struct Sink(mpsc::Sender<Bytes>);
+
+impl Body {
+    pub(crate) fn whole(bytes: impl Into<Bytes>) -> Self {
+        Self(Kind::Whole(Some(bytes.into())))
+    }
+
+    pub(crate) fn json(value: &impl Serialize) -> Self {
+        let mut json = Vec::new();
+        append(&mut json, value);
+        json.push(b'\n');
+        Self::whole(json)
+    }
+
+    /// The writer is a task of its own, so that its deadlines pass even if no one reads.
+    pub(crate) fn streamed<F>(write: impl FnOnce(Sink) -> F) -> Self
+    where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        let (sink, chunks) = mpsc::channel(1);
+        let writer = AbortOnDropHandle::new(tokio::spawn(write(Sink(sink))));
+        Self(Kind::Streamed { chunks, writer })
+    }
+
+    /// A 200 with this as its JSON.
+    pub(crate) fn into_response(self, warnings: Vec<HeaderValue>) -> Response<Self> {
+        let mut response = Response::new(self);
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache, private"));
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        headers.extend(warnings.into_iter().map(|warning| (header::WARNING, warning)));
+        response
+    }
+}
+
+impl Sink {
+    /// Sends what `chunk` holds, if anything, and lets other tasks run.
+    pub(crate) async fn send(&self, chunk: &mut Vec<u8>) -> io::Result<()> {
+        if !chunk.is_empty() {
+            let sent = self.0.send_timeout(std::mem::take(chunk).into(), STALL).await;
+            sent.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "the client is not reading"))?;
+        }
+        tokio::task::yield_now().await;
+        Ok(())
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let (chunks, writer) = match &mut self.0 {
+            Kind::Whole(bytes) => return Poll::Ready(bytes.take().map(Frame::data).map(Ok)),
+            Kind::Streamed { chunks, writer } => (chunks, writer),
+        };
+        if let Some(chunk) = ready!(chunks.poll_recv(cx)) {
+            return Poll::Ready(Some(Ok(Frame::data(chunk))));
+        }
+        let outcome = ready!(Pin::new(writer).poll(cx)).map_err(io::Error::other).flatten();
+        self.0 = Kind::Whole(None);
+        Poll::Ready(outcome.err().map(Err))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        matches!(self.0, Kind::Whole(None))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.0 {
+            Kind::Whole(bytes) => SizeHint::with_exact(bytes.as_ref().map_or(0, Bytes::len) as u64),
+            Kind::Streamed { .. } => SizeHint::default(),
+        }
+    }
+}
+
+impl fmt::Debug for Body {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Body").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,105 @@
+//! Refusals, as the `Status` objects that Kubernetes clients expect.
+
+use fleetwatch::ResourceInfo;
+use http::{HeaderValue, Response, StatusCode, header};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Status, StatusDetails};
+
+use crate::Body;
+
+#[derive(Debug)]
+pub(crate) struct Failure {
+    code: StatusCode,
+    reason: &'static str,
+    message: String,
+    details: Option<Box<StatusDetails>>,
+    warnings: Vec<HeaderValue>,
+}
+
+impl Failure {
+    pub(crate) fn new(code: StatusCode, reason: &'static str, message: impl ToString) -> Self {
+        Self { code, reason, message: message.to_string(), details: None, warnings: Vec::new() }
+    }
+
+    pub(crate) fn bad_request(message: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "BadRequest", message)
+    }
+
+    pub(crate) fn unauthorized() -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "Unauthorized", "Unauthorized")
+    }
+
+    pub(crate) fn forbidden(message: impl ToString) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "Forbidden", message)
+    }
+
+    pub(crate) fn not_found(message: impl ToString) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "NotFound", message)
+    }
+
+    pub(crate) fn no_route() -> Self {
+        Self::not_found("the server could not find the requested resource")
+    }
+
+    pub(crate) fn not_allowed(message: impl ToString) -> Self {
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", message)
+    }
+
+    pub(crate) fn expired(message: impl ToString) -> Self {
+        Self::new(StatusCode::GONE, "Expired", message)
+    }
+
+    pub(crate) fn too_many(message: impl ToString) -> Self {
+        let details = StatusDetails { retry_after_seconds: Some(1), ..StatusDetails::default() };
+        Self {
+            details: Some(Box::new(details)),
+            ..Self::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequests", message)
+        }
+    }
+
+    /// It has no `Retry-After`, on which kubectl would try ten times before it showed the message.
+    pub(crate) fn unavailable(message: impl ToString) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message)
+    }
+
+    /// Names the object that it concerns.
+    pub(crate) fn about(self, resource: &ResourceInfo, name: &str) -> Self {
+        let details = StatusDetails {
+            name: Some(name.to_owned()),
+            group: Some(resource.group().to_owned()).filter(|group| !group.is_empty()),
+            kind: Some(resource.plural().to_owned()),
+            ..StatusDetails::default()
+        };
+        Self { details: Some(Box::new(details)), ..self }
+    }
+
+    pub(crate) fn with_warnings(self, warnings: Vec<HeaderValue>) -> Self {
+        Self { warnings, ..self }
+    }
+
+    pub(crate) fn code(&self) -> u16 {
+        self.code.as_u16()
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        Status {
+            status: Some("Failure".to_owned()),
+            code: Some(self.code().into()),
+            reason: Some(self.reason.to_owned()),
+            message: Some(self.message.clone()),
+            details: self.details.as_deref().cloned(),
+            ..Status::default()
+        }
+    }
+
+    pub(crate) fn into_response(self) -> Response<Body> {
+        let mut response = Body::json(&self.status()).into_response(self.warnings);
+        *response.status_mut() = self.code;
+        let (name, value) = match self.code {
+            StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, "Bearer"),
+            StatusCode::TOO_MANY_REQUESTS => (header::RETRY_AFTER, "1"),
+            _ => return response,
+        };
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response
+    }
+}

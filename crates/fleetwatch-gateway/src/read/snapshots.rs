@@ -1,0 +1,98 @@
+//! The snapshots of lists that are being read page by page.
+
+use std::{
+    collections::VecDeque,
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::cursor::Cursor;
+use crate::{
+    failure::Failure,
+    index::{ResourceKey, Snapshot},
+    selection::Members,
+};
+
+#[derive(Debug)]
+pub(crate) struct Snapshots {
+    /// The one that has waited longest comes first.
+    held: Mutex<VecDeque<Paged>>,
+    max_count: usize,
+    max_age: Duration,
+}
+
+/// A snapshot, and what it was taken for.
+#[derive(Clone, Debug)]
+pub(super) struct Paged {
+    pub(super) snapshot: Arc<Snapshot>,
+    members: Members,
+    id: u64,
+    taken: Instant,
+}
+
+impl Paged {
+    pub(super) fn new(snapshot: Snapshot, members: Members) -> Self {
+        let id = RandomState::new().hash_one(snapshot.version);
+        Self { snapshot: Arc::new(snapshot), members, id, taken: Instant::now() }
+    }
+}
+
+impl Snapshots {
+    pub(crate) fn new(max_count: usize, max_age: Duration) -> Self {
+        Self { held: Mutex::default(), max_count, max_age }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.held.lock().len()
+    }
+
+    pub(crate) fn sweep(&self) {
+        self.held.lock().retain(|paged| paged.taken.elapsed() < self.max_age);
+    }
+
+    /// Keeps a snapshot, and returns the token that goes on from `cursor`.
+    pub(super) fn hold(&self, paged: &Paged, cursor: Cursor) -> String {
+        let mut held = self.held.lock();
+        held.retain(|other| other.id != paged.id);
+        held.push_back(paged.clone());
+        if held.len() > self.max_count {
+            held.pop_front();
+        }
+        format!("{:016x}-{}-{}", paged.id, cursor.holding, cursor.offset)
+    }
+
+    /// A token grants nothing: it works only for the resource and the members that the request has
+    /// just been allowed, and the request's own filter applies to the page.
+    pub(super) fn resume(
+        &self,
+        token: &str,
+        resource: &ResourceKey,
+        members: &Members,
+    ) -> Result<(Paged, Cursor), Failure> {
+        let (id, cursor) =
+            parse(token).ok_or_else(|| Failure::bad_request("the continue token is malformed"))?;
+        self.sweep();
+        let Some(paged) = self.held.lock().iter().find(|paged| paged.id == id).cloned() else {
+            let Self { max_count, max_age, .. } = self;
+            return Err(Failure::expired(format!(
+                "the continue token has expired: the gateway holds at most {max_count} snapshots \
+                 for paging, each for {max_age:?}; list again from the start"
+            )));
+        };
+        if !resource.names(&paged.snapshot.resource) || paged.members != *members {
+            return Err(Failure::bad_request("the continue token belongs to another list"));
+        }
+        Ok((paged, cursor))
+    }
+}
+
+fn parse(token: &str) -> Option<(u64, Cursor)> {
+    let (id, cursor) = token.split_once('-').filter(|(id, _)| id.len() == 16)?;
+    let (holding, offset) = cursor.split_once('-')?;
+    let cursor = Cursor { holding: holding.parse().ok()?, offset: offset.parse().ok()? };
+    Some((u64::from_str_radix(id, 16).ok()?, cursor))
+}

@@ -1,0 +1,264 @@
+//! A watch: perhaps the present state, and then the log as it grows.
+
+use std::{io, ops::ControlFlow, sync::Arc, time::Duration};
+
+use fleetwatch::{DeleteCause, Object, ResourceInfo};
+use http::Response;
+use tokio::{
+    sync::{OwnedSemaphorePermit, watch},
+    time::{Instant, interval_at, sleep},
+};
+
+use super::{CHUNK, Plan, Read, STRIDE, cursor::Cursor, too_old};
+use crate::{
+    Body,
+    access::Identity,
+    body::Sink,
+    encode::{self, Encoder, Item},
+    failure::Failure,
+    gateway::Shared,
+    index::{Change, Entry, ResourceKey, Snapshot, Version, is_same_form},
+    selection::Filter,
+};
+
+const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
+
+/// How long a client has to take the last bookmark.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+struct Watcher {
+    shared: Arc<Shared>,
+    key: ResourceKey,
+    resource: ResourceInfo,
+    filter: Filter,
+    encoder: Encoder,
+    has_bookmarks: bool,
+    /// Everything up to this version has been written.
+    position: Version,
+    out: Vec<u8>,
+}
+
+/// Why a watch cannot go on.
+enum End {
+    Expired(Failure),
+    Stalled(io::Error),
+}
+
+impl From<io::Error> for End {
+    fn from(error: io::Error) -> Self {
+        Self::Stalled(error)
+    }
+}
+
+impl Read {
+    pub(super) fn watch(
+        self,
+        identity: &Identity,
+        permit: OwnedSemaphorePermit,
+    ) -> Result<Response<Body>, Failure> {
+        let params = &self.params;
+        params.check_watch()?;
+        if self.shared.draining.is_cancelled() {
+            return Err(Failure::unavailable("the gateway is shutting down"));
+        }
+        let snapshot = self.snapshot()?;
+        let Plan { filter, encoder, coverage } = self.plan(&snapshot)?;
+        let lists = params.initial_events.unwrap_or(params.version.is_none());
+        match lists {
+            true => coverage.admit_list(self.is_strict())?,
+            false => coverage.admit_changes(self.is_strict())?,
+        }
+        let signal = self.shared.index.read().log.subscribe(&self.target.resource);
+        let start = self.check_version(snapshot.version);
+        let signal = start.and_then(|()| signal.ok_or_else(|| too_old(snapshot.version)));
+        let lifetime = identity.watch_lifetime(params.timeout);
+        let marks_end = params.initial_events == Some(true) && params.bookmarks;
+        let mut watcher = Watcher {
+            has_bookmarks: params.bookmarks,
+            position: params.version.filter(|_| !lists).unwrap_or(snapshot.version),
+            resource: snapshot.resource.clone(),
+            key: self.target.resource,
+            shared: self.shared,
+            out: Vec::new(),
+            filter,
+            encoder,
+        };
+        let initial = lists.then_some((snapshot, marks_end));
+        let body = Body::streamed(|sink| async move {
+            let _permit = permit;
+            match signal {
+                Ok(signal) => watcher.run(initial, signal, lifetime, &sink).await,
+                Err(failure) => watcher.expire(&failure, &sink).await,
+            }
+        });
+        Ok(body.into_response(coverage.warnings()))
+    }
+}
+
+impl Watcher {
+    async fn run(
+        &mut self,
+        initial: Option<(Snapshot, bool)>,
+        signal: watch::Receiver<()>,
+        lifetime: Duration,
+        sink: &Sink,
+    ) -> io::Result<()> {
+        let draining = self.shared.draining.clone();
+        let mut over = std::pin::pin!(draining.run_until_cancelled(sleep(lifetime)));
+        if let Some((snapshot, marks_end)) = initial {
+            tokio::select! {
+                biased;
+                // After a clean end the client would resume, and never hear of the other objects.
+                _ = &mut over => return Err(io::Error::other("the watch ended within its list")),
+                sent = self.send_initial(snapshot, marks_end, sink) => sent?,
+            }
+        }
+        // What has been handed to the sink. A send that is cut short loses its events.
+        let mut sent = self.position;
+        tokio::select! {
+            biased;
+            _ = over => {}
+            Err(end) = self.follow(signal, &mut sent, sink) => return match end {
+                End::Expired(failure) => self.expire(&failure, sink).await,
+                End::Stalled(error) => Err(error),
+            },
+        }
+        if self.has_bookmarks && sent == self.position {
+            self.out.clear();
+            self.bookmark(false);
+            let _ = tokio::time::timeout(FAREWELL, sink.send(&mut self.out)).await;
+        }
+        Ok(())
+    }
+
+    async fn send_initial(
+        &mut self,
+        snapshot: Snapshot,
+        marks_end: bool,
+        sink: &Sink,
+    ) -> io::Result<()> {
+        let Self { shared, filter, encoder, out, .. } = self;
+        let (filter, mut cursor) =
+            ((&*filter, &shared.counters.objects_unpacked), Cursor::default());
+        while cursor.step(&snapshot, filter, |stored| {
+            if out.len() >= CHUNK {
+                return ControlFlow::Break(());
+            }
+            encode::event("ADDED", out, |out| encoder.single(Item::from(stored), out));
+            ControlFlow::Continue(())
+        }) {
+            sink.send(out).await?;
+        }
+        if marks_end {
+            self.bookmark(true);
+        }
+        sink.send(&mut self.out).await
+    }
+
+    async fn follow(
+        &mut self,
+        mut signal: watch::Receiver<()>,
+        sent: &mut Version,
+        sink: &Sink,
+    ) -> Result<std::convert::Infallible, End> {
+        let mut bookmarks = interval_at(Instant::now() + BOOKMARK_PERIOD, BOOKMARK_PERIOD);
+        let (mut examined, mut is_bookmark_due) = (0, false);
+        loop {
+            while let Some(entry) = self.next_entry()? {
+                self.check_unbroken(&entry)?;
+                let unsent = entry.changes.partition_point(|(at, _)| *at <= self.position);
+                for (version, change) in &entry.changes[unsent..] {
+                    self.write(*version, change)?;
+                    self.position = *version;
+                    examined += 1;
+                    if self.out.len() >= CHUNK || examined % STRIDE == 0 {
+                        sink.send(&mut self.out).await?;
+                    }
+                }
+                self.position = entry.last;
+            }
+            if is_bookmark_due {
+                self.bookmark(false);
+            }
+            sink.send(&mut self.out).await?;
+            *sent = self.position;
+            is_bookmark_due = tokio::select! {
+                // The log keeps a resource for as long as anyone listens to it.
+                _ = signal.changed() => false,
+                _ = bookmarks.tick(), if self.has_bookmarks => true,
+            };
+        }
+    }
+
+    /// The next entry of a selected member. If there is none, the watch is up to date.
+    fn next_entry(&mut self) -> Result<Option<Arc<Entry>>, End> {
+        let index = self.shared.index.read();
+        let later = index.log.after(&self.key, self.position);
+        let mut later = later.ok_or_else(|| End::Expired(too_old(self.position)))?;
+        let next =
+            later.find(|entry| self.filter.selection.members.contains(&entry.cluster)).cloned();
+        if next.is_none() {
+            self.position = index.version;
+        }
+        Ok(next)
+    }
+
+    fn check_unbroken(&self, entry: &Entry) -> Result<(), End> {
+        if entry.breaks.iter().any(|namespace| self.filter.selection.overlaps(namespace.as_deref()))
+        {
+            return Err(self.changed(&entry.cluster));
+        }
+        Ok(())
+    }
+
+    /// Writes a change as this watch sees it: to enter its selector is to be added, and to leave
+    /// that is to be deleted.
+    fn write(&mut self, version: Version, change: &Change) -> Result<(), End> {
+        let (r#type, object, cause) = match change {
+            Change::Added(new) if self.shows(new)? => ("ADDED", new, None),
+            Change::Deleted { old, last, cause } if self.shows(old)? => {
+                ("DELETED", last, Some(*cause))
+            }
+            Change::Updated { old, new } => match (self.shows(old)?, self.shows(new)?) {
+                (true, true) => ("MODIFIED", new, None),
+                (false, true) => ("ADDED", new, None),
+                (true, false) => ("DELETED", old, Some(DeleteCause::Unmatched)),
+                (false, false) => return Ok(()),
+            },
+            Change::Added(_) | Change::Deleted { .. } => return Ok(()),
+        };
+        let item = Item { object, version, cause };
+        encode::event(r#type, &mut self.out, |out| self.encoder.change(item, out));
+        self.shared.counters.events_sent.increment();
+        Ok(())
+    }
+
+    fn shows(&self, object: &Object) -> Result<bool, End> {
+        let matches = is_same_form(object.resource(), &self.resource)
+            && self.filter.matches(object, &self.shared.counters.objects_unpacked);
+        // A member that joins with a metadata-only cache must not pass off husks as whole objects.
+        let is_refused = matches
+            && object.projection().is_metadata_only()
+            && self.filter.selection.view.is_strict()
+            && self.encoder.shape().has_whole_objects();
+        if is_refused { Err(self.changed(object.cluster())) } else { Ok(matches) }
+    }
+
+    fn changed(&self, cluster: &str) -> End {
+        let resource = &self.key.resource;
+        let message = format!("what is cached of {resource} in {cluster} has changed; list again");
+        End::Expired(Failure::expired(message))
+    }
+
+    fn bookmark(&mut self, is_end: bool) {
+        let Self { encoder, position, out, .. } = self;
+        encode::event("BOOKMARK", out, |out| encoder.bookmark(*position, is_end, out));
+    }
+
+    /// Expiry is an event, and not the answer's status, on which kube's watcher would loop.
+    async fn expire(&mut self, failure: &Failure, sink: &Sink) -> io::Result<()> {
+        self.shared.counters.count_failure(failure.code());
+        encode::event("ERROR", &mut self.out, |out| encode::append(out, &failure.status()));
+        sink.send(&mut self.out).await
+    }
+}

@@ -1,0 +1,69 @@
+//! What a gateway counts.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// A gateway's counters at one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// How many requests have come, watches included.
+    pub requests: u64,
+    /// How many of them got 401 or 403.
+    pub denied: u64,
+    /// How many got 429.
+    pub throttled: u64,
+    /// How many got 503.
+    pub unavailable: u64,
+    /// How many got 410, as their status or as a watch's last event.
+    pub expired: u64,
+    /// How many requests other than watches are being answered now.
+    pub requests_in_flight: usize,
+    /// How many watches are open now.
+    pub open_watches: usize,
+    /// How many objects are served now.
+    pub objects: usize,
+    /// The memory that the log of changes keeps alive now.
+    pub log_bytes: usize,
+    /// How many snapshots are held for paging now.
+    pub snapshots: usize,
+    /// How often an object has been unpacked, to be sent or for a field selector.
+    pub objects_unpacked: u64,
+    /// How many changes have been sent to watches.
+    pub events_sent: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Counters {
+    pub(crate) requests: Counter,
+    pub(crate) denied: Counter,
+    pub(crate) throttled: Counter,
+    pub(crate) unavailable: Counter,
+    pub(crate) expired: Counter,
+    pub(crate) objects_unpacked: Counter,
+    pub(crate) events_sent: Counter,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    pub(crate) fn increment(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Counters {
+    pub(crate) fn count_failure(&self, code: u16) {
+        match code {
+            401 | 403 => self.denied.increment(),
+            410 => self.expired.increment(),
+            429 => self.throttled.increment(),
+            503 => self.unavailable.increment(),
+            _ => {}
+        }
+    }
+}

@@ -72,6 +72,10 @@ impl Informer {
         Self { _supply: supply, view }
     }
 
+    pub(crate) fn view(&self) -> &View {
+        &self.view
+    }
+
     /// What is known of one object. An outage never reads as a deletion.
     pub fn get(&self, key: &Key) -> Lookup {
         self.view.lookup(key.cluster(), Some(key.resource()), (key.namespace(), key.name()))

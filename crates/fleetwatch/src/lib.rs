@@ -23,6 +23,7 @@
 //! | Read it | [`Informer`], [`Object`], [`Index`] |
 //! | Hear of changes | [`Events`], [`Handler`] |
 //! | Know how far to trust it | [`Lookup`], [`CacheStatus`], [`DeleteCause`] |
+//! | Write a controller | [`Reconciler`], and `FakeCluster` for its tests |
 //!
 //! Everything runs on tokio, starts with its first user, and stops with its last.
 
@@ -39,6 +40,7 @@ mod federation;
 pub mod fuzzing;
 mod informer;
 mod object;
+mod reconcile;
 mod resource;
 mod selector;
 mod watch;
@@ -59,6 +61,7 @@ pub use crate::informer::{
     Events, Handler, Index, Informer, Lookup, Query, Registration, Snapshot, SyncReport, Wait,
 };
 pub use crate::object::{Object, Projection};
+pub use crate::reconcile::{Action, Reconciler, ReconcilerBuilder, ReconcilerStats};
 pub use crate::resource::{GroupResource, Key, ResourceInfo, ResourceName};
 pub use crate::selector::{ClusterSelector, FieldSelector, LabelSelector};
 pub use crate::watch::{Scope, Watch};

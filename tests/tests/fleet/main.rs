@@ -15,6 +15,7 @@ mod informers;
 mod inventories;
 mod kubeconfigs;
 mod reads;
+mod reconciler;
 mod resources;
 mod transport;
 mod watch_sets;

@@ -1,0 +1,166 @@
+//! The work queue.
+//!
+//! Feeds put keys into a [`Schedule`], which decides what runs when. One driver task starts the
+//! runs, and tells the schedule how they ended and what became of the caches.
+
+mod builder;
+mod driver;
+mod feeds;
+mod schedule;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+pub use self::builder::ReconcilerBuilder;
+use self::schedule::Schedule;
+use crate::{Informer, Key};
+
+/// A work queue that calls one function with the key of each object that needs attention.
+///
+/// ```
+/// use fleetwatch::{Action, Informer, Lookup, Reconciler};
+///
+/// # async fn example(deployments: Informer, replica_sets: Informer) {
+/// let reconciler = Reconciler::builder(&deployments).owns(&replica_sets).start(move |key| {
+///     let found = deployments.get(&key);
+///     async move {
+///         match found {
+///             Lookup::Found(deployment) => {
+///                 println!("{key} wants {:?}", deployment.field::<u32>("/spec/replicas")?);
+///             }
+///             Lookup::Absent => println!("{key} is gone"),
+///             _ => {}
+///         }
+///         Ok::<_, fleetwatch::Error>(Action::done())
+///     }
+/// });
+/// # reconciler.shutdown().await;
+/// # }
+/// ```
+///
+/// # Ordering
+///
+/// A key is queued once however often it is triggered, and never runs twice at the same time: a
+/// trigger during a run makes it run once more. The keys of one cluster start in the order in
+/// which they were queued, and clusters [take turns](ReconcilerBuilder::concurrency).
+///
+/// A run that returns an error or panics is logged, and repeated after a
+/// [backoff](ReconcilerBuilder::backoff). A trigger cuts any wait short.
+///
+/// # Caches
+///
+/// Every key belongs to the informer that the reconciler was built on.
+///
+/// - A key waits until its cache has first synced.
+/// - Keys do run during an outage. One whose run failed, or could have read
+///   [`Lookup::Unknown`](crate::Lookup::Unknown), runs again as soon as its cache is `Synced`.
+/// - A key that the informer does not watch, such as one of a departed cluster, is dropped without
+///   a run. If it is running, that run may finish.
+///
+/// # Cancellation and drop
+///
+/// [`shutdown`](Self::shutdown) lets the runs in progress finish. Dropping the last clone cancels
+/// them at their next `await`. Nothing else cancels a run, so give your own requests a timeout.
+/// Until then the reconciler keeps its informers running.
+#[derive(Clone)]
+#[must_use = "dropping it cancels its runs"]
+pub struct Reconciler {
+    queue: Arc<Queue>,
+    _driver: Arc<AbortOnDropHandle<()>>,
+}
+
+/// What handles and feeds share with the driver.
+struct Queue {
+    schedule: Mutex<Schedule>,
+    added: Notify,
+    stopping: CancellationToken,
+    stopped: CancellationToken,
+}
+
+/// What a successful run asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Action {
+    repeat_after: Option<Duration>,
+}
+
+/// The counters of one [`Reconciler`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReconcilerStats {
+    /// The keys that wait for their turn.
+    pub queued: usize,
+    /// The keys that wait for a time, or for their cache.
+    pub waiting: usize,
+    /// The runs in progress.
+    pub running: usize,
+    /// Those of them that have [stalled](ReconcilerBuilder::stall_after).
+    pub stalled: usize,
+    /// The runs that have ended.
+    pub runs: u64,
+    /// Those of them that returned an error or panicked.
+    pub failures: u64,
+}
+
+impl Reconciler {
+    /// Begins a reconciler of the objects of `informer`. Each add, update and delete is a trigger.
+    pub fn builder(informer: &Informer) -> ReconcilerBuilder {
+        ReconcilerBuilder::new(informer)
+    }
+
+    /// Triggers a run for `key`. After a shutdown this does nothing.
+    pub fn enqueue(&self, key: Key) {
+        self.queue.add(key);
+    }
+
+    /// Its counters now.
+    pub fn stats(&self) -> ReconcilerStats {
+        self.queue.schedule.lock().stats()
+    }
+
+    /// Drops the keys that wait, and returns when the runs in progress have finished.
+    ///
+    /// Dropping this future does not undo the shutdown. To limit the wait, put a timeout on it and
+    /// then drop the reconciler. A run that awaits it would wait for itself.
+    pub async fn shutdown(&self) {
+        self.queue.stopping.cancel();
+        self.stopped().await;
+    }
+
+    /// Completes when it has ended: after a shutdown, a drop, or a stop of its informer's manager
+    /// or registry, which acts as a shutdown. It does not keep the reconciler running.
+    pub fn stopped(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
+        self.queue.stopped.clone().cancelled_owned()
+    }
+}
+
+impl fmt::Debug for Reconciler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reconciler").finish_non_exhaustive()
+    }
+}
+
+impl Queue {
+    fn add(&self, key: Key) {
+        let mut schedule = self.schedule.lock();
+        if !self.stopping.is_cancelled() {
+            schedule.add(key);
+            self.added.notify_one();
+        }
+    }
+}
+
+impl Action {
+    /// Nothing more, until the next trigger.
+    pub const fn done() -> Self {
+        Self { repeat_after: None }
+    }
+
+    /// Another run after `delay`, or at the next trigger if that comes first.
+    pub const fn requeue(delay: Duration) -> Self {
+        Self { repeat_after: Some(delay) }
+    }
+}

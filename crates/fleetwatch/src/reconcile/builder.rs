@@ -1,0 +1,146 @@
+//! Setting up a reconciler.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures::{FutureExt, Stream, StreamExt};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use super::{
+    Action, Queue, Reconciler,
+    driver::Driver,
+    feeds::{self, Feed},
+    schedule::{Limits, Schedule},
+};
+use crate::{CacheStatus, Informer, Key, Object};
+
+/// The triggers and limits of a [`Reconciler`].
+///
+/// The functions that map to keys run on the runtime's threads, so they must not block. One that
+/// panics is logged, and gives no keys that time.
+#[must_use = "nothing runs until `start` is called"]
+pub struct ReconcilerBuilder {
+    informer: Informer,
+    feeds: Vec<Feed>,
+    resync: Duration,
+    limits: Limits,
+}
+
+impl ReconcilerBuilder {
+    pub(super) fn new(informer: &Informer) -> Self {
+        Self {
+            informer: informer.clone(),
+            feeds: Vec::new(),
+            resync: Duration::ZERO,
+            limits: Limits::default(),
+        }
+    }
+
+    /// When an object of `owned` changes, triggers those that its owner references name, in its
+    /// own cluster. An owner that it has just lost is triggered too.
+    ///
+    /// When a cache of `owned` turns `Synced`, every object in that cluster is triggered, since a
+    /// run before that could not tell what it owns.
+    pub fn owns(self, owned: &Informer) -> Self {
+        let keys = feeds::owners(self.informer.clone(), owned);
+        self.keys(keys)
+    }
+
+    /// When an object of `informer` changes, triggers the keys that `map` gives for its old and its
+    /// new version. They may be in any cluster: a member's objects can trigger a hub's.
+    pub fn related<I>(
+        self,
+        informer: &Informer,
+        map: impl Fn(&Object) -> I + Send + 'static,
+    ) -> Self
+    where
+        I: IntoIterator<Item = Key>,
+    {
+        self.keys(feeds::objects(informer, map))
+    }
+
+    /// When a cache of `informer` comes, goes or changes its state, triggers the keys that `map`
+    /// gives. Use it where a run reads that informer and may find an object unknown.
+    pub fn related_states<I>(
+        self,
+        informer: &Informer,
+        map: impl Fn(&CacheStatus) -> I + Send + 'static,
+    ) -> Self
+    where
+        I: IntoIterator<Item = Key>,
+    {
+        self.keys(feeds::states(informer, map))
+    }
+
+    /// Triggers each key that `keys` yields. The reconciler outlives the stream's end.
+    pub fn keys(mut self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
+        self.feeds.push(keys.boxed());
+        self
+    }
+
+    /// Triggers every object each `period`. Default: zero, which means never.
+    pub fn resync(self, period: Duration) -> Self {
+        Self { resync: period, ..self }
+    }
+
+    /// How many runs there are at once: in all, and for one cluster. Default: 32 and 8.
+    ///
+    /// Both are at least one. One cluster gets less than the total, unless that is one. A free
+    /// slot goes to the clusters in turn, so a long queue in one does not delay the others.
+    pub fn concurrency(mut self, total: usize, per_cluster: usize) -> Self {
+        self.limits.total = total.max(1);
+        self.limits.per_cluster = per_cluster.min(self.limits.total - 1).max(1);
+        self
+    }
+
+    /// After how long a run counts as stalled. Default: 10 s.
+    ///
+    /// A stalled run goes on, and counts against its cluster's limit but no longer against the
+    /// total. Clusters that have one share half of the slots. So however many clusters hang, the
+    /// others keep running. [`Duration::MAX`] gives that up, and makes the total strict.
+    pub fn stall_after(mut self, time: Duration) -> Self {
+        self.limits.stall_after = time;
+        self
+    }
+
+    /// The pause after a key's first failure, and the longest that doubling makes it. Each pause is
+    /// shortened at random by up to a quarter. Default: 100 ms and 5 minutes; at least 1 ms.
+    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
+        self.limits.first_pause = first.max(Duration::from_millis(1));
+        self.limits.longest_pause = longest.max(self.limits.first_pause);
+        self
+    }
+
+    /// Starts calling `reconcile`, each time in a task of its own.
+    ///
+    /// # Panics
+    ///
+    /// If there is no tokio runtime, neither here nor where the informer's registry was made.
+    pub fn start<F, E>(self, reconcile: impl Fn(Key) -> F + Send + Sync + 'static) -> Reconciler
+    where
+        F: Future<Output = Result<Action, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        let Self { informer, feeds, resync, limits } = self;
+        let queue = Arc::new(Queue {
+            schedule: Mutex::new(Schedule::new(limits)),
+            added: Notify::new(),
+            stopping: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+        });
+        // The alternate form of an `anyhow::Error` includes its causes.
+        let describe = |outcome: Result<Action, E>| outcome.map_err(|error| format!("{error:#}"));
+        let reconcile = Arc::new(move |key| reconcile(key).map(describe).boxed());
+        let (runtime, events) = (informer.view().host().tasks.runtime(), informer.events());
+        let driver = Driver::new(Arc::clone(&queue), informer, events.resync(resync), reconcile);
+        let task = runtime.spawn(driver.run(feeds));
+        Reconciler { queue, _driver: Arc::new(AbortOnDropHandle::new(task)) }
+    }
+}
+
+impl fmt::Debug for ReconcilerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReconcilerBuilder").field("limits", &self.limits).finish_non_exhaustive()
+    }
+}

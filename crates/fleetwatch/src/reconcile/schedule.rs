@@ -1,0 +1,347 @@
+//! Which key runs when. It does no I/O and reads no clock.
+
+mod slots;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use tokio::time::Instant;
+
+use self::slots::Slots;
+use super::{Action, ReconcilerStats};
+use crate::{GroupResource, Key, context::jitter};
+
+/// Longer times would overflow an instant, and are as good as never.
+const NEVER: Duration = Duration::from_hours(30 * 365 * 24);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Limits {
+    pub(super) total: usize,
+    pub(super) per_cluster: usize,
+    pub(super) stall_after: Duration,
+    pub(super) first_pause: Duration,
+    pub(super) longest_pause: Duration,
+}
+
+/// What the informer knows of a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    Found,
+    Absent,
+    /// Its cache has synced before, but cannot tell now.
+    Unknown,
+    NotSynced,
+    NotServed,
+    NotWatched,
+}
+
+/// What became of a cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum News {
+    Synced,
+    Unsynced,
+    Detached,
+}
+
+pub(super) struct Schedule {
+    limits: Limits,
+    lanes: HashMap<Arc<str>, Lane>,
+    /// The clusters that have queued keys, the one whose turn it is first.
+    turns: VecDeque<Arc<str>>,
+    timers: BTreeSet<(Instant, Key)>,
+    slots: Slots,
+    runs: u64,
+    failures: u64,
+}
+
+/// The keys of one cluster.
+#[derive(Default)]
+struct Lane {
+    entries: HashMap<Key, Entry>,
+    queue: VecDeque<Key>,
+}
+
+struct Entry {
+    phase: Phase,
+    /// In a row.
+    failures: u32,
+    /// Whether its cache has reported the object, which proves that it has synced.
+    seen: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Queued,
+    Running {
+        then: Sequel,
+        /// Whether the run may have found its object unknown.
+        in_doubt: bool,
+    },
+    Waiting {
+        due: Option<Instant>,
+        /// Whether it runs as soon as its cache can tell if it exists.
+        for_cache: bool,
+    },
+}
+
+/// What follows a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Sequel {
+    AsItAsks,
+    Again,
+    Nothing,
+}
+
+const HELD: Phase = Phase::Waiting { due: None, for_cache: true };
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            total: 32,
+            per_cluster: 8,
+            stall_after: Duration::from_secs(10),
+            first_pause: Duration::from_millis(100),
+            longest_pause: Duration::from_mins(5),
+        }
+    }
+}
+
+impl Limits {
+    fn pause_after(&self, failures: u32) -> Duration {
+        let factor = 2_u32.saturating_pow(failures.saturating_sub(1));
+        let pause = self.first_pause.saturating_mul(factor).min(self.longest_pause).min(NEVER);
+        pause - jitter(pause / 4)
+    }
+}
+
+impl Schedule {
+    pub(super) fn new(limits: Limits) -> Self {
+        let (lanes, turns, timers, runs, failures) = Default::default();
+        Self { limits, lanes, turns, timers, slots: Slots::new(limits), runs, failures }
+    }
+
+    pub(super) fn add(&mut self, key: Key) {
+        self.trigger(key, false);
+    }
+
+    /// Adds a key that its own cache has reported.
+    pub(super) fn add_seen(&mut self, key: Key) {
+        self.trigger(key, true);
+    }
+
+    /// The next key to run, if one may. It counts as running until [`finish`](Self::finish).
+    pub(super) fn start(
+        &mut self,
+        now: Instant,
+        standing: impl Fn(&Key) -> Standing,
+    ) -> Option<Key> {
+        self.slots.advance(now);
+        while self.timers.first().is_some_and(|(due, _)| *due <= now) {
+            let (_, key) = self.timers.pop_first()?;
+            self.add(key);
+        }
+        while self.slots.has_room() {
+            let at = self.turns.iter().position(|cluster| self.slots.admits(cluster))?;
+            let cluster = self.turns.remove(at)?;
+            let lane = self.lanes.get_mut(&cluster)?;
+            let key = lane.queue.pop_front()?;
+            if !lane.queue.is_empty() {
+                self.turns.push_back(cluster);
+            }
+            let entry = lane.entries.get_mut(&key)?;
+            let in_doubt = match standing(&key) {
+                Standing::Found | Standing::Absent => false,
+                Standing::Unknown => true,
+                // The removal of a resource deletes its objects, and that is work too.
+                Standing::NotServed if entry.seen => true,
+                Standing::NotServed | Standing::NotSynced => {
+                    entry.phase = HELD;
+                    continue;
+                }
+                Standing::NotWatched => {
+                    self.remove(&key);
+                    continue;
+                }
+            };
+            entry.phase = Phase::Running { then: Sequel::AsItAsks, in_doubt };
+            self.slots.take(key.clone(), now);
+            return Some(key);
+        }
+        None
+    }
+
+    /// Ends a run, which has failed if there is no `action`.
+    pub(super) fn finish(&mut self, key: &Key, action: Option<Action>, now: Instant) {
+        self.slots.release(key);
+        self.runs += 1;
+        self.failures += u64::from(action.is_none());
+        let limits = self.limits;
+        let Some(entry) = self.entry(key) else { return };
+        let Phase::Running { then, in_doubt } = entry.phase else { return };
+        entry.failures = if action.is_some() { 0 } else { entry.failures.saturating_add(1) };
+        let delay = match action {
+            Some(action) => action.repeat_after,
+            None => Some(limits.pause_after(entry.failures)),
+        };
+        let due = delay.map(|delay| now + delay.min(NEVER));
+        entry.phase = Phase::Waiting { due, for_cache: in_doubt };
+        match then {
+            Sequel::Again => self.add(key.clone()),
+            Sequel::AsItAsks if due.is_some() || in_doubt => {
+                self.timers.extend(due.map(|due| (due, key.clone())));
+            }
+            Sequel::AsItAsks | Sequel::Nothing => self.remove(key),
+        }
+    }
+
+    /// Acts on news of a cache, whose resource may not be known.
+    pub(super) fn review(
+        &mut self,
+        cluster: &str,
+        resource: Option<&GroupResource>,
+        news: News,
+        standing: impl Fn(&Key) -> Standing,
+    ) {
+        let Some(lane) = self.lanes.get_mut(cluster) else { return };
+        let (mut woken, mut dropped) = (Vec::new(), Vec::new());
+        let concerns = |key: &Key| resource.is_none_or(|resource| resource == key.resource());
+        for (key, entry) in lane.entries.iter_mut().filter(|(key, _)| concerns(key)) {
+            if news == News::Detached && standing(key) == Standing::NotWatched {
+                dropped.push(key.clone());
+                continue;
+            }
+            let wakes = match &mut entry.phase {
+                Phase::Running { in_doubt, .. } if news == News::Unsynced => {
+                    *in_doubt = true;
+                    false
+                }
+                Phase::Running { in_doubt, .. } => match standing(key) {
+                    Standing::Found => *in_doubt,
+                    // A lagging subscriber may hear of a recovery without its outage.
+                    Standing::Absent => *in_doubt || news == News::Synced,
+                    _ => false,
+                },
+                Phase::Waiting { .. } if news == News::Synced && entry.failures > 0 => true,
+                Phase::Waiting { for_cache, .. } => *for_cache && standing(key).is_certain(),
+                Phase::Queued => false,
+            };
+            woken.extend(wakes.then(|| key.clone()));
+        }
+        woken.into_iter().for_each(|key| self.add(key));
+        self.drop_keys(&dropped);
+    }
+
+    /// Looks again at the keys that wait for a cache.
+    pub(super) fn sweep(&mut self, standing: impl Fn(&Key) -> Standing) {
+        let entries = self.lanes.values().flat_map(|lane| &lane.entries);
+        let held =
+            entries.filter(|(_, e)| matches!(e.phase, Phase::Waiting { for_cache: true, .. }));
+        for key in held.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            match standing(&key) {
+                Standing::NotWatched => self.remove(&key),
+                standing if standing.is_certain() => self.add(key),
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn drop_all(&mut self) {
+        let keys = self.lanes.values().flat_map(|lane| lane.entries.keys());
+        self.drop_keys(&keys.cloned().collect::<Vec<_>>());
+    }
+
+    /// When time alone may next let a key start.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        let due = self.timers.first().map(|(due, _)| *due);
+        due.into_iter().chain(self.slots.next_stall()).min()
+    }
+
+    pub(super) fn stats(&self) -> ReconcilerStats {
+        let keys: usize = self.lanes.values().map(|lane| lane.entries.len()).sum();
+        let queued = self.lanes.values().map(|lane| lane.queue.len()).sum();
+        let (running, stalled) = self.slots.counts();
+        let Self { runs, failures, .. } = *self;
+        ReconcilerStats {
+            queued,
+            waiting: keys - queued - running,
+            running,
+            stalled,
+            runs,
+            failures,
+        }
+    }
+
+    fn trigger(&mut self, key: Key, seen: bool) {
+        let lane = match self.lanes.get_mut(key.cluster()) {
+            Some(lane) => lane,
+            None => self.lanes.entry(key.cluster().into()).or_default(),
+        };
+        let entry = lane.entries.entry(key.clone());
+        let entry = entry.or_insert(Entry { phase: HELD, failures: 0, seen });
+        entry.seen |= seen;
+        match &mut entry.phase {
+            Phase::Queued => {}
+            Phase::Running { then, .. } => *then = Sequel::Again,
+            Phase::Waiting { due, .. } => {
+                if let Some(due) = due {
+                    self.timers.remove(&(*due, key.clone()));
+                }
+                if lane.queue.is_empty() {
+                    self.turns.push_back(key.cluster().into());
+                }
+                entry.phase = Phase::Queued;
+                lane.queue.push_back(key);
+            }
+        }
+    }
+
+    /// A running key stays until its run ends, so that it cannot start a second time meanwhile.
+    fn drop_keys(&mut self, keys: &[Key]) {
+        if keys.is_empty() {
+            return;
+        }
+        for key in keys {
+            match self.entry(key).map(|entry| &mut entry.phase) {
+                Some(Phase::Running { then, .. }) => *then = Sequel::Nothing,
+                _ => self.remove(key),
+            }
+        }
+        let clusters: BTreeSet<_> = keys.iter().map(Key::cluster).collect();
+        self.turns.retain(|cluster| {
+            !clusters.contains(&**cluster)
+                || self.lanes.get_mut(cluster).is_some_and(|Lane { entries, queue }| {
+                    queue.retain(|key| entries.contains_key(key));
+                    !queue.is_empty()
+                })
+        });
+    }
+
+    /// Leaves the lane's queue to the caller.
+    fn remove(&mut self, key: &Key) {
+        let Some(lane) = self.lanes.get_mut(key.cluster()) else { return };
+        if let Some(Entry { phase: Phase::Waiting { due: Some(due), .. }, .. }) =
+            lane.entries.remove(key)
+        {
+            self.timers.remove(&(due, key.clone()));
+        }
+        if lane.entries.is_empty() {
+            self.lanes.remove(key.cluster());
+        }
+    }
+
+    fn entry(&mut self, key: &Key) -> Option<&mut Entry> {
+        self.lanes.get_mut(key.cluster())?.entries.get_mut(key)
+    }
+}
+
+impl Standing {
+    fn is_certain(self) -> bool {
+        matches!(self, Self::Found | Self::Absent)
+    }
+}

@@ -4,6 +4,7 @@ mod bindings;
 mod caches;
 mod core;
 mod discovery;
+mod fetcher;
 mod health;
 mod link;
 mod manager;
@@ -12,4 +13,10 @@ mod monitor;
 mod plan;
 
 pub(crate) use self::{bindings::Demand, core::Core, manager::settings};
-pub use self::{discovery::Discovery, health::Health, manager::InformerManager, member::Member};
+pub use self::{
+    discovery::Discovery,
+    fetcher::{Change, Fetched, Fetcher},
+    health::Health,
+    manager::InformerManager,
+    member::Member,
+};

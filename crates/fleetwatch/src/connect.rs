@@ -19,9 +19,12 @@ use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 use tokio::sync::Semaphore;
 
-pub(crate) use self::transport::{ResponseBody, Transport};
 pub use self::trust::{ExecPolicy, Trust};
 use self::{credentials::Issuers, kubeconfig::Kubeconfig, profile::Profile, tls::SystemRoots};
+pub(crate) use self::{
+    flight::Flight,
+    transport::{ResponseBody, Transport},
+};
 use crate::{Error, Reason};
 
 /// How to reach one cluster: an address and credentials.

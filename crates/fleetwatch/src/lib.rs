@@ -24,6 +24,7 @@
 //! | Hear of changes | [`Events`], [`Handler`] |
 //! | Know how far to trust it | [`Lookup`], [`CacheStatus`], [`DeleteCause`] |
 //! | Write a controller | [`Reconciler`], and `FakeCluster` for its tests |
+//! | Read one object without a watch | [`Fetcher`] |
 //!
 //! Everything runs on tokio, starts with its first user, and stops with its last.
 
@@ -49,7 +50,7 @@ mod watch_set;
 pub use k8s_openapi;
 pub use kube;
 
-pub use crate::cluster::{Discovery, Health, InformerManager, Member};
+pub use crate::cluster::{Change, Discovery, Fetched, Fetcher, Health, InformerManager, Member};
 pub use crate::connect::{Connection, ExecPolicy, Trust};
 pub use crate::context::{Options, Stats};
 pub use crate::error::{Error, Reason};

@@ -10,6 +10,7 @@ mod delivery;
 mod fake;
 mod faults;
 mod federation;
+mod fetcher;
 mod hub;
 mod informers;
 mod inventories;

@@ -11,17 +11,17 @@ use crate::Error;
 ///
 /// The work is a task, so a caller that gives up does not undo it for the others or for its own
 /// next attempt. Dropping the flight cancels it.
-pub(super) struct Flight<T>(Mutex<Option<Run<T>>>);
+pub(crate) struct Flight<T>(Mutex<Option<Run<T>>>);
 
 struct Run<T> {
     outcome: watch::Receiver<Option<Outcome<T>>>,
     _task: AbortOnDropHandle<()>,
 }
 
-pub(super) struct Outcome<T> {
+pub(crate) struct Outcome<T> {
     pub(super) result: Result<T, Error>,
     pub(super) started: Instant,
-    pub(super) finished: Instant,
+    pub(crate) finished: Instant,
 }
 
 impl<T> Default for Flight<T> {
@@ -33,7 +33,7 @@ impl<T> Default for Flight<T> {
 impl<T: Clone + Send + Sync + 'static> Flight<T> {
     /// Joins the run in progress; else returns the last outcome if it still `serves`; else starts
     /// a run, which is given the last run's value.
-    pub(super) async fn get<F>(
+    pub(crate) async fn get<F>(
         &self,
         serves: impl FnOnce(&Outcome<T>) -> bool,
         start: impl FnOnce(Option<T>) -> F,

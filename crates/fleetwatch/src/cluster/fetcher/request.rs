@@ -1,0 +1,63 @@
+//! The GET of one object.
+
+use std::time::Duration;
+
+use crate::{
+    Error, InformerManager, Object, Projection, Reason, ResourceInfo, ResourceName,
+    informer::request::{self, JSON, Refusal, within},
+    object::{MAX_OBJECT_BYTES, Packer},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub(super) struct Address {
+    pub(super) manager: InformerManager,
+    pub(super) resource: ResourceName,
+    pub(super) namespace: Option<String>,
+    pub(super) name: String,
+}
+
+impl Address {
+    /// [`Reason::NotServed`] means that discovery is certain of that.
+    pub(super) async fn get(&self) -> Result<Option<Object>, Error> {
+        let Self { manager, resource, name, .. } = self;
+        within(TIMEOUT, self.read()).await.map_err(|error| {
+            error.during(format_args!("cannot get {resource} {name:?} from {}", manager.name()))
+        })
+    }
+
+    async fn read(&self) -> Result<Option<Object>, Error> {
+        let (core, resource) = (self.manager.core(), self.manager.resolve(&self.resource).await?);
+        let request = request::get(self.path(&resource)?, JSON)?;
+        let response = core.link.send(core.link.epoch(), request).await?;
+        if response.status().is_success() {
+            let json = request::read(response.into_body(), MAX_OBJECT_BYTES).await?;
+            let (pool, cluster) = (&core.host.context.dictionaries, core.name.clone());
+            let mut packer = Packer::new(pool, cluster, resource, Projection::default());
+            return packer.pack_json(&json).map(Some);
+        }
+        match Refusal::read(response).await {
+            Refusal { code: 404, status: Some(_), .. } => Ok(None),
+            // This is how a server answers for a group that is gone, but also how a proxy may.
+            Refusal { code: 404, .. } => {
+                self.manager.discover().await?.resolve(&self.resource)?;
+                Err(Error::new(Reason::InvalidResponse, "the answer is a 404 without a Status"))
+            }
+            refusal => Err(refusal.into()),
+        }
+    }
+
+    fn path(&self, resource: &ResourceInfo) -> Result<String, Error> {
+        let namespace = self.namespace.as_deref();
+        if resource.is_namespaced() && namespace.is_none() {
+            return Err(Error::invalid_input("the resource is namespaced, so name a namespace"));
+        }
+        // These would lead to a collection or a subresource instead.
+        let strays = |name: &&str| matches!(*name, "" | "." | "..") || name.contains(['/', '%']);
+        match namespace.into_iter().chain([&*self.name]).find(strays) {
+            Some(name) => Err(Error::invalid_input(format!("{name:?} cannot be a name"))),
+            None => Ok(resource.path(namespace, Some(&self.name))),
+        }
+    }
+}

@@ -1,1 +1,14 @@
-//! Placeholder.
+//! Short programs that use Fleetwatch's public API. Four are in `src/bin`, and [`mirror`] is a
+//! controller with its unit tests.
+
+pub mod mirror;
+
+/// Compiles the Rust in the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../docs/controllers.md")]
+    struct Controllers;
+
+    #[doc = include_str!("../../docs/migrating.md")]
+    struct Migrating;
+}

@@ -15,6 +15,7 @@ pub(crate) enum Exit {
     Success = 0,
     Failure = 1,
     Usage = 2,
+    Partial = 3,
 }
 
 impl From<Exit> for ExitCode {
@@ -28,6 +29,11 @@ impl From<Exit> for ExitCode {
 #[error("{0}")]
 pub(crate) struct Usage(pub(crate) String);
 
+/// Some caches synced and some did not. It ends the program with status 3.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Partial(pub(crate) String);
+
 /// Reports a command's error, if any, and chooses the status.
 pub(crate) fn conclude(outcome: Result<Exit>, format: Format) -> Exit {
     let error = match outcome {
@@ -39,5 +45,11 @@ pub(crate) fn conclude(outcome: Result<Exit>, format: Format) -> Exit {
         Format::Text => terminal::note(&format!("error: {error:#}")),
         Format::Json => tracing::error!("{error:#}"),
     }
-    if error.is::<Usage>() { Exit::Usage } else { Exit::Failure }
+    if error.is::<Usage>() {
+        Exit::Usage
+    } else if error.is::<Partial>() {
+        Exit::Partial
+    } else {
+        Exit::Failure
+    }
 }

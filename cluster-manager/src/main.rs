@@ -3,13 +3,16 @@
 mod completions;
 mod crds;
 mod exit;
+mod fleet;
 mod hub;
 mod logging;
 mod run;
 mod signals;
 mod terminal;
+mod units;
+mod watch;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
@@ -32,6 +35,8 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Print the objects of every cluster in your kubeconfigs, and then their changes
+    Watch(Box<watch::Args>),
     /// Cache and serve the fleet that a hub's MemberClusters and WatchTargets describe
     Run(Box<run::Args>),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
@@ -44,6 +49,7 @@ impl Command {
     /// Runs until it is done, or until `shutdown` is cancelled by a signal.
     async fn run(self, shutdown: CancellationToken) -> Result<Exit> {
         match self {
+            Self::Watch(args) => watch::run(*args, shutdown).await,
             Self::Run(args) => run::run(*args, shutdown).await,
             Self::Crds => crds::run(),
             Self::Completions(args) => completions::run(&args),
@@ -63,7 +69,7 @@ fn execute(command: Command) -> Result<Exit> {
     let _ = rustls::crypto::ring::default_provider().install_default();
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
     let outcome = runtime.block_on(async { command.run(signals::shutdown()?).await });
-    // A write to a full pipe, or a read from a dead file system, must not delay the exit.
-    runtime.shutdown_background();
+    // A line that is being written may finish, but a full pipe must not prevent the exit.
+    runtime.shutdown_timeout(Duration::from_secs(1));
     outcome
 }

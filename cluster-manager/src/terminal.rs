@@ -3,12 +3,15 @@
 use std::{
     borrow::Cow,
     fmt::Write as _,
+    fs::File,
     io::{self, ErrorKind, Write},
+    os::{fd::AsFd, unix::fs::FileTypeExt},
     sync::LazyLock,
 };
 
 use anyhow::{Context, Result};
 use indicatif::MultiProgress;
+use tokio::{io::Interest, net::unix::pipe};
 
 /// What is drawn at the foot of the terminal. It draws nothing unless stderr is one.
 pub(crate) static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -24,6 +27,20 @@ pub(crate) fn print(data: impl AsRef<[u8]>) -> Result<()> {
     match stdout.write_all(data.as_ref()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
         written => written.context("cannot write to standard output"),
+    }
+}
+
+/// Completes when stdout is a pipe that has lost its reader, which a quiet writer would not learn.
+pub(crate) async fn closed() -> ClosedPipe {
+    let reader_gone = async {
+        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned().ok()?);
+        stdout.metadata().ok().filter(|metadata| metadata.file_type().is_fifo())?;
+        // The checked constructor would make the pipe non-blocking for all who share it.
+        pipe::Sender::from_file_unchecked(stdout).ok()?.ready(Interest::ERROR).await.ok()
+    };
+    match reader_gone.await {
+        Some(_) => ClosedPipe,
+        None => std::future::pending().await,
     }
 }
 

@@ -39,3 +39,32 @@ async fn a_failure_is_reported_in_the_format_of_the_logs() {
     assert_eq!(record["level"], "ERROR");
     assert!(record["message"].as_str().unwrap().starts_with("cannot write"));
 }
+
+#[tokio::test]
+async fn each_malformed_argument_is_bad_usage_and_is_named() {
+    let long = "a=b,".repeat(17_000) + "c";
+    for (args, cause) in [
+        (&["watch"][..], "RESOURCE"),
+        (&["watch", "pods/web"], "not a resource name"),
+        (&["watch", "pods,"], "not a resource name"),
+        (&["watch", "pods", "-n", "Shop"], "lower-case"),
+        (&["watch", "pods", "-l", "a in b"], "--selector"),
+        (&["watch", "pods", "-l", &long], "64 KiB"),
+        (&["watch", "pods", "--field-selector", "a"], "--field-selector"),
+        (&["watch", "pods", "--drop-field", "spec"], "--drop-field"),
+        (&["watch", "pods", "--context", "[a"], "not a glob"),
+        (&["watch", "pods", "--kubeconfig", "eu="], "NAME=FILE"),
+        (&["watch", "pods", "--timeout", "30"], "such as 30s"),
+        (&["watch", "pods", "--max-member-bytes", "lots"], "such as 512Mi"),
+        (&["watch", "pods", "-o", "yaml"], "table, json, none"),
+    ] {
+        assert_eq!(Program::new(args).output().await.exited(2).said(cause).stdout, "");
+    }
+}
+
+#[tokio::test]
+async fn without_a_kubeconfig_it_says_where_it_looked() {
+    let watch = || Program::new(["watch", "pods"]);
+    watch().output().await.exited(1).said(".kube/config").said("--kubeconfig");
+    watch().flag("--kubeconfig", "absent.yaml").output().await.exited(1).said("absent.yaml");
+}

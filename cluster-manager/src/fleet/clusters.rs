@@ -1,0 +1,72 @@
+//! The flags that say which clusters are members.
+
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use clap::ValueHint;
+use fleetwatch::Kubeconfigs;
+
+use crate::exit::Usage;
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Clusters")]
+pub(super) struct Args {
+    /// A kubeconfig, a directory of them, or a file under a name. Repeatable
+    /// [default: $KUBECONFIG, then ~/.kube/config]
+    #[arg(long, value_name = "FILE|DIR|NAME=FILE", value_hint = ValueHint::AnyPath)]
+    kubeconfig: Vec<PathBuf>,
+    /// Only the contexts that match. Repeatable [default: every context]
+    #[arg(long, value_name = "GLOB")]
+    context: Vec<String>,
+}
+
+impl Args {
+    pub(super) fn kubeconfigs(&self) -> Result<Kubeconfigs> {
+        let mut all =
+            if self.kubeconfig.is_empty() { Kubeconfigs::from_env() } else { Kubeconfigs::new() };
+        for argument in &self.kubeconfig {
+            all = match split_name(argument) {
+                None => all.path(argument),
+                Some((name, file)) if name.is_empty() || file.as_os_str().is_empty() => {
+                    let message =
+                        format!("--kubeconfig {argument:?} needs both parts of NAME=FILE");
+                    return Err(Usage(message).into());
+                }
+                Some((name, file)) => all.named(name, file),
+            };
+        }
+        for glob in &self.context {
+            all = all.contexts(glob).map_err(|error| Usage(format!("--context: {error}")))?;
+        }
+        Ok(all)
+    }
+
+    pub(super) fn names_directory(&self) -> bool {
+        self.kubeconfig.iter().any(|path| path.is_dir())
+    }
+}
+
+/// Reads `NAME=FILE`. A path that exists, or has a `/` before its `=`, is just a path.
+fn split_name(argument: &Path) -> Option<(&str, &Path)> {
+    let bytes = argument.as_os_str().as_bytes();
+    let at = bytes.iter().position(|byte| *byte == b'=')?;
+    let name = str::from_utf8(&bytes[..at]).ok().filter(|name| !name.contains('/'))?;
+    (!argument.exists()).then(|| (name, Path::new(OsStr::from_bytes(&bytes[at + 1..]))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_word_before_the_equals_sign_is_a_name() {
+        assert_eq!(split_name(Path::new("eu=a/b=c")), Some(("eu", Path::new("a/b=c"))));
+        assert_eq!(split_name(Path::new("./region=eu/config")), None);
+        assert_eq!(split_name(Path::new("config")), None);
+    }
+}

@@ -1,0 +1,44 @@
+//! What a sync came to, in words and as an exit status.
+
+use anyhow::{Result, bail};
+use fleetwatch::{Reason, SyncReport};
+
+use crate::{
+    exit::{Exit, Partial},
+    fleet::Fleet,
+};
+
+const LISTED_CAUSES: usize = 20;
+
+/// Logs that the first sync is over.
+pub(super) fn announce(report: &SyncReport) {
+    let (all, failed) = (report.caches().len(), report.unsynced().count());
+    let objects: usize = report.caches().iter().map(|cache| cache.objects()).sum();
+    if failed == 0 {
+        tracing::info!(caches = all, objects, "synced");
+    } else {
+        tracing::warn!(objects, "{} of {all} caches synced; the rest keep trying", all - failed);
+    }
+}
+
+/// Success only if nothing is missing: a kubeconfig that cannot be read may hide members.
+pub(super) fn judge(fleet: &Fleet, report: &SyncReport) -> Result<Exit> {
+    let problems = fleet.registry.problems();
+    let unread = problems.iter().filter(|problem| problem.reason() != Reason::Conflict);
+    let mut causes: Vec<_> = report.unsynced().map(ToString::to_string).collect();
+    let (all, synced) = (report.caches().len(), report.caches().len() - causes.len());
+    causes.extend(unread.map(ToString::to_string));
+    if causes.is_empty() && synced > 0 {
+        return Ok(Exit::Success);
+    }
+    if let more @ 1.. = causes.len().saturating_sub(LISTED_CAUSES) {
+        causes.truncate(LISTED_CAUSES);
+        causes.push(format!("and {more} more"));
+    }
+    let causes: String = causes.iter().map(|cause| format!("\n  {cause}")).collect();
+    match synced {
+        0 => bail!("no cache synced{causes}"),
+        _ if synced == all => bail!(Partial(format!("some members may be missing{causes}"))),
+        _ => bail!(Partial(format!("only {synced} of {all} caches synced{causes}"))),
+    }
+}

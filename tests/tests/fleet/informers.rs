@@ -142,3 +142,15 @@ async fn stopping_unwatches_everything_and_ends_the_stream() {
     assert!(!pods.wait_synced(Wait::synced()).await.is_synced());
     assert!(manager.client().apiserver_version().await.is_err());
 }
+
+#[tokio::test]
+async fn a_served_resource_is_never_unavailable_on_its_way_to_synced() {
+    let cluster = testkit::shared(PAGED).await;
+    let namespace = cluster.namespace().await;
+    let manager = manager(cluster.kubeconfig());
+    let maps = manager.informer("cm".parse::<Watch>().unwrap().namespace(namespace.name()));
+    let heard = Recorder::of(maps.events());
+    heard.heard("one Synced").await;
+    let lines = heard.lines();
+    assert!(!lines.iter().any(|line| line.contains("Unavailable")), "{lines:?}");
+}

@@ -83,9 +83,12 @@ impl Caches {
         let placeholders =
             self.entries.values().filter(|entry| entry.cache.spec().resource.is_none());
         for Entry { cache, awaits_round, .. } in placeholders {
+            let watch = &cache.spec().watch;
             match outcome {
+                // This round has resolved it, so it is about to be released.
+                Ok(discovery) if plan::resolve(watch, Some(discovery), None, false).is_some() => {}
                 Ok(discovery) if awaits_round.is_none_or(|awaited| awaited <= round) => {
-                    cache.refuse(discovery.explain(cache.spec().watch.resource()));
+                    cache.refuse(discovery.explain(watch.resource()));
                 }
                 // What was last known of the resource stands through an outage, as objects do.
                 Err(error) if !cache.status().is_not_served() => cache.fail(error.clone()),

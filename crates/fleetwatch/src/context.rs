@@ -2,6 +2,7 @@
 
 mod backoff;
 mod budget;
+mod observed;
 mod options;
 mod signal;
 mod tasks;
@@ -16,6 +17,7 @@ pub use self::options::Options;
 pub(crate) use self::{
     backoff::{Backoff, jitter},
     budget::{Budget, Claim},
+    observed::Observed,
     signal::Signal,
     tasks::Tasks,
     turns::{Turn, Turns},

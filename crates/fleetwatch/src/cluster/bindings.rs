@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use foldhash::HashMap;
+use indexmap::IndexMap;
 
 use super::{Core, Discovery, Member, caches::Caches, plan};
 use crate::{
@@ -37,7 +37,7 @@ pub(super) struct State {
 #[derive(Default)]
 struct Binding {
     /// Each view, and how many demands it has made.
-    views: HashMap<usize, (Arc<View>, isize)>,
+    views: IndexMap<usize, (Arc<View>, isize)>,
     resource: Option<ResourceInfo>,
     shown: Vec<Arc<Cache>>,
     /// The caches that replace those shown as soon as they have listed, so that readers are
@@ -124,7 +124,7 @@ impl Pass<'_> {
         let Some((_, count)) = binding.views.get_mut(&address) else { return };
         *count -= 1;
         if *count == 0 {
-            binding.views.remove(&address);
+            binding.views.swap_remove(&address);
         }
         self.exchange.count(view, &binding.shown, -1);
         if binding.views.is_empty()

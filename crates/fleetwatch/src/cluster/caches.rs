@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
+use indexmap::IndexMap;
 use kube::client::Body;
 use tokio::{sync::Notify, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub(super) struct Caches {
-    entries: HashMap<Spec, Entry>,
+    entries: IndexMap<Spec, Entry>,
     allowance: Arc<Allowance>,
 }
 
@@ -35,7 +35,7 @@ struct Entry {
 
 impl Caches {
     pub(super) fn new(allowance: Arc<Allowance>) -> Self {
-        Self { entries: HashMap::default(), allowance }
+        Self { entries: IndexMap::default(), allowance }
     }
 
     pub(super) fn get(&self, spec: &Spec) -> Option<&Arc<Cache>> {
@@ -118,7 +118,7 @@ impl Caches {
 
     fn evict_if_unused(&mut self, cache: &Arc<Cache>) {
         if self.entry(cache).is_some_and(|entry| entry.users == 0) {
-            self.entries.remove(cache.spec());
+            self.entries.swap_remove(cache.spec());
         }
     }
 

@@ -10,20 +10,21 @@ use http::{Request, Response};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::Instant};
+use tokio::time::Instant;
 
 use crate::{
     Connection, Error, Reason,
     connect::{ResponseBody, Settings, Transport},
+    context::Observed,
     informer::Interruption,
 };
 
 #[derive(Debug)]
 pub(super) struct Link {
     settings: Settings,
-    contact: watch::Sender<Contact>,
-    /// Apart from `contact`, which changes too often for every watch to wake on it.
-    interruptions: watch::Sender<Interruption>,
+    contact: Observed<Contact>,
+    /// Their count and the latest. `contact` changes too often for every watch to wake on it.
+    interruptions: Arc<Observed<(u64, Interruption)>>,
     /// When a part of some response last arrived.
     heard: Arc<Mutex<Instant>>,
 }
@@ -73,8 +74,8 @@ impl Link {
         };
         Self {
             settings: settings.clone(),
-            contact: watch::Sender::new(contact),
-            interruptions: watch::Sender::new(Interruption::Renew),
+            contact: Observed::new(contact),
+            interruptions: Arc::new(Observed::new((0, Interruption::Renew))),
             heard: Arc::new(Mutex::new(Instant::now())),
         }
     }
@@ -108,7 +109,7 @@ impl Link {
         request: Request<Body>,
     ) -> Result<Response<ResponseBody>, Error> {
         let doubts = self.doubts();
-        let transport = self.when(|contact| contact.admit(epoch, doubts)).await?;
+        let transport = self.contact.when(|contact| contact.admit(epoch, doubts)).await?;
         let response = transport.send(request).await.inspect_err(|_| self.doubt())?;
         let heard = Arc::clone(&self.heard);
         let note = move |frame| {
@@ -122,7 +123,7 @@ impl Link {
     pub(super) async fn ready(&self, epoch: Epoch, mut failed: impl FnMut(&Error)) {
         let (doubts, mut told) = (self.doubts(), None);
         loop {
-            let next = self.when(|contact| match contact.admit(epoch, doubts)? {
+            let next = self.contact.when(|contact| match contact.admit(epoch, doubts)? {
                 Ok(_) => Some(None),
                 // Whoever asks for an earlier epoch is about to be cancelled.
                 Err(_) if contact.stopped || contact.epoch != epoch => None,
@@ -141,14 +142,11 @@ impl Link {
     }
 
     pub(super) fn interruption(&self) -> BoxFuture<'static, Interruption> {
-        let mut interruptions = self.interruptions.subscribe();
-        async move {
-            match interruptions.changed().await {
-                Ok(()) => interruptions.borrow().clone(),
-                Err(_) => std::future::pending().await,
-            }
-        }
-        .boxed()
+        let (interruptions, seen) =
+            (Arc::clone(&self.interruptions), self.interruptions.borrow().0);
+        let unseen =
+            move |(count, cause): &(u64, Interruption)| (*count > seen).then(|| cause.clone());
+        async move { interruptions.when(unseen).await }.boxed()
     }
 
     pub(super) fn swap(&self, connection: &Connection) {
@@ -167,7 +165,7 @@ impl Link {
             true
         });
         if swapped {
-            self.interruptions.send_replace(Interruption::Renew);
+            self.interrupt(Interruption::Renew);
         }
     }
 
@@ -187,12 +185,12 @@ impl Link {
 
     /// Returns once the connection is no longer the one that `probe` uses.
     pub(super) async fn swapped(&self, probe: &Probe) {
-        self.when(|contact| (contact.route != probe.route).then_some(())).await;
+        self.contact.when(|contact| (contact.route != probe.route).then_some(())).await;
     }
 
     /// Returns once a doubt has been raised that `probe` does not settle.
     pub(super) async fn doubted(&self, probe: &Probe) {
-        self.when(|contact| (contact.doubts != probe.doubts).then_some(())).await;
+        self.contact.when(|contact| (contact.doubts != probe.doubts).then_some(())).await;
     }
 
     /// Ends the epoch. Call it before concluding the probe that found another cluster.
@@ -215,19 +213,12 @@ impl Link {
             true
         });
         if let Some(error) = lost.filter(|_| concluded) {
-            self.interruptions.send_replace(Interruption::Lost(error));
+            self.interrupt(Interruption::Lost(error));
         }
     }
 
-    async fn when<T>(&self, mut look: impl FnMut(&Contact) -> Option<T>) -> T {
-        let mut changes = self.contact.subscribe();
-        loop {
-            if let Some(found) = look(&changes.borrow_and_update()) {
-                return found;
-            }
-            // The link holds the sender, so this cannot fail.
-            let _ = changes.changed().await;
-        }
+    fn interrupt(&self, cause: Interruption) {
+        self.interruptions.send_modify(|latest| *latest = (latest.0 + 1, cause));
     }
 }
 

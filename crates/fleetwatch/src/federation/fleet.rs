@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 
 use super::claims::{Claims, SourceId};
@@ -34,7 +35,7 @@ struct State {
     claims: Claims,
     seats: BTreeMap<Arc<str>, Seat>,
     /// By address.
-    interests: BTreeMap<usize, Arc<Interest>>,
+    interests: IndexMap<usize, Arc<Interest>>,
 }
 
 pub(super) struct SourceState {
@@ -101,7 +102,7 @@ impl Fleet {
         }
         state.interests.extend(added.iter().map(|i| (Arc::as_ptr(i).addr(), Arc::clone(i))));
         for interest in removed {
-            state.interests.remove(&Arc::as_ptr(interest).addr());
+            state.interests.swap_remove(&Arc::as_ptr(interest).addr());
         }
         for Seat { member, manager } in state.seats.values() {
             let selects = |interest: &Interest| interest.selects(member);

@@ -6,6 +6,7 @@ use std::{
 };
 
 use foldhash::HashMap;
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 
 use super::{Cache, backlog::Backlog, mailbox::Mailbox};
@@ -22,7 +23,7 @@ pub(super) struct Subscriber {
 
 #[derive(Default)]
 struct State {
-    links: HashMap<CacheId, Link>,
+    links: IndexMap<CacheId, Link>,
     /// The caches whose counts have changed since their cluster was last settled.
     touched: HashMap<Arc<str>, Vec<CacheId>>,
     views: usize,
@@ -106,7 +107,7 @@ impl Subscriber {
                 _ => {}
             }
             if !wanted {
-                state.links.remove(&id);
+                state.links.swap_remove(&id);
             }
         }
         // Deletes go before adds, or a name that both sides hold would end as deleted.

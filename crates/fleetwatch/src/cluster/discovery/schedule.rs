@@ -17,7 +17,7 @@ use super::fetch::Reader;
 use crate::{
     Error, GroupResource, Reason, ResourceInfo, Watch,
     cluster::{Core, link::Epoch},
-    context::{Backoff, jitter},
+    context::{Backoff, Observed, jitter},
     informer::{
         request::{self, Collection, Refusal, within},
         wire::Frame,
@@ -41,7 +41,7 @@ const WATCH_TIME: Duration = Duration::from_mins(10);
 /// The requests for discovery. A round answers those that were made before it began.
 #[derive(Debug, Default)]
 pub(in crate::cluster) struct Rounds {
-    counts: watch::Sender<Counts>,
+    counts: Observed<Counts>,
     /// Whether some watch or caller is waiting for discovery to change.
     interest: watch::Sender<bool>,
     watches_definitions: AtomicBool,
@@ -65,8 +65,7 @@ impl Rounds {
     }
 
     pub(in crate::cluster) async fn answered(&self, round: u64) {
-        // The sender is right here, so this cannot fail.
-        let _ = self.counts.subscribe().wait_for(|counts| counts.answered >= round).await;
+        self.counts.when(|counts| (counts.answered >= round).then_some(())).await;
     }
 
     pub(in crate::cluster) fn set_interest(&self, interest: bool) {
@@ -111,7 +110,7 @@ pub(in crate::cluster) async fn refresh(core: &Arc<Core>, epoch: Epoch) {
         backoff.reset();
         let finished = Instant::now();
         sleep(ROUND_SPACING).await;
-        let (mut counts, mut interest) = (rounds.counts.subscribe(), rounds.interest.subscribe());
+        let mut interest = rounds.interest.subscribe();
         loop {
             let intervals = match *interest.borrow_and_update() {
                 false => IDLE_INTERVALS,
@@ -124,7 +123,7 @@ pub(in crate::cluster) async fn refresh(core: &Arc<Core>, epoch: Epoch) {
             let interval = options.discovery_interval * intervals;
             tokio::select! {
                 biased;
-                _ = counts.wait_for(|counts| counts.asked > round) => break,
+                () = rounds.counts.when(|counts| (counts.asked > round).then_some(())) => break,
                 _ = interest.changed() => {}
                 () = sleep_until(finished + interval - jitter(interval / 5)) => break,
             }

@@ -11,7 +11,6 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use tokio::task::{JoinSet, coop};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Cache, Informer, Subscription,
@@ -56,7 +55,7 @@ struct Callback {
 /// Lives as long as one of the handler's registrations does.
 struct Dispatcher {
     subscriber: Arc<Subscriber>,
-    _task: AbortOnDropHandle<()>,
+    tasks: Mutex<JoinSet<()>>,
 }
 
 impl Drop for Dispatcher {
@@ -102,15 +101,21 @@ impl Handler {
     pub(super) fn register(&self, informer: &Informer) -> Registration {
         let host = informer.view.host();
         let mut current = self.dispatcher.lock();
-        let dispatcher = current.upgrade().filter(|d| d.subscriber.enter()).unwrap_or_else(|| {
+        // One whose informers have all ended is used again, since it may still be delivering
+        // their deletes. Those must not overtake the adds of a member that has come back.
+        let dispatcher = current.upgrade().unwrap_or_else(|| {
             let subscriber = Subscriber::new(&host.context);
-            subscriber.enter();
-            let task = dispatch(Arc::clone(&subscriber), self.callback.clone(), self.resync);
-            let task = AbortOnDropHandle::new(host.tasks.runtime().spawn(task));
-            Arc::new(Dispatcher { subscriber, _task: task })
+            Arc::new(Dispatcher { subscriber, tasks: Mutex::default() })
         });
         *current = Arc::downgrade(&dispatcher);
         drop(current);
+        if dispatcher.subscriber.enter() {
+            let subscriber = Arc::clone(&dispatcher.subscriber);
+            let task = dispatch(subscriber, self.callback.clone(), self.resync);
+            let mut tasks = dispatcher.tasks.lock();
+            while tasks.try_join_next().is_some() {}
+            tasks.spawn_on(task, &host.tasks.runtime());
+        }
         let subscription = Subscription::new(informer, Arc::clone(&dispatcher.subscriber), None);
         Registration { _dispatcher: dispatcher, subscription }
     }

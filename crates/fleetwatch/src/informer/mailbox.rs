@@ -25,7 +25,17 @@ struct Queue {
     lanes: HashMap<Arc<str>, Backlog>,
     ready: VecDeque<Arc<str>>,
     waker: Option<Waker>,
-    closed: bool,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Phase {
+    Open,
+    /// The consumer has yet to reach the end.
+    Closing,
+    /// There is no consumer.
+    #[default]
+    Closed,
 }
 
 impl Mailbox {
@@ -59,11 +69,18 @@ impl Mailbox {
         wake.into_iter().for_each(Waker::wake);
     }
 
+    /// Opens the queue, or keeps it open. Returns whether that calls for a new consumer.
+    ///
+    /// Lanes that the last one has claimed stay with it until they are empty.
+    pub(super) fn open(&self) -> bool {
+        std::mem::replace(&mut self.queue.lock().phase, Phase::Open) == Phase::Closed
+    }
+
     /// Ends the queue, behind what it already holds.
     pub(super) fn close(&self) {
         let wake = {
             let mut queue = self.queue.lock();
-            queue.closed = true;
+            queue.phase = Phase::Closing;
             queue.waker.take()
         };
         wake.into_iter().for_each(Waker::wake);
@@ -121,9 +138,13 @@ impl Mailbox {
 impl Queue {
     fn poll_claim(&mut self, cx: &task::Context<'_>) -> Poll<Option<Arc<str>>> {
         match self.ready.pop_front() {
-            None if !self.closed => {
+            None if self.phase == Phase::Open => {
                 self.waker = Some(cx.waker().clone());
                 Poll::Pending
+            }
+            None => {
+                self.phase = Phase::Closed;
+                Poll::Ready(None)
             }
             cluster => Poll::Ready(cluster),
         }

@@ -27,7 +27,6 @@ struct State {
     /// The caches whose counts have changed since their cluster was last settled.
     touched: HashMap<Arc<str>, Vec<CacheId>>,
     views: usize,
-    closed: bool,
 }
 
 struct Link {
@@ -56,11 +55,11 @@ impl Subscriber {
         self.state.lock().links.get(cache.id()).is_some_and(|link| link.attached)
     }
 
-    /// Counts one more view. Fails if the subscriber has already ended.
+    /// Counts one more view. Returns whether the mailbox needs a consumer, having none.
     pub(super) fn enter(&self) -> bool {
         let mut state = self.state.lock();
-        state.views += usize::from(!state.closed);
-        !state.closed
+        state.views += 1;
+        self.mailbox.open()
     }
 
     /// Counts one view less. The last one ends the mailbox, without further events.
@@ -68,7 +67,7 @@ impl Subscriber {
         let mut state = self.state.lock();
         state.views -= 1;
         if state.views == 0 {
-            let ended = std::mem::replace(&mut *state, State { closed: true, ..State::default() });
+            let ended = std::mem::take(&mut *state);
             ended.links.values().for_each(|link| link.cache.forget(&self.mailbox));
             self.mailbox.close();
         }

@@ -1,0 +1,76 @@
+//! A seeded simulation: the real library and gateway against model clusters, on paused time.
+//!
+//! A seed picks options, a fleet and some kinds of [`action`], and takes random steps. What must
+//! always hold is asserted after each step and on each event. Then the faults stop, and everything
+//! has to converge. At the end everything is dropped or stopped, and nothing may be left.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `FLEETWATCH_SEEDS` | One seed, such as `7`, or a range, such as `0..100000` |
+//! | `FLEETWATCH_JOURNAL` | If set, prints every step, request and event |
+
+#![allow(clippy::unwrap_used)]
+
+#[macro_use]
+mod journal;
+
+mod action;
+mod consumer;
+mod etcd;
+mod fold;
+mod reader;
+mod regressions;
+mod run;
+mod server;
+mod site;
+mod wish;
+mod world;
+
+use std::{env, ops::Range};
+
+const DEFAULT_SEEDS: Range<u64> = 0..300;
+const SEEDS_BETWEEN_REPORTS: u64 = 1000;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = env::var("FLEETWATCH_SEEDS") else { return DEFAULT_SEEDS };
+    let number = |text: &str| -> u64 {
+        text.parse().expect("FLEETWATCH_SEEDS is a number, or a range such as 0..1000")
+    };
+    let seeds = match text.split_once("..") {
+        Some((start, end)) => number(start)..number(end),
+        None => number(&text)..number(&text) + 1,
+    };
+    assert!(!seeds.is_empty(), "FLEETWATCH_SEEDS is an empty range");
+    seeds
+}
+
+#[test]
+fn the_guarantees_hold_for_every_seed() {
+    let (seeds, verbose) = (seeds(), env::var_os("FLEETWATCH_JOURNAL").is_some());
+    for (seed, count) in seeds.zip(1..) {
+        let outcome = run::run(seed, verbose);
+        print!("{}", outcome.journal);
+        if let Some(failure) = outcome.failure {
+            panic!(
+                "seed {seed} fails: {failure}\nTo see each step of it, run:\n\
+                 FLEETWATCH_SEEDS={seed} FLEETWATCH_JOURNAL=1 \
+                 cargo test -p fleetwatch-tests --test simulation every_seed"
+            );
+        }
+        if count % SEEDS_BETWEEN_REPORTS == 0 {
+            println!("{count} seeds have passed");
+        }
+    }
+}
+
+#[test]
+fn a_seed_repeats_step_for_step() {
+    for seed in seeds().take(40) {
+        let [first, second] = [(); 2].map(|()| run::run(seed, true).journal);
+        assert!(!first.is_empty());
+        for (first, second) in first.lines().zip(second.lines()) {
+            assert_eq!(first, second, "two runs of seed {seed} part");
+        }
+        assert_eq!(first.len(), second.len(), "one run of seed {seed} is longer");
+    }
+}

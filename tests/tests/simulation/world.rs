@@ -1,0 +1,210 @@
+//! The library under test, beside the model of what it has been told.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use fastrand::Rng;
+use fleetwatch::{
+    CacheId, ClusterRegistry, Connection, Federation, Index, Member, Options, WatchSet,
+};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::{
+    consumer::Consumer,
+    reader::{Caches, Reader},
+    server::Streaming,
+    site::Site,
+    wish::{REGIONS, Region, Selection, Wish},
+};
+
+const PING_INTERVAL: Duration = Duration::from_secs(6);
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// No cache is `Synced` once its member has been dark for this long.
+pub(crate) const DETECTION: Duration =
+    Duration::from_secs(PING_INTERVAL.as_secs() + PING_TIMEOUT.as_secs() + 1);
+
+pub(crate) struct World {
+    pub(crate) rng: Rng,
+    pub(crate) registry: ClusterRegistry,
+    pub(crate) queue_limit: usize,
+    pub(crate) seats: Vec<Seat>,
+    pub(crate) set: WatchSet<u8>,
+    pub(crate) declared: BTreeMap<u8, (Vec<Wish>, Region)>,
+    pub(crate) readers: Vec<Rc<Reader>>,
+    pub(crate) consumers: Vec<Consumer>,
+    pub(crate) index: Option<Index>,
+    /// The revision that each cache is known to have reached.
+    pub(crate) revisions: RefCell<HashMap<CacheId, usize>>,
+    /// Whether consumers have stopped dawdling.
+    pub(crate) is_calm: Arc<AtomicBool>,
+    numbers: usize,
+}
+
+/// One name in the fleet.
+pub(crate) struct Seat {
+    pub(crate) site: Arc<Site>,
+    /// While it is a member.
+    pub(crate) connection: Option<Connection>,
+    pub(crate) connected: Instant,
+    pub(crate) region: &'static str,
+    pub(crate) confined: &'static [&'static str],
+}
+
+impl World {
+    pub(crate) fn new(mut rng: Rng) -> Self {
+        let queue_limit = rng.choice([1, 2, 8, 4096]).unwrap();
+        let options = Options::default()
+            .queue_limit(queue_limit)
+            .page_size(rng.choice([1, 2, 500, 500]).unwrap())
+            .concurrent_lists(rng.choice([1, 16]).unwrap())
+            .linger(Duration::from_secs(rng.choice([0, 0, 3]).unwrap()))
+            .ping_interval(PING_INTERVAL)
+            .ping_timeout(PING_TIMEOUT)
+            .retry_interval(Duration::from_secs(2))
+            .check_interval(Duration::from_secs(5))
+            .discovery_interval(Duration::from_secs(5));
+        let registry = ClusterRegistry::new(options);
+        let names = ["one", "two", "three"].into_iter().take(rng.choice([1, 1, 2, 2, 3]).unwrap());
+        Self {
+            seats: names.map(|name| Seat::new(name, &mut rng)).collect(),
+            set: WatchSet::new(Federation::new(registry.clone())),
+            rng,
+            registry,
+            queue_limit,
+            declared: BTreeMap::new(),
+            readers: Vec::new(),
+            consumers: Vec::new(),
+            index: None,
+            revisions: RefCell::default(),
+            is_calm: Arc::default(),
+            numbers: 0,
+        }
+    }
+
+    pub(crate) fn next_number(&mut self) -> usize {
+        self.numbers += 1;
+        self.numbers
+    }
+
+    pub(crate) fn sites(&self) -> Vec<Arc<Site>> {
+        self.seats.iter().map(|seat| Arc::clone(&seat.site)).collect()
+    }
+
+    pub(crate) fn seat(&self, name: &str) -> &Seat {
+        self.seats.iter().find(|seat| seat.site.name == name).unwrap()
+    }
+
+    /// The caches that `wish` should come to have in `region`.
+    pub(crate) fn caches(
+        &self,
+        region: Region,
+        wish: Wish,
+    ) -> impl Iterator<Item = (usize, Selection)> {
+        let members = self.seats.iter().enumerate().filter(|(_, seat)| seat.connection.is_some());
+        members.filter(move |(_, seat)| region.includes(seat.region)).flat_map(move |(at, seat)| {
+            let selections = wish.selections(&seat.site.state().server.etcd, seat.confined);
+            selections.into_iter().map(move |selection| (at, selection))
+        })
+    }
+
+    pub(crate) fn declared_caches(&self, counts: impl Fn(Wish) -> bool) -> Caches {
+        let declared = self.declared.values();
+        let wishes = declared.flat_map(|(all, region)| all.iter().map(|wish| (*region, *wish)));
+        wishes
+            .filter(|(_, wish)| counts(*wish))
+            .flat_map(|(r, wish)| self.caches(r, wish))
+            .collect()
+    }
+
+    pub(crate) fn must_have_noticed_outage(&self, seat: &Seat) -> bool {
+        let (faults, now) = (&seat.site.state().faults, Instant::now());
+        now < faults.dark_until() && now > faults.dark_since.max(seat.connected) + DETECTION
+    }
+
+    /// Asserts what holds at every moment.
+    pub(crate) fn check(&self) {
+        self.readers.iter().for_each(|reader| reader.check(self));
+    }
+
+    /// Returns once the faults are over.
+    pub(crate) async fn calm_down(&self) {
+        note!("no more faults");
+        self.is_calm.store(true, Relaxed);
+        let end = self.seats.iter().map(|seat| seat.site.state().faults.end()).max().unwrap();
+        while Instant::now() < end {
+            sleep_until(end.min(Instant::now() + Duration::from_secs(3))).await;
+            self.check();
+        }
+    }
+
+    /// Says what has not converged, if anything.
+    pub(crate) fn converged(&self) -> Result<(), String> {
+        let mut all = self.declared_caches(|_| true);
+        for reader in &self.readers {
+            let expected = reader.expected(self);
+            reader.converged(self, &expected)?;
+            all.extend(expected);
+        }
+        self.consumers.iter().try_for_each(Consumer::converged)?;
+        for (at, Seat { site, .. }) in self.seats.iter().enumerate() {
+            let (open, needed) = (site.open_watches(), all.iter().filter(|c| c.0 == at).count());
+            if open != needed {
+                return Err(format!("{} serves {open} watches for {needed} caches", site.name));
+            }
+        }
+        match self.registry.stats().queued_events {
+            0 => Ok(()),
+            queued => Err(format!("{queued} events are queued")),
+        }
+    }
+
+    /// Drops every handle, in half of the runs after a stop. The sites outlive that.
+    pub(crate) async fn end(mut self) -> Vec<Arc<Site>> {
+        let sites = self.sites();
+        if self.rng.bool() {
+            note!("stop");
+            sites.iter().for_each(|site| site.state().may_unwatch = true);
+            self.readers.iter().for_each(|reader| reader.ended.set(true));
+            self.declared.clear();
+            timeout(Duration::from_secs(1), self.registry.stop()).await.expect("a stop is prompt");
+            // A consumer may be in the middle of its longest pause.
+            sleep(Duration::from_secs(11)).await;
+            self.converged().unwrap();
+        }
+        drop(self);
+        sleep(Duration::from_millis(1)).await;
+        sites
+    }
+}
+
+impl Seat {
+    fn new(name: &'static str, rng: &mut Rng) -> Self {
+        use Streaming::{FailsInTheStream, Ignores, Refuses, Serves};
+        let site = Site::new(name, rng.fork());
+        site.change(|state| {
+            let streaming = [Serves, Serves, Serves, Serves, Refuses, FailsInTheStream, Ignores];
+            state.server.streaming = rng.choice(streaming).unwrap();
+            state.server.shows_definitions = rng.bool();
+            state.latency = rng.choice([0, 0, 20, 300]).unwrap();
+            state.server.etcd.define(rng.choice([None, Some(0), Some(0), Some(1)]).unwrap());
+            (0..rng.u8(..10)).for_each(|_| state.server.etcd.write(rng));
+        });
+        let region = rng.choice(REGIONS).unwrap();
+        Self { site, connection: None, connected: Instant::now(), region, confined: &[] }
+    }
+
+    /// Its description, while it is a member.
+    pub(crate) fn member(&self) -> Option<Member> {
+        let member = Member::new(self.site.name, self.connection.clone()?);
+        Some(member.labels([("region", self.region)]).namespaces(self.confined.iter().copied()))
+    }
+}

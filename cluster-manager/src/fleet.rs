@@ -3,6 +3,8 @@
 mod clusters;
 mod scope;
 
+use std::path::Path;
+
 use anyhow::{Result, bail};
 use fleetwatch::{
     ClusterRegistry, ClusterSelector, Federation, Informer, Options, ResourceName, Watch, WatchSet,
@@ -79,6 +81,11 @@ impl Args {
             bail!("there is no cluster to watch; name a kubeconfig with --kubeconfig{causes}");
         }
         Ok(Fleet { registry, informer: set.all() })
+    }
+
+    /// Whether `file`, once it exists, would be read as a kubeconfig.
+    pub(crate) fn reads(&self, file: &Path) -> bool {
+        self.clusters.reads(file)
     }
 
     fn watches(&self) -> Result<Vec<Watch>> {

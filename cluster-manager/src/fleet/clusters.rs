@@ -1,6 +1,7 @@
 //! The flags that say which clusters are members.
 
 use std::{
+    env,
     ffi::OsStr,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -49,6 +50,33 @@ impl Args {
     pub(super) fn names_directory(&self) -> bool {
         self.kubeconfig.iter().any(|path| path.is_dir())
     }
+
+    pub(super) fn reads(&self, file: &Path) -> bool {
+        let Some(file) = locate(file) else { return false };
+        let is_hidden = file.file_name().is_some_and(|name| name.as_bytes().starts_with(b"."));
+        let inputs = self.inputs();
+        let mut inputs = inputs.iter().filter_map(|input| locate(input));
+        inputs.any(|input| input == file || (!is_hidden && file.parent() == Some(&input)))
+    }
+
+    fn inputs(&self) -> Vec<PathBuf> {
+        if !self.kubeconfig.is_empty() {
+            let path = |arg: &PathBuf| split_name(arg).map_or(&**arg, |(_, file)| file).to_owned();
+            return self.kubeconfig.iter().map(path).collect();
+        }
+        match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+            Some(list) => env::split_paths(&list).collect(),
+            None => env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+        }
+    }
+}
+
+/// The one true path of a file, which need not exist yet.
+fn locate(file: &Path) -> Option<PathBuf> {
+    file.canonicalize().ok().or_else(|| {
+        let file = std::path::absolute(file).ok()?;
+        Some(file.parent()?.canonicalize().ok()?.join(file.file_name()?))
+    })
 }
 
 /// Reads `NAME=FILE`. A path that exists, or has a `/` before its `=`, is just a path.

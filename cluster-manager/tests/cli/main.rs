@@ -3,5 +3,7 @@
 
 mod members;
 mod program;
+mod serve;
+mod server;
 mod usage;
 mod watch;

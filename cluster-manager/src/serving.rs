@@ -1,0 +1,106 @@
+//! The gateway's listener and the admin listener, for `serve` and `run`.
+
+mod args;
+mod authority;
+mod kubeconfig;
+mod listener;
+mod private_file;
+mod tls;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use fleetwatch::{ClusterRegistry, Informer};
+use fleetwatch_gateway::Gateway;
+use futures::future::BoxFuture;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::args::Args;
+use self::{
+    authority::Authority, kubeconfig::KubeconfigFile, listener::Listener, tls::Certificate,
+};
+use crate::admin::{self, Subject};
+
+/// The admin listener's answers are all short.
+const ADMIN_DRAIN: Duration = Duration::from_secs(1);
+
+/// What the gateway serves.
+pub(crate) struct Served {
+    pub(crate) registry: ClusterRegistry,
+    pub(crate) informer: Informer,
+    /// Where other tokens than the written kubeconfig's are reviewed.
+    pub(crate) hub: Option<kube::Client>,
+    /// The gateway is not ready before this completes.
+    pub(crate) hold_until: BoxFuture<'static, ()>,
+}
+
+/// Listens until `shutdown`, and returns when the requests in flight have been answered.
+pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationToken) -> Result<()> {
+    // Binding comes first, so that a second copy fails before it touches the first one's files.
+    let (socket, address) = bind("--listen", args.listen).await?;
+    let (admin_socket, admin_address) = bind("--admin-listen", args.admin_listen).await?;
+    let url = args.url(address);
+    let kubeconfig = args.kubeconfig().map(|file| KubeconfigFile::open(file, &url)).transpose()?;
+    let (files, identity) = match args.tls_files() {
+        Some(files) => (Some(files.clone()), files.load()?),
+        None => {
+            let authority =
+                args.kubeconfig().map_or_else(Authority::generate, Authority::beside)?;
+            (None, authority.issue(args.names())?)
+        }
+    };
+    let publish = |ca: &str| kubeconfig.as_ref().map_or(Ok(()), |file| file.write(ca));
+    publish(&identity.ca)?;
+    let certificate = Arc::new(Certificate::new(identity));
+
+    let Served { registry, informer, hub, hold_until } = served;
+    if kubeconfig.is_none() && hub.is_none() {
+        tracing::warn!("no client can sign in to the gateway; add --write-kubeconfig FILE");
+    }
+    let mut builder = args.limit(Gateway::builder(&registry, informer.clone()));
+    if let Some(file) = &kubeconfig {
+        builder = builder.token(file.token());
+    }
+    let gateway = hub.into_iter().fold(builder.hold_until(hold_until), |b, hub| b.hub(hub)).build();
+    tracing::info!(gateway = %address, admin = %admin_address, "listening");
+
+    let subject = Subject { gateway: gateway.clone() };
+    let listener = Listener::new(socket, Some(certificate.acceptor()?), args.drain_timeout);
+    let (closing, drained) = (CancellationToken::new(), CancellationToken::new());
+    let lifecycle = async {
+        let upkeep = async {
+            let reloads = certificate.follow(files, publish);
+            tokio::join!(announce(&gateway, args, admin_address), reloads)
+        };
+        shutdown.run_until_cancelled(upkeep).await;
+        shutdown.cancelled().await;
+        tracing::info!("draining");
+        gateway.drain();
+        closing.cancel();
+    };
+    let requests = async {
+        listener.serve(gateway.clone(), &closing).await;
+        drained.cancel();
+    };
+    // Probes are answered until the last request is.
+    let admin = Listener::new(admin_socket, None, ADMIN_DRAIN);
+    tokio::join!(lifecycle, requests, admin.serve(admin::router(subject), &drained));
+    Ok(())
+}
+
+async fn bind(flag: &str, address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
+    let socket = TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}; choose another with {flag}"))?;
+    let address = socket.local_addr()?;
+    Ok((socket, address))
+}
+
+async fn announce(gateway: &Gateway, args: &Args, admin: SocketAddr) {
+    gateway.wait_ready().await;
+    let kubeconfig = args.kubeconfig().map(|file| tracing::field::display(file.display()));
+    let (objects, status) =
+        (gateway.stats().objects, format!("http://{}/", args::reachable(admin)));
+    tracing::info!(objects, kubeconfig, %status, "the gateway is ready");
+}

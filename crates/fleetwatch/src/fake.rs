@@ -56,6 +56,7 @@ use crate::{Connection, Member};
 ///   `status.phase`, and a Secret's `type`.
 /// - Create, replace, merge patch, JSON patch and delete, with `resourceVersion` conflicts,
 ///   preconditions, `generateName`, `generation`, finalizers and the `status` subresource.
+/// - A Secret's `stringData`, which is stored as `data`.
 /// - Namespaces, which must exist before their objects. `default` and `kube-system` do.
 ///
 /// Any other request, such as a server-side apply or a dry run, gets a 400 that names it. Objects

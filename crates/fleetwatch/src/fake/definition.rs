@@ -112,6 +112,17 @@ impl Definition {
             == ("apiextensions.k8s.io", "customresourcedefinitions")
     }
 
+    pub(super) fn is_secrets(&self) -> bool {
+        (self.info.group(), self.info.plural()) == ("", "secrets")
+    }
+
+    /// Whether a delete that is complete is answered with the object, and not with a `Status`.
+    pub(super) fn returns_deleted_object(&self) -> bool {
+        let core =
+            ["persistentvolumeclaims", "persistentvolumes", "pods", "serviceaccounts", "services"];
+        self.is_crds() || (self.info.group().is_empty() && core.contains(&self.info.plural()))
+    }
+
     pub(super) fn offers_field(&self, field: &str) -> bool {
         matches!(
             (self.info.group(), self.info.plural(), field),

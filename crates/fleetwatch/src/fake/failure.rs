@@ -2,11 +2,27 @@
 
 use std::fmt::Display;
 
-use kube::core::{Status, response::reason};
+use kube::core::{Status, TypeMeta, response::reason};
+use serde::Serialize;
 
 use crate::GroupResource;
 
 pub(super) type Failure = Box<Status>;
+
+/// A status as it goes on the wire. Clients tell it from an object by its kind.
+#[derive(Serialize)]
+pub(super) struct Verdict {
+    #[serde(flatten)]
+    types: TypeMeta,
+    #[serde(flatten)]
+    status: Box<Status>,
+}
+
+impl From<Box<Status>> for Verdict {
+    fn from(status: Box<Status>) -> Self {
+        Self { types: TypeMeta { api_version: "v1".into(), kind: "Status".into() }, status }
+    }
+}
 
 pub(super) fn not_modelled(what: impl Display) -> Failure {
     bad_request(format_args!("FakeCluster does not model {what}"))

@@ -8,7 +8,7 @@ use kube::core::{DynamicObject, ListMeta, ObjectMeta, TypeMeta};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    failure::{Failure, bad_request, too_large},
+    failure::{Failure, Verdict, bad_request, too_large},
     request::{Parameters, Selection, Target},
     store::{Change, Name, Store},
 };
@@ -112,7 +112,7 @@ enum Event {
     Modified(Shown),
     Deleted(Shown),
     Bookmark(Shown),
-    Error(Failure),
+    Error(Verdict),
 }
 
 pub(super) fn watch(
@@ -139,7 +139,7 @@ pub(super) fn watch(
             .filter_map(move |change| ready(describe(change, &selection, form)))
             .left_stream(),
         // A server accepts the watch before it finds that the version has expired.
-        Err(failure) => stream::iter([Event::Error(failure)]).right_stream(),
+        Err(failure) => stream::iter([Event::Error(failure.into())]).right_stream(),
     };
     let end = tokio::time::sleep(parameters.timeout.unwrap_or(Duration::MAX));
     let line = |event| serde_json::to_string(&event).map(|json| Bytes::from(json + "\n"));

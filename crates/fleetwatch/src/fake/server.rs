@@ -8,7 +8,11 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, header, request::
 use http_body::Frame;
 use http_body_util::StreamBody;
 use k8s_openapi::apimachinery::pkg::version::Info;
-use kube::{Client, client::Body, core::DynamicObject};
+use kube::{
+    Client, ResourceExt,
+    client::Body,
+    core::{DynamicObject, Status},
+};
 use parking_lot::{Mutex, MutexGuard};
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
@@ -17,7 +21,7 @@ use tower::{BoxError, service_fn};
 
 use super::{
     definition::Definition,
-    failure::{Failure, bad_request, not_modelled, not_served},
+    failure::{Failure, Verdict, bad_request, not_modelled, not_served},
     feed::{self, Form},
     request::{Parameters, Target},
     store::Store,
@@ -94,7 +98,8 @@ impl Server {
         let (head, body) = request.into_parts();
         let body = body.collect_bytes().await.map_err(bad_request);
         body.and_then(|body| self.route(&head, &body)).unwrap_or_else(|failure| {
-            with_status(StatusCode::from_u16(failure.code).unwrap_or_default(), json(&failure))
+            let code = StatusCode::from_u16(failure.code).unwrap_or_default();
+            with_status(code, json(&Verdict::from(failure)))
         })
     }
 
@@ -162,7 +167,11 @@ fn act(store: &mut Store, target: &Target, head: &Parts, body: &[u8]) -> Result<
         }
         (&Method::DELETE, Some(name)) if !target.status => {
             let options = if body.is_empty() { Default::default() } else { write::decode(body)? };
-            write::delete(store, target, name, options)?
+            let last = write::delete(store, target, name, options)?;
+            if last.finalizers().is_empty() && !target.definition.returns_deleted_object() {
+                return Ok(json(&Verdict::from(Status::success().boxed())));
+            }
+            last
         }
         _ => return Err(unknown(head)),
     };

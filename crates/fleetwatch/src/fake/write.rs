@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::{
+    ByteString,
+    api::core::v1::Secret,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::{
         CustomResourceDefinitionCondition, CustomResourceDefinitionSpec,
         CustomResourceDefinitionStatus,
@@ -200,6 +202,21 @@ fn admit(target: &Target, object: &mut DynamicObject) -> Result<(), Failure> {
     own.annotations.take_if(|annotations| annotations.is_empty());
     own.finalizers.take_if(|finalizers| finalizers.is_empty());
     own.owner_references.take_if(|owners| owners.is_empty());
+    if target.definition.is_secrets() {
+        normalize_secret(object)?;
+    }
+    Ok(())
+}
+
+/// `stringData` is only a way to write `data`, and is never stored.
+fn normalize_secret(object: &mut DynamicObject) -> Result<(), Failure> {
+    let json = serde_json::to_value(&*object).map_err(malformed)?;
+    let mut secret: Secret = serde_json::from_value(json).map_err(malformed)?;
+    for (key, text) in secret.string_data.take().into_iter().flatten() {
+        secret.data.get_or_insert_default().insert(key, ByteString(text.into_bytes()));
+    }
+    secret.type_.get_or_insert_with(|| "Opaque".into());
+    *object = serde_json::to_value(secret).and_then(serde_json::from_value).map_err(malformed)?;
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::any::Any;
 use fleetwatch::{
     CacheState, Connection, FakeCluster, InformerManager, Member, Query, Reason, Watch,
     k8s_openapi::{
-        api::core::v1::{ConfigMap, Namespace, Pod},
+        api::core::v1::{ConfigMap, Namespace, Pod, Secret, ServiceAccount},
         apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     },
 };
@@ -45,6 +45,8 @@ on_both![
     a_write_from_an_old_version_conflicts,
     the_status_and_the_rest_are_written_apart,
     a_finalizer_holds_up_a_delete,
+    a_delete_is_answered_with_the_object_or_a_status,
+    a_secret_stores_its_strings_as_data,
     all_pages_come_from_one_snapshot,
     selectors_narrow_a_list,
     a_watch_resumes_and_follows_its_selector,
@@ -260,12 +262,30 @@ async fn the_status_and_the_rest_are_written_apart(subject: Subject) {
 
 async fn a_finalizer_holds_up_a_delete(subject: Subject) {
     subject.create(json!({"name": "a", "finalizers": ["example.com/a"]})).await.unwrap();
-    subject.delete("a").await;
+    assert!(subject.maps().delete("a", &Default::default()).await.unwrap().is_left());
     assert!(subject.maps().get("a").await.unwrap().metadata.deletion_timestamp.is_some());
     let finalizers = |list: Value| subject.merge("a", json!({"metadata": {"finalizers": list}}));
     assert_eq!(refusal(finalizers(json!(["example.com/b"])).await), "422 Invalid");
     finalizers(json!([])).await.unwrap();
     assert_eq!(refusal(subject.maps().delete("a", &Default::default()).await), "404 NotFound");
+}
+
+async fn a_delete_is_answered_with_the_object_or_a_status(subject: Subject) {
+    subject.add("a", "web").await;
+    assert!(subject.maps().delete("a", &Default::default()).await.unwrap().is_right());
+    let accounts = Api::<ServiceAccount>::namespaced(subject.client.clone(), &subject.namespace);
+    accounts.create(&Default::default(), &typed(json!({"metadata": {"name": "a"}}))).await.unwrap();
+    assert!(accounts.delete("a", &Default::default()).await.unwrap().is_left());
+}
+
+async fn a_secret_stores_its_strings_as_data(subject: Subject) {
+    let secrets = Api::<Secret>::namespaced(subject.client.clone(), &subject.namespace);
+    let secret =
+        json!({"metadata": {"name": "a"}, "data": {"a": "MQ=="}, "stringData": {"b": "2"}});
+    let secret = secrets.create(&Default::default(), &typed(secret)).await.unwrap();
+    assert_eq!((json!(secret.data), secret.string_data), (json!({"a": "MQ==", "b": "Mg=="}), None));
+    let opaque = secrets.list(&ListParams::default().fields("type=Opaque")).await.unwrap();
+    assert_eq!(names(opaque), ["a"]);
 }
 
 async fn all_pages_come_from_one_snapshot(subject: Subject) {

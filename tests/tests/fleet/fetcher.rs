@@ -9,8 +9,8 @@ use std::{
 };
 
 use fleetwatch::{
-    Change, Connection, FakeCluster, Fetched, Fetcher, GroupResource, InformerManager, Member,
-    Options, Reason, ResourceName, k8s_openapi::api::core::v1::ConfigMap,
+    Change, ClusterRegistry, Connection, FakeCluster, Fetched, Fetcher, GroupResource,
+    InformerManager, Member, Options, Reason, ResourceName, k8s_openapi::api::core::v1::ConfigMap,
 };
 use fleetwatch_tests::manager;
 use futures::{FutureExt, future::join_all};
@@ -115,6 +115,42 @@ async fn each_notifier_hears_of_its_own_part_and_only_if_that_changed() {
     drop(fetcher);
     assert!(within("the end", specs.recv()).await.is_none());
     assert!(within("the end", statuses.recv()).await.is_none());
+}
+
+#[tokio::test]
+async fn a_generation_that_the_status_moved_is_no_change_of_the_spec() {
+    let cluster = testkit::local(STREAMING).await;
+    let mut definition = testkit::Crd::widgets(&testkit::Crd::unique_group());
+    definition["spec"]["versions"][0]["subresources"] = json!({});
+    let (namespace, crd) = (cluster.namespace().await, cluster.install_crd(definition).await);
+    let widget = cluster.apply(crd.object(&namespace, "a", json!({}))).await;
+    let resource = GroupResource::new(crd.group(), "widgets");
+    let fetcher =
+        manager(cluster.kubeconfig()).fetcher(resource, Some(&namespace), "a", Duration::ZERO);
+    fetcher.get().await.unwrap();
+    let [mut specs, mut statuses] = listen(&fetcher);
+
+    for (part, told, generation) in [("status", &mut statuses, 2), ("spec", &mut specs, 3)] {
+        cluster.patch(&widget, json!({part: {"size": 1}})).await;
+        fetcher.get().await.unwrap();
+        let new = within("a notifier", told.recv()).await.unwrap().new.unwrap();
+        assert_eq!(new.field("/metadata/generation").unwrap(), Some(generation));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_good_value_does_not_outlive_its_cluster() {
+    let (registry, old, new) = (ClusterRegistry::default(), FakeCluster::new(), FakeCluster::new());
+    create_map(&old, "a").await;
+    registry.insert(old.member("one"));
+    let maps = ResourceName::of::<ConfigMap>();
+    let fetcher = registry.get("one").unwrap().fetcher(maps, Some("default"), "a", TTL);
+    assert!(fetcher.get().await.unwrap().object().is_some());
+
+    registry.insert(new.member("one"));
+    sleep(TTL).await;
+    new.set_reachable(false);
+    assert_eq!(fetcher.get().await.unwrap_err().reason(), Reason::Unreachable);
 }
 
 #[tokio::test]

@@ -1,13 +1,13 @@
-//! The work queue over real informers. Time is paused, so the members are `FakeCluster`s.
+//! The work queue over real informers. Most members are `FakeCluster`s, so that time can be paused.
 
-use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use fleetwatch::{
     Action, ClusterRegistry, FakeCluster, Federation, GroupResource, Informer, Key, Lookup,
     Reconciler, ReconcilerBuilder, Watch,
     k8s_openapi::api::core::v1::{ConfigMap, Node, Secret},
 };
-use fleetwatch_tests::synced;
+use fleetwatch_tests::{manager, synced};
 use futures::{FutureExt, channel::mpsc};
 use kube::{Api, api::Patch};
 use parking_lot::Mutex;
@@ -204,6 +204,36 @@ async fn a_departed_clusters_keys_are_dropped_without_a_run() {
     let mut after = fleet.log.take().await;
     after.dedup();
     assert_eq!(after, ["two"]);
+}
+
+#[tokio::test]
+async fn objects_that_go_with_their_definition_are_reconciled() {
+    let cluster = testkit::local(testkit::STREAMING).await;
+    let (namespace, crd) = (cluster.namespace().await, cluster.crd().await);
+    for name in ["a", "b"] {
+        cluster.apply(crd.object(&namespace, name, json!({}))).await;
+    }
+    let widgets = manager(cluster.kubeconfig()).informer(crd.name().parse().unwrap());
+    let found = Arc::new(Mutex::new(BTreeMap::new()));
+    let own = Arc::clone(&found);
+    let _reconciler = Reconciler::builder(&widgets).start(move |key| {
+        own.lock().insert(key.name().to_owned(), widgets.get(&key).found().is_some());
+        async { DONE }
+    });
+    let last_runs = async || found.lock().values().copied().collect::<Vec<_>>();
+    testkit::eventually_eq("the first runs", [true; 2], last_runs).await;
+    crd.remove().await;
+    testkit::eventually_eq("the last runs", [false; 2], last_runs).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replaced_clusters_objects_are_not_taken_for_deleted() {
+    let fleet = Fleet::new();
+    fleet.join("one", &["a", "b"]).await;
+    let _reconciler = fleet.start(fleet.builder());
+    fleet.log.take().await;
+    fleet.join("one", &["b", "c"]).await;
+    assert_eq!(fleet.log.take().await, ["one/b found", "one/c found"]);
 }
 
 #[tokio::test(start_paused = true)]

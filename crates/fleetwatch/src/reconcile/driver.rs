@@ -162,6 +162,9 @@ fn standing(informer: &Informer, key: &Key) -> Standing {
         Lookup::Unknown(status) if status.state().has_data() => Standing::Unknown,
         Lookup::Unknown(status) if status.is_not_served() => Standing::NotServed,
         Lookup::Unknown(_) => Standing::NotSynced,
-        Lookup::NotWatched => Standing::NotWatched,
+        Lookup::NotWatched => {
+            tracing::debug!(%key, "the reconciler's informer does not watch this key");
+            Standing::NotWatched
+        }
     }
 }

@@ -6,8 +6,14 @@ pub mod mirror;
 /// Compiles the Rust in the manual.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+
     #[doc = include_str!("../../docs/controllers.md")]
     struct Controllers;
+
+    #[doc = include_str!("../../docs/library.md")]
+    struct Library;
 
     #[doc = include_str!("../../docs/migrating.md")]
     struct Migrating;

@@ -1,10 +1,12 @@
 //! The check of a resumed cache against a metadata-only list.
 
-use fleetwatch::{Options, Reason};
+use fleetwatch::{ClusterRegistry, Federation, Options, Reason, Watch};
+use fleetwatch_tests::synced;
+use k8s_openapi::api::core::v1::Pod;
 use testkit::scripted::{Reply, Request};
 use tokio::time::{Instant, sleep};
 
-use super::script::{MINUTE, SECOND, SYNCED, Script, describe, idle, pod, stale, stream};
+use super::script::{IDENTITY, MINUTE, SECOND, SYNCED, Script, describe, idle, pod, scripted_member, stale, stream};
 
 /// A cache that has lost contact and resumed, its watch, and its check.
 async fn resumed() -> (Script, Reply, Request) {
@@ -100,6 +102,26 @@ async fn a_cache_that_may_not_be_checked_is_listed_instead() {
         script.expect("check").await.fail(403, "Forbidden");
     }
     script.expect("stream").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_address_is_checked_since_it_may_hold_a_restored_copy() {
+    let ((old, mut first), (new, mut second)) = (scripted_member("one"), scripted_member("one"));
+    let identity = first.intercept(IDENTITY).unwrap();
+    first.always(IDENTITY, identity.clone());
+    second.always(IDENTITY, identity);
+    let registry = ClusterRegistry::new(Options::default());
+    let pods = Federation::new(registry.clone()).informer(Watch::of::<Pod>());
+    registry.insert(old);
+    let _old_watch = stream(first.next().await, 10, &[]);
+    synced(&pods).await;
+
+    registry.insert(new);
+    let resume = second.next().await;
+    assert_eq!(describe(&resume), "watch from 10");
+    let _watch = resume.stream();
+    assert_eq!(describe(&second.next().await), "check");
+    assert_eq!(pods.report().caches()[0].errors(), 0);
 }
 
 #[tokio::test(start_paused = true)]

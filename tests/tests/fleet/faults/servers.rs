@@ -1,7 +1,8 @@
 //! Control planes that die, forget, go back in time or turn into others.
 
 use fleetwatch::{CacheState, Event, Reason};
-use fleetwatch_tests::quick;
+use fleetwatch_tests::{Recorder, manager, quick};
+use serde_json::json;
 use testkit::{ControlPlane, Namespace};
 
 use super::observer::{Observer, unchecked};
@@ -12,7 +13,7 @@ async fn observe(plane: &ControlPlane, namespace: &Namespace, checked: bool) -> 
 }
 
 #[tokio::test]
-async fn a_server_is_killed_amid_a_list_and_a_watch_and_both_caches_converge() {
+async fn a_server_is_killed_amid_a_list_and_watches_and_every_cache_converges() {
     let mut plane = ControlPlane::start().await;
     let namespace = plane.namespace().await;
     let map = |number: usize| namespace.config_map(&format!("m{number:02}"), &"x".repeat(40_000));
@@ -20,6 +21,12 @@ async fn a_server_is_killed_amid_a_list_and_a_watch_and_both_caches_converge() {
         plane.apply(map(number)).await;
     }
     let watching = observe(&plane, &namespace, true).await;
+    // A server that has just started does not serve its custom resources yet.
+    let crd = plane.crd().await;
+    plane.apply(crd.object(&namespace, "before", json!({}))).await;
+    let widgets = manager(plane.kubeconfig()).informer(crd.name().parse().unwrap());
+    let custom = Recorder::of(widgets.events());
+    custom.heard("one Synced").await;
     let paging = quick().streaming_lists(false).page_size(1);
     let listing = Observer::listing(&plane, &namespace, paging, 50_000).await;
 
@@ -34,6 +41,9 @@ async fn a_server_is_killed_amid_a_list_and_a_watch_and_both_caches_converge() {
     watching.converges(&plane, &namespace).await;
     listing.converges(&plane, &namespace).await;
     assert_eq!(watching.changes(), ["Updated one/m01"]);
+    plane.apply(crd.object(&namespace, "after", json!({}))).await;
+    custom.heard("Added one/after").await;
+    assert_eq!(custom.changes(), ["Added one/before", "Added one/after"]);
 }
 
 /// kubernetes 115658 and argo-cd 9226.

@@ -8,7 +8,7 @@ use testkit::scripted::status;
 use tokio::time::{Instant, sleep};
 
 use super::script::{
-    MINUTE, SECOND, SYNCED, Script, bookmark, close_list, idle, pod, stale, stream, unchecked,
+    MINUTE, SECOND, SYNCED, Script, bookmark, close_list, idle, pod, stale, stream, unavailable, unchecked,
 };
 
 #[tokio::test(start_paused = true)]
@@ -206,6 +206,23 @@ async fn a_name_with_a_new_uid_is_a_delete_and_an_add() {
     idle().await;
     let expected = ["Missing one/a", "Added one/a", "Missing one/b", "Added one/b"];
     assert_eq!(script.heard.changes(), expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_404_and_absence_from_discovery_empty_a_cache_only_once_the_server_has_started() {
+    let (mut script, watch) = Script::synced(unchecked()).await;
+    script.server.always("/readyz", json!("[-]poststarthook/crd-informer-synced failed"));
+    script.server.always("/api", json!({"kind": "APIGroupDiscoveryList", "items": []}));
+    watch.abort();
+    script.expect("watch from 10").await.fail(404, "NotFound");
+    for _ in 0..5 {
+        script.expect("stream").await.fail(404, "NotFound");
+    }
+    assert_eq!(script.contents().await, ["a@1", "b@2"]);
+
+    script.server.always("/readyz", json!("ok"));
+    script.reaches(unavailable(Reason::NotServed)).await;
+    assert_eq!(script.changes(), ["Missing one/a", "Missing one/b"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -29,20 +29,13 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         other => other,
     });
 
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.current_dir(&root).args(["build", "--locked", "--profile", profile]);
+    let mut cargo = crate::cargo::command();
+    cargo.args(["build", "--locked", "--profile", profile]);
     cargo.args(match profile {
         // These have the features of `cargo test`, whose build is then used again.
         "dev" => ["--workspace", "--all-targets"],
         _ => ["--package=bench", "--package=cluster-manager"],
     });
-    // Build scripts that watch these would run again, now and in the next plain build.
-    for (name, _) in env::vars_os() {
-        let text = name.to_string_lossy();
-        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
-            cargo.env_remove(&name);
-        }
-    }
     succeed(&mut cargo)?;
     for program in ["peer", "protobuf"].into_iter().filter(|_| !only_helps) {
         let mut go = Command::new("go");

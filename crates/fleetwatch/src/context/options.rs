@@ -108,7 +108,8 @@ impl Options {
         Self { ping_interval: interval(period), ..self }
     }
 
-    /// How long a sign of life may take. Default: 8 s.
+    /// How long a sign of life may take, and how long a cache stays `Synced` while its next watch
+    /// is opening. Default: 8 s.
     pub fn ping_timeout(self, timeout: Duration) -> Self {
         Self { ping_timeout: interval(timeout), ..self }
     }

@@ -6,7 +6,9 @@ use k8s_openapi::api::core::v1::Pod;
 use testkit::scripted::{Reply, Request};
 use tokio::time::{Instant, sleep};
 
-use super::script::{IDENTITY, MINUTE, SECOND, SYNCED, Script, describe, idle, pod, scripted_member, stale, stream};
+use super::script::{
+    IDENTITY, MINUTE, SECOND, SYNCED, Script, describe, idle, pod, scripted_member, stale, stream,
+};
 
 /// A cache that has lost contact and resumed, its watch, and its check.
 async fn resumed() -> (Script, Reply, Request) {

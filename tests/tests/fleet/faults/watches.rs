@@ -8,7 +8,8 @@ use testkit::scripted::status;
 use tokio::time::{Instant, sleep};
 
 use super::script::{
-    MINUTE, SECOND, SYNCED, Script, bookmark, close_list, idle, pod, stale, stream, unavailable, unchecked,
+    MINUTE, SECOND, SYNCED, Script, bookmark, close_list, idle, pod, stale, stream, unavailable,
+    unchecked,
 };
 
 #[tokio::test(start_paused = true)]

@@ -16,13 +16,17 @@ mod writer;
 
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use fleetwatch::{ClusterRegistry, Options};
+use fleetwatch::ClusterRegistry;
 use fleetwatch_hub::{Hub, Inventory};
 use futures::FutureExt;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use self::{controller::Controller, election::Election, writer::Writer};
-use crate::{exit::Exit, hub};
+use crate::{
+    exit::Exit,
+    hub,
+    serving::{self, Served},
+};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -38,6 +42,8 @@ pub(crate) struct Args {
     hub: hub::Args,
     #[command(flatten)]
     policy: policy::Args,
+    #[command(flatten)]
+    serving: serving::Args,
 }
 
 fn inventory() -> impl TypedValueParser<Value = Inventory> {
@@ -53,7 +59,7 @@ pub(crate) async fn run(args: Args, shutdown: CancellationToken) -> Result<Exit>
         .with_trust(trust);
     tracing::info!(server = connection.server(), namespace = hub.namespace(), "reading the hub");
 
-    let registry = ClusterRegistry::new(Options::default());
+    let registry = ClusterRegistry::new(args.serving.options());
     let mut member_clusters = None;
     for (at, &inventory) in args.sources.iter().enumerate() {
         if !args.sources[..at].contains(&inventory) {
@@ -69,11 +75,9 @@ pub(crate) async fn run(args: Args, shutdown: CancellationToken) -> Result<Exit>
     let writer = Writer::new(hub.manager(), election.identity(), controller.updates());
     let controller = AbortOnDropHandle::new(tokio::spawn(controller.run()));
 
-    let serve = async {
-        let _kept = (informer, hold_until);
-        shutdown.cancelled().await;
-        anyhow::Ok(())
-    };
+    // Reviews get sockets of their own, so that a flood of them cannot cost the Lease.
+    let served = Served { registry, informer, hub: Some(connection.client()), hold_until };
+    let serve = serving::serve(&args.serving, served, shutdown.clone());
     // Whatever ends the command also hands over the Lease.
     let resign = shutdown.child_token();
     let work = async {

@@ -9,6 +9,8 @@ use fleetwatch::{Discovery, GroupResource};
 pub(super) struct Catalog {
     pub(super) resources: BTreeMap<GroupResource, Served>,
     pub(super) gaps: Gaps,
+    /// The gaps that there have always been, of which nothing is known.
+    pub(super) unseen: Gaps,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,7 +35,7 @@ impl Catalog {
     /// a restarting server empties no cache.
     pub(super) fn after(&self, discovery: Option<&Discovery>) -> Self {
         let Some(discovery) = discovery else {
-            return Self { resources: self.resources.clone(), gaps: Gaps::Anywhere };
+            return self.followed_by(BTreeMap::new(), Gaps::Anywhere);
         };
         let mut resources = BTreeMap::new();
         for info in discovery.versions().filter(|info| info.is_watchable()) {
@@ -44,21 +46,29 @@ impl Catalog {
         let failed: BTreeSet<_> = discovery.failures().map(|(group, _)| group.to_owned()).collect();
         // No group has this name, so only a server that is starting is incomplete for it.
         let gaps = if discovery.is_complete_for("*") { Gaps::In(failed) } else { Gaps::Anywhere };
-        self.followed_by(Self { resources, gaps })
+        self.followed_by(resources, gaps)
     }
 
-    pub(super) fn followed_by(&self, mut next: Self) -> Self {
+    pub(super) fn followed_by(
+        &self,
+        mut resources: BTreeMap<GroupResource, Served>,
+        gaps: Gaps,
+    ) -> Self {
         for (resource, served) in &self.resources {
-            if next.gaps.covers(resource.group()) {
-                next.resources.entry(resource.clone()).or_insert_with(|| served.clone());
+            if gaps.covers(resource.group()) {
+                resources.entry(resource.clone()).or_insert_with(|| served.clone());
             }
         }
-        next
+        let unseen = match (&self.unseen, &gaps) {
+            (Gaps::Anywhere, other) | (other, Gaps::Anywhere) => other.clone(),
+            (Gaps::In(then), Gaps::In(now)) => Gaps::In(then & now),
+        };
+        Self { resources, gaps, unseen }
     }
 
-    /// Whether the member has never said what it serves.
-    pub(super) fn is_blank(&self) -> bool {
-        self.resources.is_empty() && self.gaps == Gaps::Anywhere
+    /// Whether there is a group of which the member has never said what it serves.
+    pub(super) fn has_unseen(&self) -> bool {
+        self.unseen != Gaps::In(BTreeSet::new())
     }
 }
 

@@ -19,7 +19,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    plan::{self, Plan, Site},
+    plan::{self, Plan, Precedents, Site},
     policy::Policy,
     status::{self, Observation},
     target::Target,
@@ -169,16 +169,19 @@ impl Controller {
             self.watches.withdraw(name);
         }
         if any_changed || !before.is_empty() {
-            let borrowers = self.seats.values_mut().filter(|seat| seat.site.catalog.is_blank());
+            let borrowers = self.seats.values_mut().filter(|seat| seat.site.catalog.has_unseen());
             borrowers.for_each(|seat| seat.plan = None);
         }
     }
 
     fn replan(&mut self) {
-        let sites = self.seats.values().map(|seat| &seat.site);
-        let fleet: Vec<_> = sites.filter(|site| !site.catalog.is_blank()).collect();
+        let fleet: Vec<_> = self.seats.values().map(|seat| &seat.site).collect();
         let due = self.seats.values().filter(|seat| seat.plan.is_none()).map(|seat| &seat.site);
-        let plan = |site| plan::plan(site, &self.targets, &fleet, &self.policy);
+        let precedents = match due.clone().any(|site| site.catalog.has_unseen()) {
+            true => Precedents::new(&fleet, &self.targets, &self.policy),
+            false => Precedents::default(),
+        };
+        let plan = |site| plan::plan(site, &self.targets, &precedents, &self.policy);
         let plans: Vec<_> = due.map(|site| (site.name.clone(), plan(site))).collect();
         for (name, plan) in plans {
             let (watches, member) = (plan.watches.iter().cloned(), ClusterSelector::names([&name]));

@@ -47,11 +47,37 @@ pub(super) struct Stake {
     pub(super) unmatched: Option<Error>,
 }
 
+type Matches<'a> = BTreeMap<&'a GroupResource, &'a Served>;
+
+/// What each wildcard matches across the fleet, by its target's name and its index.
+#[derive(Default)]
+pub(super) struct Precedents<'a>(BTreeMap<(&'a str, usize), Matches<'a>>);
+
+impl<'a> Precedents<'a> {
+    pub(super) fn new(fleet: &[&'a Site], targets: &'a [Target], policy: &Policy) -> Self {
+        let mut found = BTreeMap::new();
+        for target in targets {
+            for rule in target.rules.iter().filter(|rule| rule.is_wildcard()) {
+                let sites = fleet.iter().filter(|site| site.is_selected_by(target));
+                let mut matches = Matches::new();
+                matches.extend(sites.flat_map(|site| site.expand(rule, policy)));
+                found.insert((target.name.as_str(), rule.index), matches);
+            }
+        }
+        Self(found)
+    }
+}
+
 /// Combines `targets`, of which the oldest comes first.
 ///
-/// A member that has never said what it serves gets what its wildcards resolve to in the rest of
-/// the `fleet`. It then shows as having no data for those resources, rather than as empty.
-pub(super) fn plan(site: &Site, targets: &[Target], fleet: &[&Site], policy: &Policy) -> Plan {
+/// Where a member has never said what it serves, its wildcards follow the `precedents`. It then
+/// shows as having no data for those resources, rather than as empty.
+pub(super) fn plan(
+    site: &Site,
+    targets: &[Target],
+    precedents: &Precedents<'_>,
+    policy: &Policy,
+) -> Plan {
     let mut shares = BTreeMap::<GroupResource, Share<'_>>::new();
     let (mut stakes, mut has_wildcards) = (BTreeMap::new(), false);
     for target in targets.iter().filter(|target| site.is_selected_by(target)) {
@@ -61,7 +87,10 @@ pub(super) fn plan(site: &Site, targets: &[Target], fleet: &[&Site], policy: &Po
                 false => vec![(&rule.pattern, site.catalog.resources.get(&rule.pattern))],
                 true => {
                     has_wildcards = true;
-                    let found = expand(site, target, rule, fleet, policy);
+                    let elsewhere = precedents.0.get(&(target.name.as_str(), rule.index));
+                    let mut found = elsewhere.cloned().unwrap_or_default();
+                    found.retain(|resource, _| site.catalog.unseen.covers(resource.group()));
+                    found.extend(site.expand(rule, policy));
                     stake.note_wildcard(site, rule, found.is_empty(), policy);
                     found.into_iter().map(|(resource, served)| (resource, Some(served))).collect()
                 }
@@ -83,25 +112,17 @@ pub(super) fn plan(site: &Site, targets: &[Target], fleet: &[&Site], policy: &Po
     Plan { watches: shares.values().flat_map(Share::watches).collect(), stakes, has_wildcards }
 }
 
-fn expand<'a>(
-    site: &'a Site,
-    target: &Target,
-    rule: &Rule,
-    fleet: &[&'a Site],
-    policy: &Policy,
-) -> BTreeMap<&'a GroupResource, &'a Served> {
-    let models = if site.catalog.is_blank() { fleet } else { &[site][..] };
-    let models = models.iter().filter(|model| model.is_selected_by(target));
-    let matches = |(resource, served): &(&GroupResource, &Served)| {
-        rule.matches(resource)
-            && policy.admits_in_wildcard(resource)
-            && rule.version.as_ref().is_none_or(|version| served.versions.contains(version))
-            && (served.namespaced || rule.namespaces.is_empty())
-    };
-    models.flat_map(|model| &model.catalog.resources).filter(matches).collect()
-}
-
 impl Site {
+    fn expand(&self, wildcard: &Rule, policy: &Policy) -> Matches<'_> {
+        let matches = |(resource, served): &(&GroupResource, &Served)| {
+            wildcard.matches(resource)
+                && policy.admits_in_wildcard(resource)
+                && wildcard.version.as_ref().is_none_or(|own| served.versions.contains(own))
+                && (served.namespaced || wildcard.namespaces.is_empty())
+        };
+        self.catalog.resources.iter().filter(matches).collect()
+    }
+
     fn is_selected_by(&self, target: &Target) -> bool {
         target.clusters.matches(&self.name, &self.labels)
     }

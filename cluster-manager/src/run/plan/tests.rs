@@ -8,7 +8,7 @@ fn catalog(resources: &[(&str, &[&str], bool)]) -> Catalog {
         let versions = versions.iter().map(|&version| version.to_owned()).collect();
         (name.parse().unwrap(), Served { versions, namespaced })
     });
-    Catalog { resources: served.collect(), gaps: Gaps::In(BTreeSet::new()) }
+    Catalog::default().followed_by(served.collect(), Gaps::In(BTreeSet::new()))
 }
 
 fn site() -> Site {
@@ -35,7 +35,7 @@ fn targets(specs: &[Value], policy: &Policy) -> Vec<Target> {
 }
 
 fn plan_in(site: &Site, specs: &[Value]) -> Plan {
-    plan(site, &targets(specs, &Policy::default()), &[], &Policy::default())
+    plan(site, &targets(specs, &Policy::default()), &Precedents::default(), &Policy::default())
 }
 
 fn watches(plan: &Plan) -> Vec<String> {
@@ -145,7 +145,8 @@ fn only_targets_that_select_the_member_count() {
 #[test]
 fn wildcards_never_include_secrets_or_events() {
     let policy = Policy { secrets: true, ..Policy::default() };
-    let expand = |rule| watches(&plan(&site(), &targets(&[rule], &policy), &[], &policy));
+    let expand =
+        |rule| watches(&plan(&site(), &targets(&[rule], &policy), &Precedents::default(), &policy));
     let all = json!({"group": "*", "resource": "*"});
     assert_eq!(expand(all), ["nodes", "pods", "widgets.example.com"]);
     assert_eq!(expand(json!({"resource": "*", "namespaces": ["a"]})), ["pods in a"]);
@@ -168,24 +169,35 @@ fn the_policy_refuses_what_is_named_and_narrows_wildcards() {
     let reasons: Vec<_> = targets[0].objections.iter().map(Error::reason).collect();
     let (refused, invalid) = (Reason::NotAllowed, Reason::InvalidInput);
     assert_eq!(reasons, [refused, refused, invalid, invalid]);
-    assert_eq!(watches(&plan(&site(), &targets, &[], &policy)), ["nodes", "pods"]);
+    assert_eq!(
+        watches(&plan(&site(), &targets, &Precedents::default(), &policy)),
+        ["nodes", "pods"]
+    );
 }
 
 #[test]
-fn a_member_that_never_answered_gets_what_the_others_resolved() {
-    let (silent, policy) = (Site { name: "eu-2".into(), ..Site::default() }, Policy::default());
+fn a_member_gets_what_the_others_resolved_until_it_has_spoken_for_the_group() {
+    let (policy, other) = (Policy::default(), site());
     let targets = targets(&[json!({"group": "example.com", "resource": "*"})], &policy);
-    let plan = plan(&silent, &targets, &[&site()], &policy);
-    assert_eq!(watches(&plan), ["widgets.example.com"]);
-    assert!(plan.stakes["t0"].is_open);
+    let precedents = Precedents::new(&[&other], &targets, &policy);
+    let mut site = Site { name: "eu-2".into(), ..Site::default() };
+    for (gaps, borrowed) in [
+        (Gaps::Anywhere, 1),
+        (Gaps::In(["example.com".to_owned()].into()), 1),
+        (Gaps::In(BTreeSet::new()), 0),
+        (Gaps::Anywhere, 0),
+    ] {
+        site.catalog = site.catalog.followed_by(BTreeMap::new(), gaps);
+        assert_eq!(plan(&site, &targets, &precedents, &policy).watches.len(), borrowed);
+    }
 }
 
 #[test]
 fn a_wildcard_keeps_a_resource_until_discovery_is_certain_that_it_is_gone() {
     let specs = [json!({"group": "example.com", "resource": "*"})];
     let after = |gaps| {
-        let next = Catalog { gaps, ..catalog(&[("pods", &["v1"], true)]) };
-        plan_in(&Site { catalog: site().catalog.followed_by(next), ..site() }, &specs)
+        let next = catalog(&[("pods", &["v1"], true)]).resources;
+        plan_in(&Site { catalog: site().catalog.followed_by(next, gaps), ..site() }, &specs)
     };
     for gaps in [Gaps::Anywhere, Gaps::In(["example.com".to_owned()].into())] {
         let plan = after(gaps);

@@ -3,6 +3,7 @@
 
 mod members;
 mod program;
+mod run;
 mod serve;
 mod server;
 mod usage;

@@ -1,0 +1,26 @@
+//! Mistakes that `run` finds without a hub.
+
+use testkit::Scratch;
+
+use crate::program::Program;
+
+#[tokio::test]
+async fn malformed_arguments_are_bad_usage() {
+    for (flag, value, complaint) in [
+        ("--source", "members", "member-cluster"),
+        ("--hub-namespace", "../x", "lower-case letters"),
+        ("--source-namespace", "", "lower-case letters"),
+        ("--allow-group", "apps/v1", "without a version"),
+    ] {
+        Program::new(["run", flag, value]).output().await.exited(2).said(complaint);
+    }
+}
+
+#[tokio::test]
+async fn a_missing_hub_and_a_broken_exec_policy_are_named() {
+    Program::new(["run"]).output().await.exited(1).said("--hub-kubeconfig");
+    let scratch = Scratch::new().unwrap();
+    let policy = scratch.write("policy.yaml", "plugins: [{command: aws}]").unwrap();
+    let outcome = Program::new(["run"]).flag("--exec-policy", policy).output().await;
+    outcome.exited(1).said("policy.yaml").said("servers");
+}

@@ -14,7 +14,9 @@ const LISTED_CAUSES: usize = 20;
 pub(super) fn announce(report: &SyncReport) {
     let (all, failed) = (report.caches().len(), report.unsynced().count());
     let objects: usize = report.caches().iter().map(|cache| cache.objects()).sum();
-    if failed == 0 {
+    if all == 0 {
+        tracing::info!("waiting for members");
+    } else if failed == 0 {
         tracing::info!(caches = all, objects, "synced");
     } else {
         tracing::warn!(objects, "{} of {all} caches synced; the rest keep trying", all - failed);

@@ -146,6 +146,19 @@ async fn kubeconfigs_come_from_the_environment_or_under_a_name() {
 }
 
 #[tokio::test]
+async fn an_empty_directory_may_fill_and_a_clash_names_both_files() {
+    let members = Members::new().await;
+    members.leave("eu");
+    members.leave("us-east");
+    let watch = members.program(&["watch", "cm"]).spawn();
+    watch.logged(&["holds no kubeconfig"]).await;
+    members.join("eu", members.eu.kubeconfig());
+    watch.printed(&["ADDED", "eu", "settings"]).await;
+    members.directory.write("eu.conf", members.us.kubeconfig().text()).unwrap();
+    watch.logged(&["eu.conf", "eu.yaml", "NAME=FILE"]).await;
+}
+
+#[tokio::test]
 async fn an_unknown_resource_gets_a_suggestion() {
     let members = Members::new().await;
     let watch = members.program(&["watch", "deploymnets", "--until-synced"]);

@@ -1,27 +1,87 @@
 //! The admin listener's routes: probes, metrics and the fleet's status. None shows an object.
 
-use axum::{Router, extract::State, routing::get};
+mod metrics;
+mod page;
+mod status;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::{
+    Router,
+    extract::State,
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use fleetwatch::{ClusterRegistry, Informer};
 use fleetwatch_gateway::Gateway;
-use http::StatusCode;
+use http::{StatusCode, header};
+use tokio::{sync::Semaphore, task::spawn_blocking};
+
+use self::status::Status;
+
+/// Anyone may ask for a report, and that of a large fleet takes a thread for a while.
+const CONCURRENT_REPORTS: usize = 2;
 
 /// What is reported on.
 #[derive(Clone, Debug)]
 pub(crate) struct Subject {
+    pub(crate) registry: ClusterRegistry,
+    pub(crate) informer: Informer,
     pub(crate) gateway: Gateway,
+}
+
+#[derive(Clone)]
+struct Admin {
+    subject: Subject,
+    reports: Arc<Semaphore>,
 }
 
 pub(crate) fn router(subject: Subject) -> Router {
     Router::new()
+        .route("/", get(page::serve))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
-        .with_state(subject)
+        .route("/status", get(status))
+        .route("/metrics", get(metrics))
+        .with_state(Admin { subject, reports: Arc::new(Semaphore::new(CONCURRENT_REPORTS)) })
 }
 
-async fn readiness(State(subject): State<Subject>) -> (StatusCode, &'static str) {
-    match subject.gateway.is_ready() {
+async fn readiness(State(admin): State<Admin>) -> (StatusCode, &'static str) {
+    match admin.subject.gateway.is_ready() {
         true => (StatusCode::OK, "ok\n"),
         false => {
             (StatusCode::SERVICE_UNAVAILABLE, "the first sync has not settled, or it is stopping\n")
+        }
+    }
+}
+
+async fn status(State(admin): State<Admin>) -> Response {
+    admin
+        .report("application/json", |subject| Ok(serde_json::to_string(&Status::of(subject))?))
+        .await
+}
+
+async fn metrics(State(admin): State<Admin>) -> Response {
+    admin.report("text/plain; version=0.0.4; charset=utf-8", metrics::render).await
+}
+
+impl Admin {
+    async fn report(self, media: &'static str, render: fn(&Subject) -> Result<String>) -> Response {
+        let rendered = async {
+            let turn = self.reports.acquire_owned().await?;
+            spawn_blocking(move || (render(&self.subject), turn).0).await?
+        };
+        let headers = [
+            (header::CONTENT_TYPE, media),
+            (header::CACHE_CONTROL, "no-store"),
+            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        ];
+        match rendered.await {
+            Ok(body) => (headers, body).into_response(),
+            Err(error) => {
+                (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response()
+            }
         }
     }
 }

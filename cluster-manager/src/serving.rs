@@ -65,7 +65,7 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
     let gateway = hub.into_iter().fold(builder.hold_until(hold_until), |b, hub| b.hub(hub)).build();
     tracing::info!(gateway = %address, admin = %admin_address, "listening");
 
-    let subject = Subject { gateway: gateway.clone() };
+    let subject = Subject { registry, informer, gateway: gateway.clone() };
     let listener = Listener::new(socket, Some(certificate.acceptor()?), args.drain_timeout);
     let (closing, drained) = (CancellationToken::new(), CancellationToken::new());
     let lifecycle = async {
@@ -99,6 +99,9 @@ async fn bind(flag: &str, address: SocketAddr) -> Result<(TcpListener, SocketAdd
 
 async fn announce(gateway: &Gateway, args: &Args, admin: SocketAddr) {
     gateway.wait_ready().await;
+    if !gateway.is_ready() {
+        return;
+    }
     let kubeconfig = args.kubeconfig().map(|file| tracing::field::display(file.display()));
     let (objects, status) =
         (gateway.stats().objects, format!("http://{}/", args::reachable(admin)));

@@ -2,7 +2,6 @@
 //!
 //! It gets an empty environment and a home of its own, so it never reads the user's kubeconfig.
 //! Pass `--listen 127.0.0.1:0` and `--admin-listen 127.0.0.1:0` to a command that serves.
-#![allow(dead_code)]
 
 use std::{
     ffi::{OsStr, OsString},

@@ -3,6 +3,7 @@
 //! Everything here blocks. Installs are cached, and safe when several processes ask at once.
 
 mod bundle;
+mod debian;
 #[cfg(test)]
 mod tests;
 
@@ -63,6 +64,31 @@ pub fn tool(program: &str, package: &str) -> Result<PathBuf> {
 /// Installs pinned conda-forge packages together, whatever is on `PATH`, and returns their `bin` folder.
 pub fn conda_forge(packages: &[&str]) -> Result<PathBuf> {
     Finder::from_env().conda_forge(packages)
+}
+
+/// Finds `promtool` on `PATH`, or else unpacks Debian's. conda-forge's Prometheus comes without it.
+pub fn promtool() -> Result<PathBuf> {
+    let finder = Finder::from_env();
+    if let Some(path) = finder.on_path("promtool") {
+        return Ok(path);
+    }
+    let unpack = |folder: &Path| {
+        // It has a package of its own from Debian 13.
+        debian::unpack("promtool", folder).or_else(|_| debian::unpack("prometheus", folder))
+    };
+    let folder = finder.cached("promtool", unpack).context("promtool is needed: put it on PATH")?;
+    executable(&folder.join("usr/bin"), "promtool").context("the package has no promtool")
+}
+
+/// Finds Chromium or Chrome. It needs system libraries, so it cannot be installed from here.
+pub fn chromium() -> Result<PathBuf> {
+    let finder = Finder::from_env();
+    let names = ["chromium", "chromium-browser", "google-chrome"];
+    let on_path = names.into_iter().find_map(|name| finder.on_path(name));
+    let on_macos = Path::new("/Applications/Google Chrome.app/Contents/MacOS");
+    on_path
+        .or_else(|| executable(on_macos, "Google Chrome"))
+        .context("Chromium is needed: install the package chromium, as .ci/run does")
 }
 
 struct Finder {

@@ -22,7 +22,7 @@ use crate::{
     selection::Members,
 };
 
-const VERBS: [&str; 3] = ["get", "list", "watch"];
+pub(crate) const VERBS: [&str; 3] = ["get", "list", "watch"];
 
 /// What `/version` says while no member has told its own: the release that the tables follow.
 const OWN_VERSION: &str = "v1.34.0";

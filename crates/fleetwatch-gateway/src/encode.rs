@@ -3,6 +3,8 @@
 mod members;
 mod rewrite;
 mod shared;
+#[cfg(test)]
+mod tests;
 
 use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},

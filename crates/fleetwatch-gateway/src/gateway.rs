@@ -148,22 +148,19 @@ impl Gateway {
             return read::answer(shared, &identity, (view, target), query, &parts.headers).await;
         }
         let _permit = shared.requests.admit()?;
+        if let Route::Review(review) = route {
+            return review::answer(shared, &identity, (view, review), &parts.headers, body).await;
+        }
+        // Anyone known may see what the fleet caches, but not which members it has.
+        if view.member().is_some() {
+            shared.access.authorize_members(&identity, &Members::of(&view)).await?;
+            shared.check_member(&view)?;
+        }
         match route {
-            Route::SubjectReview => Ok(review::subject(&identity)),
-            Route::AccessReview => {
-                review::access(shared, &identity, view, &parts.headers, body).await
+            Route::Discovery(document) => {
+                discovery::answer(shared, &view, &document, &parts.headers)
             }
-            route => {
-                // Anyone known may see what the fleet caches, but not which members it has.
-                if view.member().is_some() {
-                    shared.access.authorize_members(&identity, &Members::of(&view)).await?;
-                    shared.check_member(&view)?;
-                }
-                match route {
-                    Route::Discovery(own) => discovery::answer(shared, &view, &own, &parts.headers),
-                    _ => Ok(healthy()),
-                }
-            }
+            _ => Ok(healthy()),
         }
     }
 }
@@ -189,10 +186,8 @@ impl Shared {
 
 fn check_method(method: &Method, route: &Route) -> Result<(), Failure> {
     let message = match (route, method) {
-        (Route::AccessReview | Route::SubjectReview, &Method::POST) => return Ok(()),
-        (Route::AccessReview | Route::SubjectReview, _) => {
-            "a review can only be created".to_owned()
-        }
+        (Route::Review(_), &Method::POST) => return Ok(()),
+        (Route::Review(_), _) => "a review can only be created".to_owned(),
         (Route::Subresource(name), _) => {
             format!("the gateway serves no subresources, so ask the member itself for {name}")
         }

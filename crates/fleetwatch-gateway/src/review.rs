@@ -1,33 +1,48 @@
 //! What a client asks about itself: `kubectl auth can-i` and `kubectl auth whoami`.
 
-use std::time::Duration;
+mod spec;
 
 use fleetwatch::{FieldSelector, GroupResource, LabelSelector};
-use http::{HeaderMap, Response, StatusCode, header};
-use http_body_util::{BodyExt, Limited};
+use http::{HeaderMap, Response, StatusCode};
 use k8s_openapi::api::{
     authentication::v1::{SelfSubjectReview, SelfSubjectReviewStatus, UserInfo},
     authorization::v1::{
-        NonResourceAttributes, ResourceAttributes, SelfSubjectAccessReview,
-        SelfSubjectAccessReviewSpec, SubjectAccessReviewStatus,
+        NonResourceAttributes, ResourceAttributes, ResourceRule, SelfSubjectAccessReview,
+        SelfSubjectAccessReviewSpec, SelfSubjectRulesReview, SelfSubjectRulesReviewSpec,
+        SubjectAccessReviewStatus, SubjectRulesReviewStatus,
     },
 };
-use prost::Message;
 
+use self::spec::{AccessSpec, RulesSpec};
 use crate::{
     Body,
     access::{Attributes, Identity},
-    discovery,
+    discovery::{self, VERBS},
     failure::Failure,
     gateway::{RequestBody, Shared},
-    route::{self, Route, View},
-    selection::Selection,
+    route::{self, Review, Route, View},
+    selection::{Members, Selection},
 };
 
-const MAX_BYTES: usize = 64 << 10;
-const READ_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) async fn answer(
+    shared: &Shared,
+    identity: &Identity,
+    (view, review): (View, Review),
+    headers: &HeaderMap,
+    body: RequestBody,
+) -> Result<Response<Body>, Failure> {
+    match review {
+        Review::Subject => Ok(subject(identity)),
+        Review::Access => {
+            access(shared, identity, view, spec::read::<AccessSpec, _>(headers, body).await?).await
+        }
+        Review::Rules => {
+            rules(shared, identity, &view, spec::read::<RulesSpec, _>(headers, body).await?).await
+        }
+    }
+}
 
-pub(crate) fn subject(identity: &Identity) -> Response<Body> {
+fn subject(identity: &Identity) -> Response<Body> {
     let user = match identity {
         Identity::Owner => UserInfo { username: Some("fleetwatch".into()), ..UserInfo::default() },
         Identity::User(user) => UserInfo::clone(user),
@@ -37,14 +52,12 @@ pub(crate) fn subject(identity: &Identity) -> Response<Body> {
 }
 
 /// Allows what the gateway would answer, so that clients such as k9s do not try the rest.
-pub(crate) async fn access(
+async fn access(
     shared: &Shared,
     identity: &Identity,
     view: View,
-    headers: &HeaderMap,
-    body: RequestBody,
+    spec: SelfSubjectAccessReviewSpec,
 ) -> Result<Response<Body>, Failure> {
-    let spec = read(headers, body).await?;
     let verdict = match (&spec.resource_attributes, &spec.non_resource_attributes) {
         (Some(attributes), None) => decide(shared, identity, view, attributes).await,
         (None, Some(attributes)) => decide_path(attributes),
@@ -53,13 +66,49 @@ pub(crate) async fn access(
             return Err(Failure::bad_request(message));
         }
     };
-    let reason = match verdict {
-        Err(failure) if failure.code() != 403 => return Err(failure),
-        verdict => verdict.err().and_then(|failure| failure.status().message),
-    };
+    let reason = denial(verdict)?;
     let status =
         SubjectAccessReviewStatus { allowed: reason.is_none(), reason, ..Default::default() };
     Ok(created(&SelfSubjectAccessReview { spec, status: Some(status), ..Default::default() }))
+}
+
+/// The hub cannot list another user's rules, so each cached resource is asked about. Rights to
+/// single objects therefore do not show.
+async fn rules(
+    shared: &Shared,
+    identity: &Identity,
+    view: &View,
+    spec: SelfSubjectRulesReviewSpec,
+) -> Result<Response<Body>, Failure> {
+    let (members, mut resource_rules) = (Members::of(view), Vec::new());
+    let mut cached = discovery::resources(&shared.index.read(), view);
+    cached.dedup_by(|a, b| a.group_resource() == b.group_resource());
+    for info in cached {
+        let namespace = spec.namespace.as_deref().filter(|_| info.is_namespaced());
+        let mut verbs = Vec::new();
+        for verb in VERBS {
+            let attributes =
+                Attributes { verb, resource: info.group_resource(), namespace, name: None };
+            let verdict = shared.access.authorize(identity, &members, &attributes).await;
+            verbs.extend(denial(verdict)?.is_none().then(|| verb.to_owned()));
+        }
+        resource_rules.extend((!verbs.is_empty()).then(|| ResourceRule {
+            api_groups: Some(vec![info.group().to_owned()]),
+            resources: Some(vec![info.plural().to_owned()]),
+            resource_names: None,
+            verbs,
+        }));
+    }
+    let status = SubjectRulesReviewStatus { resource_rules, ..Default::default() };
+    Ok(created(&SelfSubjectRulesReview { spec, status: Some(status), ..Default::default() }))
+}
+
+/// Why something is forbidden, if it is. It fails if there is no verdict.
+fn denial(verdict: Result<(), Failure>) -> Result<Option<String>, Failure> {
+    match verdict {
+        Err(failure) if failure.code() != 403 => Err(failure),
+        verdict => Ok(verdict.err().and_then(|failure| failure.status().message)),
+    }
 }
 
 async fn decide(
@@ -104,97 +153,4 @@ fn created(review: &impl serde::Serialize) -> Response<Body> {
     let mut response = Body::json(review).into_response(Vec::new());
     *response.status_mut() = StatusCode::CREATED;
     response
-}
-
-async fn read(
-    headers: &HeaderMap,
-    body: RequestBody,
-) -> Result<SelfSubjectAccessReviewSpec, Failure> {
-    let bytes = tokio::time::timeout(READ_TIMEOUT, Limited::new(body, MAX_BYTES).collect()).await;
-    let Ok(Ok(bytes)) = bytes.map(|read| read.map(|body| body.to_bytes())) else {
-        return Err(Failure::bad_request(format!(
-            "a review must be sent whole, within {MAX_BYTES} bytes and {READ_TIMEOUT:?}"
-        )));
-    };
-    let malformed = |error: &dyn std::error::Error| {
-        Failure::bad_request(format!("the body is not a SelfSubjectAccessReview: {error}"))
-    };
-    let content_type = headers.get(header::CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
-    if !content_type.starts_with(b"application/vnd.kubernetes.protobuf") {
-        let review = serde_json::from_slice::<SelfSubjectAccessReview>(&bytes);
-        return review.map(|review| review.spec).map_err(|error| malformed(&error));
-    }
-    let message = bytes.strip_prefix(b"k8s\0");
-    let message =
-        message.ok_or_else(|| Failure::bad_request("the body lacks protobuf's prefix"))?;
-    let envelope = protobuf::Envelope::decode(message).map_err(|error| malformed(&error))?;
-    Ok(envelope.review.and_then(|review| review.spec).unwrap_or_default().into())
-}
-
-/// The fields of a review that matter here, under their numbers in Kubernetes' `generated.proto`.
-mod protobuf {
-    use super::{Message, NonResourceAttributes, ResourceAttributes, SelfSubjectAccessReviewSpec};
-
-    #[derive(Message)]
-    pub(super) struct Envelope {
-        #[prost(message, tag = "2")]
-        pub(super) review: Option<Review>,
-    }
-
-    #[derive(Message)]
-    pub(super) struct Review {
-        #[prost(message, tag = "2")]
-        pub(super) spec: Option<Spec>,
-    }
-
-    #[derive(Message)]
-    pub(super) struct Spec {
-        #[prost(message, tag = "1")]
-        resource: Option<Resource>,
-        #[prost(message, tag = "2")]
-        path: Option<Path>,
-    }
-
-    #[derive(Message)]
-    struct Resource {
-        #[prost(string, optional, tag = "1")]
-        namespace: Option<String>,
-        #[prost(string, optional, tag = "2")]
-        verb: Option<String>,
-        #[prost(string, optional, tag = "3")]
-        group: Option<String>,
-        #[prost(string, optional, tag = "4")]
-        version: Option<String>,
-        #[prost(string, optional, tag = "5")]
-        resource: Option<String>,
-        #[prost(string, optional, tag = "6")]
-        subresource: Option<String>,
-        #[prost(string, optional, tag = "7")]
-        name: Option<String>,
-    }
-
-    #[derive(Message)]
-    struct Path {
-        #[prost(string, optional, tag = "1")]
-        path: Option<String>,
-        #[prost(string, optional, tag = "2")]
-        verb: Option<String>,
-    }
-
-    impl From<Spec> for SelfSubjectAccessReviewSpec {
-        fn from(Spec { resource, path }: Spec) -> Self {
-            let resource_attributes = resource.map(|own| ResourceAttributes {
-                namespace: own.namespace,
-                verb: own.verb,
-                group: own.group,
-                version: own.version,
-                resource: own.resource,
-                subresource: own.subresource,
-                name: own.name,
-                ..ResourceAttributes::default()
-            });
-            let path = path.map(|Path { path, verb }| NonResourceAttributes { path, verb });
-            Self { resource_attributes, non_resource_attributes: path }
-        }
-    }
 }

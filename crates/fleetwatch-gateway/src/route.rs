@@ -17,8 +17,7 @@ pub(crate) enum View {
 pub(crate) enum Route {
     Health,
     Discovery(Document),
-    AccessReview,
-    SubjectReview,
+    Review(Review),
     Objects(Target),
     Subresource(String),
 }
@@ -30,6 +29,13 @@ pub(crate) enum Document {
     Groups,
     Group(String),
     Resources { group: String, version: String },
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Review {
+    Access,
+    Rules,
+    Subject,
 }
 
 /// A collection, or one object of it.
@@ -74,8 +80,15 @@ pub(crate) fn parse(path: &str) -> Result<(View, Route), Failure> {
         ["api"] => Route::Discovery(Document::CoreVersions),
         ["apis"] => Route::Discovery(Document::Groups),
         ["apis", group] => Route::Discovery(Document::Group(group.to_owned())),
-        ["apis", "authorization.k8s.io", "v1", "selfsubjectaccessreviews"] => Route::AccessReview,
-        ["apis", "authentication.k8s.io", "v1", "selfsubjectreviews"] => Route::SubjectReview,
+        ["apis", "authorization.k8s.io", "v1", "selfsubjectaccessreviews"] => {
+            Route::Review(Review::Access)
+        }
+        ["apis", "authorization.k8s.io", "v1", "selfsubjectrulesreviews"] => {
+            Route::Review(Review::Rules)
+        }
+        ["apis", "authentication.k8s.io", "v1", "selfsubjectreviews"] => {
+            Route::Review(Review::Subject)
+        }
         ["api", version, ref rest @ ..] => within("", version, rest),
         ["apis", group, version, ref rest @ ..] => within(group, version, rest),
         _ => return Err(Failure::no_route()),

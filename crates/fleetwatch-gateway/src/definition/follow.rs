@@ -5,20 +5,23 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    io,
     sync::Arc,
     time::Duration,
 };
 
 use fleetwatch::{GroupResource, ResourceInfo};
 use foldhash::HashMap;
-use futures::{AsyncBufReadExt, StreamExt};
-use http::Request;
-use kube::Client;
+use futures::{AsyncBufReadExt, AsyncReadExt, TryStreamExt};
+use http::{Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Limited};
+use kube::{Client, client::Body};
 use parking_lot::RwLock;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
+use tower::BoxError;
 
 use super::Definition;
 use crate::{gateway::Shared, index::Snapshot};
@@ -28,7 +31,26 @@ const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const WATCH_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const MIN_PAUSE: Duration = Duration::from_millis(250);
-const MAX_PAUSE: Duration = Duration::from_secs(60);
+const MAX_PAUSE: Duration = Duration::from_secs(5 * 60);
+const MAX_BYTES: usize = 16 << 20;
+
+/// Kubernetes' own groups that end in `.k8s.io`. One that is missing here costs a 404.
+const BUILT_IN: [&str; 14] = [
+    "admissionregistration",
+    "apiextensions",
+    "apiregistration",
+    "certificates",
+    "coordination",
+    "discovery",
+    "events",
+    "flowcontrol.apiserver",
+    "networking",
+    "node",
+    "rbac.authorization",
+    "resource",
+    "scheduling",
+    "storage",
+];
 
 type ByResource = BTreeMap<GroupResource, Arc<Definition>>;
 
@@ -83,8 +105,7 @@ impl Followers {
         cluster: &Arc<str>,
         resources: impl Iterator<Item = &'a ResourceInfo>,
     ) {
-        // The group of a custom resource has a dot.
-        let custom = resources.filter(|resource| resource.group().contains('.'));
+        let custom = resources.filter(|resource| may_be_custom(resource.group()));
         let wanted: BTreeSet<_> = custom.map(|info| info.group_resource().clone()).collect();
         if self.0.get(cluster).map_or(wanted.is_empty(), |(known, _)| *known == wanted) {
             return;
@@ -122,7 +143,7 @@ impl Follower {
 
     /// Reads every definition, and then again each that changes, until the watch ends. Where the
     /// watch is forbidden, the rounds amount to polling.
-    async fn round(&mut self, client: &Client) -> Result<(), tower::BoxError> {
+    async fn round(&mut self, client: &Client) -> Result<(), BoxError> {
         let mut outcome = Ok(());
         for name in self.wanted.keys().cloned().collect::<Vec<_>>() {
             // Rights may be given for single definitions.
@@ -132,39 +153,59 @@ impl Follower {
         if self.wanted.is_empty() {
             return Ok(());
         }
-        let request = Request::get(format!("{PATH}?watch=true&resourceVersion=0"));
-        let request = request.header(http::header::ACCEPT, METADATA).body(Vec::new())?;
-        let body = timeout(READ_TIMEOUT, client.request_stream(request)).await??;
-        let mut lines = std::pin::pin!(body.lines().take_until(sleep(WATCH_TIMEOUT)));
-        while let Some(line) = lines.next().await {
+        let body = get(client, format!("{PATH}?watch=true&resourceVersion=0"), METADATA).await?;
+        let body = successful(body)?.into_data_stream().map_err(io::Error::other);
+        let (mut body, mut line) = (body.into_async_read(), Vec::new());
+        let deadline = Instant::now() + WATCH_TIMEOUT;
+        loop {
+            line.clear();
+            let mut next = (&mut body).take(MAX_BYTES as u64);
+            if timeout_at(deadline, next.read_until(b'\n', &mut line)).await.unwrap_or(Ok(0))? == 0
+            {
+                return Ok(());
+            }
             let Metadata { name, resource_version } =
-                serde_json::from_str::<WatchEvent>(&line?)?.object.metadata;
+                serde_json::from_slice::<WatchEvent>(&line)?.object.metadata;
             if self.wanted.get(&name).is_some_and(|(_, known)| *known != resource_version) {
                 self.read(client, &name).await?;
             }
         }
-        Ok(())
     }
 
-    async fn read(&mut self, client: &Client, name: &str) -> Result<(), tower::BoxError> {
-        let path = format!("{PATH}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
-        let answer = client.request_text(Request::get(path).body(Vec::new())?);
+    async fn read(&mut self, client: &Client, name: &str) -> Result<(), BoxError> {
         let Some((resource, version)) = self.wanted.get_mut(name) else { return Ok(()) };
-        let json = match timeout(READ_TIMEOUT, answer).await? {
-            Err(kube::Error::Api(status)) if status.code == 404 => {
-                // A resource that never had a definition is built in, or aggregated.
-                if version.is_empty() {
-                    self.wanted.remove(name);
-                }
-                return Ok(());
+        let path = format!("{PATH}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
+        let answer = get(client, path, "application/json").await?;
+        if answer.status() == StatusCode::NOT_FOUND {
+            // A resource that never had a definition is built in, or aggregated.
+            if version.is_empty() {
+                self.wanted.remove(name);
             }
-            answer => answer?,
-        };
-        let definition = Arc::new(serde_json::from_str(&json)?);
-        *version = serde_json::from_str::<Versioned>(&json)?.metadata.resource_version;
+            return Ok(());
+        }
+        let body = Limited::new(successful(answer)?, MAX_BYTES).collect();
+        let json = timeout(READ_TIMEOUT, body).await??.to_bytes();
+        let definition = Arc::new(serde_json::from_slice(&json)?);
+        *version = serde_json::from_slice::<Versioned>(&json)?.metadata.resource_version;
         if let Some(own) = self.shared.definitions.0.write().get_mut(&self.cluster) {
             own.insert(resource.clone(), definition);
         }
         Ok(())
+    }
+}
+
+fn may_be_custom(group: &str) -> bool {
+    group.contains('.') && group.strip_suffix(".k8s.io").is_none_or(|own| !BUILT_IN.contains(&own))
+}
+
+async fn get(client: &Client, path: String, accept: &str) -> Result<Response<Body>, BoxError> {
+    let request = Request::get(path).header(header::ACCEPT, accept).body(Body::empty())?;
+    Ok(timeout(READ_TIMEOUT, client.send(request)).await??)
+}
+
+fn successful(answer: Response<Body>) -> Result<Body, BoxError> {
+    match answer.status() {
+        StatusCode::OK => Ok(answer.into_body()),
+        status => Err(format!("the member answered {status}").into()),
     }
 }

@@ -16,6 +16,9 @@ pub(crate) struct Stored {
 
 /// Sorted chunks, none of them empty. A clone costs nothing, and a change then copies one chunk and
 /// the list of chunks.
+///
+/// An object's *place* is the number of its chunk times [`CHUNK`], plus its index there. Places have
+/// gaps, but a walk can be taken up at one without counting what lies before it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tree(Arc<Vec<Arc<Vec<Stored>>>>);
 
@@ -45,28 +48,26 @@ impl Tree {
         Some(&self.0[..].get(chunk)?[at.ok()?])
     }
 
-    /// The positions of the objects in `namespace`, or in all. With a namespace or in a
+    /// The places of the objects in `namespace`, or in all. With a namespace or in a
     /// cluster-scoped resource, `name` narrows them further.
     pub(crate) fn range(&self, namespace: Option<&str>, name: Option<&str>) -> Range<usize> {
         let is_namespaced = || self.0.first().is_some_and(|c| c[0].object.namespace().is_some());
         if namespace.is_none() && is_namespaced() {
-            return 0..self.len();
+            return 0..self.0.len() * CHUNK;
         }
         let order = |object: &Object| match name {
             Some(name) => by_name(object, namespace, name),
             None => by_namespace(object, namespace),
         };
-        self.count(|object| order(object).is_lt())..self.count(|object| order(object).is_le())
+        self.place(|object| order(object).is_lt())..self.place(|object| order(object).is_le())
     }
 
-    pub(crate) fn iter(&self, range: Range<usize>) -> impl Iterator<Item = &Stored> {
-        let mut skip = range.start;
-        let chunks = self.0.iter().map(move |chunk| {
-            let skipped = skip.min(chunk.len());
-            skip -= skipped;
-            &chunk[skipped..]
-        });
-        chunks.flatten().take(range.len())
+    pub(crate) fn iter(&self, places: Range<usize>) -> impl Iterator<Item = (usize, &Stored)> {
+        self.runs(places).flat_map(|(first, run)| (first..).zip(run))
+    }
+
+    pub(crate) fn count(&self, places: Range<usize>) -> usize {
+        self.runs(places).map(|(_, run)| run.len()).sum()
     }
 
     /// Returns what it held under that name.
@@ -110,12 +111,21 @@ impl Tree {
         (index, self.0[..].get(index).map_or(Err(0), |chunk| chunk.binary_search_by(order)))
     }
 
-    /// How many objects come before the first that fails `is_before`.
-    fn count(&self, is_before: impl Fn(&Object) -> bool) -> usize {
-        let begun = &self.0[..self.0.partition_point(|chunk| is_before(&chunk[0].object))];
-        begun.split_last().map_or(0, |(last, whole)| {
-            let within = last.partition_point(|stored| is_before(&stored.object));
-            whole.iter().map(|chunk| chunk.len()).sum::<usize>() + within
+    /// The place after the last object that passes `is_before`.
+    fn place(&self, is_before: impl Fn(&Object) -> bool) -> usize {
+        let begun = self.0.partition_point(|chunk| is_before(&chunk[0].object));
+        begun.checked_sub(1).map_or(0, |last| {
+            last * CHUNK + self.0[last].partition_point(|stored| is_before(&stored.object))
+        })
+    }
+
+    /// The part of each chunk that is within `places`, and the place where that starts.
+    fn runs(&self, places: Range<usize>) -> impl Iterator<Item = (usize, &[Stored])> {
+        let chunks = self.0.iter().enumerate().take(places.end.div_ceil(CHUNK));
+        chunks.skip(places.start / CHUNK).filter_map(move |(number, chunk)| {
+            let base = number * CHUNK;
+            let (start, end) = (places.start.saturating_sub(base), places.end - base);
+            Some((base + start, chunk.get(start..end.min(chunk.len()))?))
         })
     }
 }

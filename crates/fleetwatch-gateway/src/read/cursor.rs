@@ -13,7 +13,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Cursor {
     pub(super) holding: usize,
-    pub(super) offset: usize,
+    pub(super) place: usize,
 }
 
 impl Cursor {
@@ -28,8 +28,8 @@ impl Cursor {
         let mut budget = STRIDE;
         while let Some(holding) = snapshot.holdings.get(self.holding) {
             let range = self.rest_of(holding, &filter.selection);
-            for (stored, offset) in holding.objects.iter(range.clone()).zip(range) {
-                self.offset = offset;
+            for (place, stored) in holding.objects.iter(range) {
+                self.place = place;
                 if budget == 0
                     || (filter.matches(&stored.object, unpacked) && take(stored).is_break())
                 {
@@ -37,7 +37,7 @@ impl Cursor {
                 }
                 budget -= 1;
             }
-            *self = Self { holding: self.holding + 1, offset: 0 };
+            *self = Self { holding: self.holding + 1, place: 0 };
         }
         false
     }
@@ -46,11 +46,13 @@ impl Cursor {
     pub(super) fn remaining(self, snapshot: &Snapshot, selection: &Selection) -> usize {
         let cursors = std::iter::once(self).chain(std::iter::repeat(Self::default()));
         let holdings = snapshot.holdings.iter().skip(self.holding).zip(cursors);
-        holdings.map(|(holding, cursor)| cursor.rest_of(holding, selection).len()).sum()
+        holdings
+            .map(|(holding, cursor)| holding.objects.count(cursor.rest_of(holding, selection)))
+            .sum()
     }
 
     fn rest_of(self, holding: &Holding, selection: &Selection) -> Range<usize> {
         let all = holding.objects.range(selection.namespace.as_deref(), selection.name.as_deref());
-        all.start.max(self.offset)..all.end
+        all.start.max(self.place)..all.end
     }
 }

@@ -62,7 +62,7 @@ impl Snapshots {
         if held.len() > self.max_count {
             held.pop_front();
         }
-        format!("{:016x}-{}-{}", paged.id, cursor.holding, cursor.offset)
+        format!("{:016x}-{}-{}", paged.id, cursor.holding, cursor.place)
     }
 
     /// A token grants nothing: it works only for the resource and the members that the request has
@@ -92,7 +92,7 @@ impl Snapshots {
 
 fn parse(token: &str) -> Option<(u64, Cursor)> {
     let (id, cursor) = token.split_once('-').filter(|(id, _)| id.len() == 16)?;
-    let (holding, offset) = cursor.split_once('-')?;
-    let cursor = Cursor { holding: holding.parse().ok()?, offset: offset.parse().ok()? };
+    let (holding, place) = cursor.split_once('-')?;
+    let cursor = Cursor { holding: holding.parse().ok()?, place: place.parse().ok()? };
     Some((u64::from_str_radix(id, 16).ok()?, cursor))
 }

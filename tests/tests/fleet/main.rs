@@ -11,6 +11,7 @@ mod fake;
 mod faults;
 mod federation;
 mod fetcher;
+mod gateway;
 mod hub;
 mod informers;
 mod inventories;

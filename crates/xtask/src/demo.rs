@@ -73,7 +73,7 @@ async fn show(args: &Args) -> Result<()> {
         say(&format!("{} is at {}", cluster.name(), cluster.kubeconfig().server()))?;
     }
     let shell = Shell::new(&binaries.kubectl, folder.path());
-    tour::install(&shell, &program).await?;
+    tour::install(&shell, &hub, &program).await?;
 
     heading("Running cluster-manager against the hub")?;
     let (admin, log) = (Port::reserve()?, folder.path().join("cluster-manager.log"));

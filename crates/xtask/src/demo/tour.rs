@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, Result, bail, ensure};
-use testkit::PATIENCE;
+use testkit::{Cluster, PATIENCE};
 use tokio::{
     io::{AsyncBufReadExt, BufReader, Lines},
     process::{ChildStdout, Command},
@@ -32,13 +32,17 @@ spec:
   - {resource: namespaces}
   - {group: apps, resource: deployments}";
 
-pub(super) async fn install(shell: &Shell, program: &Path) -> Result<()> {
+pub(super) async fn install(shell: &Shell, hub: &Cluster, program: &Path) -> Result<()> {
     heading("Installing the CRDs")?;
     let crds = Command::new(program).arg("crds").output().await;
     let crds = crds.with_context(|| format!("cannot run {}", program.display()))?;
     ensure!(crds.status.success(), "cluster-manager crds ended with {}", crds.status);
     shell.apply("hub", "cluster-manager crds", &String::from_utf8(crds.stdout)?).await?;
-    shell.kubectl("hub", "wait crd --all --for=condition=Established").await?;
+    // `kubectl wait` fails on a definition that has no conditions yet, and ignores discovery.
+    for plural in ["memberclusters", "watchtargets"] {
+        let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+        hub.wait_for_crd(&hub.try_get(&format!("{path}/{plural}.fleetwatch.dev")).await?).await;
+    }
     shell.kubectl("hub", "create namespace fleetwatch-system").await?;
 
     heading("Giving each member a pod (there are no nodes, so pods stay Pending)")?;

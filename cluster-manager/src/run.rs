@@ -52,8 +52,10 @@ fn inventory() -> impl TypedValueParser<Value = Inventory> {
 }
 
 pub(crate) async fn run(args: Args, shutdown: CancellationToken) -> Result<Exit> {
+    let providers = args.policy.access_providers()?;
     let (trust, connection) = (args.policy.trust()?, args.hub.connection().await?);
     let hub = Hub::new(connection.clone())
+        .with_access_providers(providers)
         .with_namespace(args.hub.namespace())
         .with_source_namespaces(&args.source_namespaces)
         .with_trust(trust);

@@ -1,9 +1,14 @@
 //! What the hub's objects may ask for.
 
-use std::{collections::BTreeSet, fs, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use fleetwatch::{Error, ExecPolicy, GroupResource, Reason, Trust};
+use fleetwatch_hub::AccessProviders;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -18,6 +23,9 @@ pub(super) struct Args {
     /// A file that lists the exec plugins that kubeconfigs from the hub may run [default: none]
     #[arg(long, value_name = "FILE")]
     exec_policy: Option<PathBuf>,
+    /// A file that names the plugins of ClusterProfiles' access providers; --exec-policy still applies
+    #[arg(long, value_name = "FILE")]
+    clusterprofile_provider_file: Option<PathBuf>,
 }
 
 /// Which resources targets may watch.
@@ -34,11 +42,25 @@ impl Args {
     }
 
     pub(super) fn trust(&self) -> Result<Trust> {
-        let Some(file) = &self.exec_policy else { return Ok(Trust::untrusted()) };
-        let read = || anyhow::Ok(ExecPolicy::parse(&fs::read(file)?)?);
-        let policy = read().with_context(|| format!("cannot use --exec-policy {}", file.display()));
-        policy.map(Trust::with_exec_policy)
+        let policy = load("--exec-policy", self.exec_policy.as_deref(), ExecPolicy::parse)?;
+        Ok(policy.map_or_else(Trust::untrusted, Trust::with_exec_policy))
     }
+
+    pub(super) fn access_providers(&self) -> Result<AccessProviders> {
+        let file = self.clusterprofile_provider_file.as_deref();
+        load("--clusterprofile-provider-file", file, AccessProviders::parse)
+            .map(Option::unwrap_or_default)
+    }
+}
+
+fn load<T>(
+    flag: &str,
+    file: Option<&Path>,
+    parse: fn(&[u8]) -> Result<T, Error>,
+) -> Result<Option<T>> {
+    let Some(file) = file else { return Ok(None) };
+    let read = || anyhow::Ok(parse(&fs::read(file)?)?);
+    read().map(Some).with_context(|| format!("cannot use {flag} {}", file.display()))
 }
 
 fn group(name: &str) -> Result<String, &'static str> {

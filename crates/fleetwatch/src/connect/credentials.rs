@@ -1,6 +1,7 @@
 //! What to present to a server at this moment.
 
 mod exec;
+mod export;
 mod files;
 mod issuer;
 mod oidc;

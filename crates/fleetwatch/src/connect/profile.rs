@@ -11,7 +11,7 @@ use http::{HeaderName, HeaderValue};
 
 use super::{address::Address, proxy::Proxy};
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) struct Profile {
     pub(super) server: Server,
     pub(super) authority: Authority,
@@ -43,7 +43,7 @@ pub(super) enum Pem {
     File(PathBuf),
 }
 
-#[derive(Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct Login {
     /// A bearer token or a password. A token file that can be read goes before it.
     pub(super) authorization: Option<HeaderValue>,
@@ -52,7 +52,7 @@ pub(super) struct Login {
     pub(super) provider: Option<Arc<Provider>>,
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) struct ClientCertificate {
     pub(super) chain: Pem,
     pub(super) key: Pem,

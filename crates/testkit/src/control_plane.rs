@@ -1,6 +1,6 @@
 //! A kube-apiserver and its etcd, and the ways in which they fail.
 
-use std::{ops::Deref, sync::Arc};
+use std::{ops::Deref, path::Path, sync::Arc};
 
 use anyhow::Result;
 use rcgen::KeyPair;
@@ -195,6 +195,22 @@ impl ControlPlane {
         if self.process.is_some() {
             eventually_ok("the new serving certificate", || self.cluster.try_get("/version")).await;
         }
+    }
+
+    /// Runs `program`, a kube-controller-manager, with the controllers for accounts, their tokens,
+    /// namespaces and garbage. The envtest bundle lacks it, so `cargo test` must not need it.
+    pub async fn start_controllers(&self, program: &Path) -> Result<Process> {
+        let dir = self.scratch.path().display();
+        let args = [
+            format!("--kubeconfig={}", self.kubeconfig_path().display()),
+            format!("--service-account-private-key-file={dir}/accounts.key"),
+            "--controllers=serviceaccount,serviceaccount-token,namespace,garbagecollector".into(),
+            "--leader-elect=false".into(),
+            "--secure-port=0".into(),
+        ];
+        let account = "/api/v1/namespaces/kube-system/serviceaccounts/default";
+        let ready = || async { self.cluster.try_get(account).await.map(drop) };
+        start_server(program, &args, self.scratch.path().join("controllers.log"), ready).await
     }
 
     async fn launch(&mut self) -> Result<()> {

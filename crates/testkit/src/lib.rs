@@ -32,6 +32,7 @@ mod relay;
 mod scratch;
 pub mod scripted;
 mod shared;
+mod stand_in;
 pub mod tools;
 mod wait;
 
@@ -46,4 +47,5 @@ pub use process::Process;
 pub use relay::Relay;
 pub use scratch::Scratch;
 pub use shared::{HUB, PAGED, STREAMING, local, shared};
+pub use stand_in::StandIn;
 pub use wait::{PATIENCE, eventually, eventually_eq, eventually_ok, eventually_some, within};

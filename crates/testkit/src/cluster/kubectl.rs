@@ -9,7 +9,7 @@ use std::{
 
 use tokio::{io::AsyncWriteExt, process::Command};
 
-use crate::{Scratch, tools::Binaries, within};
+use crate::{Scratch, eventually_eq, tools::Binaries, within};
 
 /// kubectl with one kubeconfig, and a discovery cache of its own.
 #[derive(Clone, Debug)]
@@ -75,6 +75,19 @@ impl Kubectl {
             output.stderr
         );
         output.stdout
+    }
+
+    /// Waits until the server gives these answers to `kubectl auth can-i`, as for `list pods -A`.
+    pub async fn has_rights(&self, allowed: &[&str], denied: &[&str]) {
+        for (questions, expected) in [(allowed, "yes"), (denied, "no")] {
+            for question in questions {
+                let ask = || async {
+                    let args = ["auth", "can-i"].into_iter().chain(question.split(' '));
+                    self.output(args).await.stdout.trim().to_owned()
+                };
+                eventually_eq(question, expected, ask).await;
+            }
+        }
     }
 
     /// Runs it, whether it succeeds or not.

@@ -7,6 +7,8 @@ mod exit;
 mod fleet;
 mod hub;
 mod logging;
+mod membership;
+mod remote;
 mod run;
 mod serve;
 mod serving;
@@ -45,6 +47,10 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Cache and serve the fleet that a hub's MemberClusters and WatchTargets describe
     Run(Box<run::Args>),
+    /// Add a cluster to a hub's fleet, with a read-only ServiceAccount
+    Join(Box<membership::join::Args>),
+    /// Remove what `join` made
+    Leave(Box<membership::leave::Args>),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
     Crds,
     /// Print a completion script for a shell
@@ -58,6 +64,8 @@ impl Command {
             Self::Watch(args) => watch::run(*args, shutdown).await,
             Self::Serve(args) => serve::run(*args, shutdown).await,
             Self::Run(args) => run::run(*args, shutdown).await,
+            Self::Join(args) => membership::join::run(*args, shutdown).await,
+            Self::Leave(args) => membership::leave::run(*args, shutdown).await,
             Self::Crds => crds::run(),
             Self::Completions(args) => completions::run(&args),
         }

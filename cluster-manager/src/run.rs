@@ -25,6 +25,7 @@ use self::{controller::Controller, election::Election, writer::Writer};
 use crate::{
     exit::Exit,
     hub,
+    remote::Remote,
     serving::{self, Served},
 };
 
@@ -44,6 +45,9 @@ pub(crate) struct Args {
     policy: policy::Args,
     #[command(flatten)]
     serving: serving::Args,
+    /// A Secret in the hub namespace with the certificate of all replicas. An empty one is filled
+    #[arg(long, value_name = "NAME", conflicts_with = "tls_cert", help_heading = "Serving")]
+    tls_secret: Option<String>,
 }
 
 fn inventory() -> impl TypedValueParser<Value = Inventory> {
@@ -51,7 +55,7 @@ fn inventory() -> impl TypedValueParser<Value = Inventory> {
     PossibleValuesParser::new(names).try_map(|name| name.parse::<Inventory>())
 }
 
-pub(crate) async fn run(args: Args, shutdown: CancellationToken) -> Result<Exit> {
+pub(crate) async fn run(mut args: Args, shutdown: CancellationToken) -> Result<Exit> {
     let providers = args.policy.access_providers()?;
     let (trust, connection) = (args.policy.trust()?, args.hub.connection().await?);
     let hub = Hub::new(connection.clone())
@@ -60,6 +64,14 @@ pub(crate) async fn run(args: Args, shutdown: CancellationToken) -> Result<Exit>
         .with_source_namespaces(&args.source_namespaces)
         .with_trust(trust);
     tracing::info!(server = connection.server(), namespace = hub.namespace(), "reading the hub");
+    if let Some(name) = &args.tls_secret {
+        let remote = Remote::new("hub", &connection);
+        let share = args.serving.share_certificate(&remote, hub.namespace(), name);
+        let Some(shared) = shutdown.run_until_cancelled(share).await else {
+            return Ok(Exit::Success);
+        };
+        shared?;
+    }
 
     let registry = ClusterRegistry::new(args.serving.options());
     let mut member_clusters = None;

@@ -5,6 +5,7 @@ mod authority;
 mod kubeconfig;
 mod listener;
 mod private_file;
+mod shared;
 mod tls;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
@@ -42,9 +43,10 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
     let (admin_socket, admin_address) = bind("--admin-listen", args.admin_listen).await?;
     let url = args.url(address);
     let kubeconfig = args.kubeconfig().map(|file| KubeconfigFile::open(file, &url)).transpose()?;
-    let (files, identity) = match args.tls_files() {
-        Some(files) => (Some(files.clone()), files.load()?),
-        None => {
+    let (files, identity) = match (args.tls_files(), &args.shared) {
+        (Some(files), _) => (Some(files.clone()), files.load()?),
+        (None, Some(shared)) => (None, shared.clone()),
+        (None, None) => {
             let authority =
                 args.kubeconfig().map_or_else(Authority::generate, Authority::beside)?;
             (None, authority.issue(args.names())?)

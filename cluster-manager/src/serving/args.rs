@@ -13,7 +13,7 @@ use fleetwatch_gateway::Builder;
 use http::Uri;
 use rustls::pki_types::ServerName;
 
-use super::tls::Files;
+use super::tls::{Files, Identity};
 use crate::{fleet, units};
 
 #[derive(Debug, clap::Args)]
@@ -52,6 +52,9 @@ pub(crate) struct Args {
     members: fleet::Limits,
     #[command(flatten)]
     limits: Limits,
+    /// The certificate that `run` has got from the hub.
+    #[arg(skip)]
+    pub(super) shared: Option<Identity>,
 }
 
 #[derive(Debug, clap::Args)]

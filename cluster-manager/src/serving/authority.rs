@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    BasicConstraints, Certificate, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose,
 };
 use rustls::pki_types::PrivateKeyDer;
 
@@ -17,8 +17,8 @@ const KEY_START: &str = "-----BEGIN PRIVATE KEY-----";
 
 /// Its certificates keep rcgen's dates, which never run out: nothing would be there to renew them.
 pub(super) struct Authority {
-    certificate: String,
-    key: KeyPair,
+    pub(super) certificate: String,
+    pub(super) key: KeyPair,
 }
 
 impl Authority {
@@ -48,7 +48,7 @@ impl Authority {
         Ok(new)
     }
 
-    fn parse(saved: &str) -> Result<Self> {
+    pub(super) fn parse(saved: &str) -> Result<Self> {
         let (certificate, key) = saved.split_at(saved.find(KEY_START).context("it has no key")?);
         ensure!(certificate.contains("-----END CERTIFICATE-----"), "it has no certificate");
         let key = KeyPair::from_pem(key).ok().context("its key cannot be read")?;
@@ -57,14 +57,18 @@ impl Authority {
 
     /// A serving certificate, whose key is never written down.
     pub(super) fn issue(self, names: Vec<String>) -> Result<Identity> {
+        let (certificate, key) = self.sign(names)?;
+        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
+        Identity::new(vec![certificate.into()], key, self.certificate)
+    }
+
+    pub(super) fn sign(&self, names: Vec<String>) -> Result<(Certificate, KeyPair)> {
         let mut leaf = CertificateParams::new(names)?;
         leaf.distinguished_name.push(DnType::CommonName, "fleetwatch-gateway");
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         leaf.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
-        let certificate = leaf.signed_by(&key, &Issuer::new(params(), self.key))?;
-        let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
-        Identity::new(vec![certificate.into()], key, self.certificate)
+        Ok((leaf.signed_by(&key, &Issuer::new(params(), &self.key))?, key))
     }
 }
 

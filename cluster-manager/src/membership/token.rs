@@ -1,0 +1,104 @@
+//! A lasting token for a ServiceAccount.
+//!
+//! The token controller fills a Secret with one that never expires. Where none runs, the API server
+//! is asked for one. Either kind stops working when the Secret or the account is deleted.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use k8s_openapi::{
+    ByteString,
+    api::{
+        authentication::v1::{BoundObjectReference, TokenRequest, TokenRequestSpec},
+        core::v1::{Secret, ServiceAccount},
+    },
+};
+use kube::{ResourceExt, api::ObjectMeta};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    remote::{self, Remote},
+    terminal,
+};
+
+const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
+const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
+const KEY: &str = "token";
+
+const CONTROLLER_PATIENCE: Duration = Duration::from_secs(15);
+const POLL: Duration = Duration::from_millis(200);
+const LIFETIME_SECONDS: i64 = 10 * 365 * 24 * 3600;
+
+/// The empty Secret of the account that has this metadata.
+pub(super) fn secret(mut metadata: ObjectMeta) -> Secret {
+    let name = metadata.name.clone().unwrap_or_default();
+    metadata.annotations = Some([(ACCOUNT_NAME.to_owned(), name)].into());
+    let type_ = Some("kubernetes.io/service-account-token".to_owned());
+    Secret { metadata, type_, ..Secret::default() }
+}
+
+/// The token that is in the Secret, or else a new one.
+pub(super) async fn obtain(
+    member: &Remote,
+    account: &ServiceAccount,
+    mut wanted: Secret,
+) -> Result<String> {
+    let uid = account.uid().unwrap_or_default();
+    // A Secret that has outlived its account holds a dead token.
+    if let Some(old) = member.find(&wanted).await?
+        && old.annotations().get(ACCOUNT_UID) != Some(&uid)
+    {
+        member.delete(&old).await?;
+    }
+    wanted.annotations_mut().insert(ACCOUNT_UID.to_owned(), uid);
+    let mut secret = member.apply(&wanted).await?;
+
+    // No cluster with a controller manager lacks this account.
+    let default = member.get::<ServiceAccount>(Some("kube-system"), "default").await;
+    let has_controllers = !matches!(remote::unless(403, default)?, Some(None));
+    let deadline = Instant::now() + CONTROLLER_PATIENCE;
+    loop {
+        if let Some(ByteString(token)) = secret.data.as_ref().and_then(|data| data.get(KEY)) {
+            return Ok(String::from_utf8_lossy(token).into_owned());
+        }
+        if !has_controllers || Instant::now() > deadline {
+            return request(member, account, secret).await;
+        }
+        sleep(POLL).await;
+        secret = match member.find(&secret).await? {
+            Some(secret) => secret,
+            // The controller deletes the Secret if it has not seen the account yet.
+            None => member.apply(&wanted).await?,
+        };
+    }
+}
+
+async fn request(member: &Remote, account: &ServiceAccount, mut secret: Secret) -> Result<String> {
+    let spec = TokenRequestSpec {
+        bound_object_ref: Some(BoundObjectReference {
+            api_version: Some("v1".to_owned()),
+            kind: Some("Secret".to_owned()),
+            name: secret.metadata.name.clone(),
+            uid: secret.uid(),
+        }),
+        expiration_seconds: Some(LIFETIME_SECONDS),
+        ..TokenRequestSpec::default()
+    };
+    let answer =
+        member.post(account, "token", &TokenRequest { spec, ..Default::default() }).await?;
+    let issued = answer.status.context("the member issued no token")?;
+    let expiry = issued.expiration_timestamp.0;
+    if expiry.as_second() - Timestamp::now().as_second() < LIFETIME_SECONDS / 2 {
+        // It is not kept, so that the next join gets a new one.
+        terminal::note(&format!(
+            "warning: the member has no token controller, and limits how long tokens last; \
+             join again before {expiry}"
+        ));
+    } else {
+        let token = ByteString(issued.token.clone().into_bytes());
+        secret.data.get_or_insert_default().insert(KEY.to_owned(), token);
+        member.replace(&secret).await?;
+    }
+    Ok(issued.token)
+}

@@ -1,0 +1,192 @@
+//! Requests to the hub or to a member: each bounded in time, with errors that say where.
+
+use std::{fmt::Debug, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail};
+use fleetwatch::Connection;
+use kube::{
+    Client, Resource, ResourceExt,
+    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    core::{ObjectList, Request},
+};
+use serde::{
+    Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use tokio::time::timeout;
+
+use crate::terminal;
+
+const FIELD_MANAGER: &str = "cluster-manager-setup";
+
+/// It leaves room for a credential plugin.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
+
+/// A typed Kubernetes object.
+pub(crate) trait Kind:
+    Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned
+{
+}
+
+impl<K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned> Kind for K {}
+
+/// The server's own answer, which callers tell apart by its code.
+#[derive(Debug, thiserror::Error)]
+#[error("{message} (HTTP {code})")]
+struct Refusal {
+    code: u16,
+    message: String,
+}
+
+/// Whether a server answered with this HTTP status.
+pub(crate) fn has_code(error: &anyhow::Error, code: u16) -> bool {
+    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == code)
+}
+
+/// Makes `None` of an answer with this HTTP status.
+pub(crate) fn unless<T>(code: u16, outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if has_code(&error, code) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+/// One cluster.
+pub(crate) struct Remote {
+    client: Client,
+    /// "hub" or "member".
+    part: &'static str,
+    server: String,
+}
+
+impl Remote {
+    pub(crate) fn new(part: &'static str, connection: &Connection) -> Self {
+        let server = connection.server().unwrap_or_default().to_owned();
+        Self { client: connection.client(), part, server }
+    }
+
+    pub(crate) async fn get<K: Kind>(
+        &self,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Result<Option<K>> {
+        let request = collection::<K>(namespace).get(name, &GetParams::default())?;
+        unless(404, self.send("read", &title::<K>(namespace, name), request).await)
+    }
+
+    /// The object that is stored under the name of `object`.
+    pub(crate) async fn find<K: Kind>(&self, object: &K) -> Result<Option<K>> {
+        self.get(object.meta().namespace.as_deref(), &object.name_any()).await
+    }
+
+    /// From every namespace.
+    pub(crate) async fn list<K: Kind>(&self, labels: &str) -> Result<Vec<K>> {
+        let request = collection::<K>(None).list(&ListParams::default().labels(labels))?;
+        let list: ObjectList<K> = self.send("list", &K::plural(&()), request).await?;
+        Ok(list.items)
+    }
+
+    /// Sets the fields that `object` has, and removes those that an earlier call set.
+    pub(crate) async fn apply<K: Kind>(&self, object: &K) -> Result<K> {
+        let before = self.find(object).await?;
+        let after = self.patch(object, PatchParams::apply(FIELD_MANAGER)).await?;
+        let verb = match before {
+            None => "created",
+            Some(before) if before.resource_version() == after.resource_version() => "unchanged",
+            Some(_) => "updated",
+        };
+        terminal::note(&format!("{}: {} {verb}", self.part, title_of(object)));
+        Ok(after)
+    }
+
+    /// Fails if [`apply`](Self::apply) would, and changes nothing.
+    pub(crate) async fn rehearse<K: Kind>(&self, object: &K) -> Result<()> {
+        self.patch(object, PatchParams::apply(FIELD_MANAGER).dry_run()).await.map(drop)
+    }
+
+    /// Fails if the object has changed since it was read.
+    pub(crate) async fn replace<K: Kind>(&self, object: &K) -> Result<K> {
+        let (name, body) = (object.name_any(), serde_json::to_vec(object)?);
+        let request = collection_of(object).replace(&name, &PostParams::default(), body)?;
+        self.send("write", &title_of(object), request).await
+    }
+
+    /// Posts `body` to a subresource of `object`.
+    pub(crate) async fn post<K: Kind, B>(
+        &self,
+        object: &K,
+        subresource: &str,
+        body: &B,
+    ) -> Result<B>
+    where
+        B: Serialize + DeserializeOwned,
+    {
+        let (name, body) = (object.name_any(), serde_json::to_vec(body)?);
+        let request = collection_of(object).create_subresource(
+            subresource,
+            &name,
+            &PostParams::default(),
+            body,
+        )?;
+        self.send(&format!("request a {subresource} for"), &title_of(object), request).await
+    }
+
+    /// Deletes the object that was read, and not a later one of its name.
+    pub(crate) async fn delete<K: Kind>(&self, object: &K) -> Result<()> {
+        let only = Preconditions { uid: object.uid(), resource_version: None };
+        let parameters = DeleteParams::default().preconditions(only);
+        let request = collection_of(object).delete(&object.name_any(), &parameters)?;
+        unless(404, self.send::<IgnoredAny>("delete", &title_of(object), request).await)?;
+        terminal::note(&format!("{}: {} deleted", self.part, title_of(object)));
+        Ok(())
+    }
+
+    async fn patch<K: Kind>(&self, object: &K, parameters: PatchParams) -> Result<K> {
+        let (name, patch) = (object.name_any(), Patch::Apply(object));
+        let request = collection_of(object).patch(&name, &parameters.force(), &patch)?;
+        self.send("write", &title_of(object), request).await
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        what: &str,
+        request: http::Request<Vec<u8>>,
+    ) -> Result<T> {
+        let answer = async {
+            let text = match timeout(REQUEST_TIMEOUT, self.client.request_text(request)).await {
+                Ok(Ok(text)) => text,
+                Ok(Err(kube::Error::Api(status))) => {
+                    bail!(Refusal { code: status.code, message: status.message })
+                }
+                Ok(Err(kube::Error::Service(cause))) => bail!("{cause}"),
+                Ok(Err(error)) => bail!(error),
+                Err(_) => bail!("no answer within {REQUEST_TIMEOUT:?}"),
+            };
+            // The cause might quote a Secret.
+            serde_json::from_str(&text).map_err(|_| anyhow!("the answer is not an API server's"))
+        };
+        let Self { part, server, .. } = self;
+        answer.await.with_context(|| format!("cannot {verb} {what} in the {part} at {server}"))
+    }
+}
+
+fn collection<K: Kind>(namespace: Option<&str>) -> Request {
+    Request::new(K::url_path(&(), namespace))
+}
+
+fn collection_of<K: Kind>(object: &K) -> Request {
+    collection::<K>(object.meta().namespace.as_deref())
+}
+
+fn title<K: Kind>(namespace: Option<&str>, name: &str) -> String {
+    match namespace {
+        Some(namespace) => format!("{} {namespace}/{name}", K::kind(&())),
+        None => format!("{} {name}", K::kind(&())),
+    }
+}
+
+/// As in `Secret shop/settings`.
+pub(crate) fn title_of<K: Kind>(object: &K) -> String {
+    title::<K>(object.meta().namespace.as_deref(), &object.name_any())
+}

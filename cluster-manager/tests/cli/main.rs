@@ -2,7 +2,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod browser;
+mod deploy;
 mod members;
+mod membership;
 mod monitoring;
 mod page;
 mod program;

@@ -1,0 +1,44 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+env:
+  CARGO_INCREMENTAL: "0"
+  RUSTUP_TOOLCHAIN: "1.95"
+
+jobs:
+  test:
+    name: ${{ matrix.name }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - name: Checks
+            command: .ci/run
+          - name: kind
+            command: cargo xtask e2e --kind
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - name: Install Rust
+        run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
+      # The tests install their other tools with it.
+      - name: Put the runner's conda on PATH
+        run: echo "$CONDA/condabin" >> "$GITHUB_PATH"
+      - name: Allow three clusters on one host
+        if: matrix.name == 'kind'
+        run: sudo sysctl fs.inotify.max_user_instances=512 fs.inotify.max_user_watches=524288
+      - run: ${{ matrix.command }}

@@ -1,0 +1,134 @@
+//! `cargo xtask e2e`: installs the chart in a hub, joins two members, reads them through the
+//! gateway, and then runs the integration tests against those three clusters.
+//!
+//! With `--kind` only the clusters and the way in which the pods run are different.
+
+mod kind;
+mod release;
+mod tour;
+mod values;
+
+use std::{env, path::PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use testkit::{Cluster, ControlPlane};
+use tokio::process::Command;
+
+use self::{kind::Kind, release::Release};
+use crate::command::{self, Tool};
+
+const CONTROLLERS: Tool = Tool("kube-controller-manager", "kubernetes-server=1.34.3");
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// Use kind clusters and the real image, instead of bare API servers and a local process
+    #[arg(long)]
+    kind: bool,
+    /// Run only the integration tests whose names contain one of these
+    #[arg(value_name = "FILTER")]
+    filters: Vec<String>,
+}
+
+/// A member, and its address as the hub sees it.
+struct Member {
+    cluster: Cluster,
+    server: String,
+}
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    let work = async {
+        let program = build().await?;
+        if args.kind { on_kind(&args, program).await } else { on_this_host(&args, program).await }
+    };
+    // The clusters go when the work is dropped.
+    tokio::select! {
+        outcome = work => outcome,
+        _ = tokio::signal::ctrl_c() => bail!("interrupted"),
+    }
+}
+
+async fn on_this_host(args: &Args, program: PathBuf) -> Result<()> {
+    let hub = ControlPlane::builder().name("hub").try_start().await?;
+    let member = |name| ControlPlane::builder().name(name).etcd(hub.etcd()).try_start();
+    let (one, two) = tokio::try_join!(member("member-1"), member("member-2"))?;
+    // One member has a token controller, as real clusters do. `join` has to do without in the other.
+    let _controllers = one.start_controllers(&CONTROLLERS.find().await?).await?;
+    let members = [&*one, &*two].map(|cluster| Member {
+        server: cluster.kubeconfig().server().to_owned(),
+        cluster: cluster.clone(),
+    });
+
+    let release = Release::new(&hub, program).await?;
+    release.install(&[]).await?;
+    let mut pod = release.stand_in().await;
+    pod.ready().await;
+    tour::take(&release, &members, pod.address("gateway")).await?;
+    drop(pod);
+    let requested = |plane: &ControlPlane| {
+        let requests = plane.requests().resource("serviceaccounts").verb("create").all();
+        requests.iter().any(|request| request.uri.contains("/token"))
+    };
+    ensure!(!requested(&one) && requested(&two), "join did not take both ways to a token");
+    values::check(&release, &one).await?;
+    release.uninstall().await?;
+
+    // Every connection to a member begins by reading `kube-system`.
+    let probes = || two.requests().resource("namespaces").verb("get").count();
+    let before = probes();
+    suite(args, [&hub, &one, &two]).await?;
+    ensure!(probes() > before, "none of those tests used these clusters");
+    Ok(())
+}
+
+async fn on_kind(args: &Args, program: PathBuf) -> Result<()> {
+    let mut kind = Kind::new().await?;
+    kind::build_image().await?;
+    let hub = kind.create("hub").await?;
+    let members = [kind.create("member-1").await?, kind.create("member-2").await?];
+    kind.load_image(&hub.cluster).await?;
+
+    let release = Release::new(&hub.cluster, program).await?;
+    release.install(&["--wait", kind::IMAGE_VALUES]).await?;
+    let (forwarder, gateway) = kind::forward_gateway(&hub.cluster).await?;
+    tour::take(&release, &members, gateway).await?;
+    drop(forwarder);
+    // Its replicas would write to the tests' MemberClusters.
+    release.uninstall().await?;
+    suite(args, [&hub.cluster, &members[0].cluster, &members[1].cluster]).await
+}
+
+/// These have the features of `cargo test --workspace`, so both use one build.
+fn integration_tests() -> Command {
+    let mut cargo = Command::from(crate::cargo::command());
+    cargo.kill_on_drop(true);
+    cargo.args(["test", "--workspace", "--locked", "--test=fleet", "--test=cli"]);
+    cargo
+}
+
+/// Builds the tests, and returns the path of the `cluster-manager` that comes with them.
+async fn build() -> Result<PathBuf> {
+    #[derive(Deserialize)]
+    struct Artifact {
+        executable: PathBuf,
+    }
+    let flags = ["--no-run", "--message-format=json-render-diagnostics"];
+    let messages = command::output(integration_tests().args(flags)).await?;
+    let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
+    let mut programs = artifacts.map(|artifact| artifact.executable);
+    programs
+        .find(|path| path.ends_with("cluster-manager"))
+        .context("cargo built no cluster-manager")
+}
+
+/// Runs the integration tests in their external-cluster mode.
+async fn suite(args: &Args, clusters: [&Cluster; 3]) -> Result<()> {
+    // Otherwise a renamed test would drop out of a selection unnoticed.
+    let names = command::output(integration_tests().args(["--quiet", "--", "--list"])).await?;
+    for filter in &args.filters {
+        ensure!(names.contains(filter), "no test's name contains {filter:?}");
+    }
+    let list = env::join_paths(clusters.map(Cluster::kubeconfig_path))?;
+    let mut tests = integration_tests();
+    command::run(tests.arg("--").args(&args.filters).env("FLEETWATCH_TEST_KUBECONFIGS", list)).await
+}

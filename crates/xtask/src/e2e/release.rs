@@ -1,0 +1,75 @@
+//! The chart, installed in a hub.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use testkit::{Cluster, Kubeconfig, Kubectl, Scratch, StandIn, unique};
+use tokio::process::Command;
+
+use crate::command::{self, HELM};
+
+pub(super) const NAMESPACE: &str = "fleetwatch-system";
+
+pub(super) struct Release {
+    pub(super) hub: Cluster,
+    pub(super) files: Scratch,
+    helm: PathBuf,
+    program: PathBuf,
+}
+
+impl Release {
+    pub(super) async fn new(hub: &Cluster, program: PathBuf) -> Result<Self> {
+        Ok(Self { hub: hub.clone(), files: Scratch::new()?, helm: HELM.find().await?, program })
+    }
+
+    /// Installs or upgrades it.
+    pub(super) async fn install(&self, flags: &[&str]) -> Result<()> {
+        let args = ["upgrade", "--install", "--create-namespace", "fleetwatch", "deploy/chart"];
+        command::run(self.helm().args(args).args(flags)).await
+    }
+
+    pub(super) async fn uninstall(&self) -> Result<()> {
+        command::run(self.helm().args(["uninstall", "fleetwatch", "--wait"])).await
+    }
+
+    pub(super) async fn stand_in(&self) -> StandIn {
+        StandIn::start(&self.hub, NAMESPACE, "cluster-manager", &self.program).await
+    }
+
+    /// `cluster-manager`, as an administrator of the hub.
+    pub(super) fn manager(&self) -> Command {
+        let mut manager = command::new(&self.program);
+        manager.env("KUBECONFIG", self.hub.kubeconfig_path());
+        manager
+    }
+
+    /// The authority behind the certificate that the replicas have made.
+    pub(super) async fn authority(&self) -> String {
+        let template = r#"--template={{index .data "ca.crt" | base64decode}}"#;
+        self.hub
+            .kubectl()
+            .run(["get", "secret/cluster-manager-tls", "-n", NAMESPACE, template])
+            .await
+    }
+
+    /// kubectl for the gateway at `address`, which has to show a certificate for the Service's name.
+    pub(super) fn reader(&self, address: SocketAddr, ca: &str, token: &str) -> Result<Kubectl> {
+        let kubeconfig = Kubeconfig::new("fleet", &format!("https://{address}"))
+            .with_cluster_field(
+                "tls-server-name",
+                json!(format!("cluster-manager.{NAMESPACE}.svc")),
+            )
+            .with_ca(ca)
+            .with_token(token);
+        let file = self.files.write(&unique("reader"), kubeconfig.text());
+        file.map(Kubectl::new).context("cannot write a reader's kubeconfig")
+    }
+
+    fn helm(&self) -> Command {
+        let mut helm = command::new(&self.helm);
+        helm.env("KUBECONFIG", self.hub.kubeconfig_path()).args(["--namespace", NAMESPACE]);
+        helm.env("KUBECACHEDIR", self.files.path().join("cache"));
+        helm
+    }
+}

@@ -1,0 +1,80 @@
+image:
+  # No image is published. Build the Dockerfile, push it, and name it here.
+  repository: cluster-manager
+  # By default, the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # The names of Secrets.
+  pullSecrets: []
+
+# Every replica caches the whole fleet and serves it. One of them writes status.
+replicas: 2
+
+# There is no memory limit, since the need depends on the fleet. See "Sizing" in docs/operations.md.
+resources:
+  requests:
+    cpu: 100m
+    memory: 256Mi
+
+# Where the hub lists the members: member-cluster, secret, cluster-api, karmada, argocd or
+# cluster-profile. Of two that list one name, the first wins.
+sources: [member-cluster]
+# Other namespaces in which those are read. cluster-manager may then read every Secret there.
+sourceNamespaces: []
+# The providers of --clusterprofile-provider-file, each with a name and an execConfig.
+clusterProfileProviders: []
+
+policy:
+  # The API groups that WatchTargets may name, with "core" for the core group. By default, all.
+  allowGroups: []
+  # Whether a WatchTarget may name Secrets.
+  allowSecrets: false
+  # The exec plugins that credentials from the hub may run, as in docs/kubeconfigs.md.
+  # The image has to contain them.
+  execPlugins: []
+
+readers:
+  # Who is bound to the ClusterRole fleetwatch-reader, such as {kind: Group, name: sre}.
+  subjects: []
+  # The API groups that it covers beside the built-in ones, such as cert-manager.io.
+  extraGroups: []
+
+tls:
+  # A kubernetes.io/tls Secret to serve with. By default the first replica makes a certificate,
+  # and keeps it for all of them in the Secret cluster-manager-tls.
+  existingSecret: ""
+  # Further names and addresses for that certificate, such as a load balancer's.
+  extraNames: []
+
+service:
+  type: ClusterIP
+  port: 443
+  annotations: {}
+
+# Where the pods listen. Use "[::]" in a cluster with IPv6 pods.
+bindAddress: 0.0.0.0
+
+logging:
+  format: json
+  level: info
+
+# More arguments for `cluster-manager run`, such as --max-watches=5000.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+serviceAccountAnnotations: {}
+podAnnotations: {}
+podLabels: {}
+# Set runAsUser and runAsGroup to null where the platform assigns them.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -12,6 +12,9 @@ mod manual {
     #[doc = include_str!("../../docs/controllers.md")]
     struct Controllers;
 
+    #[doc = include_str!("../../docs/inventories.md")]
+    struct Inventories;
+
     #[doc = include_str!("../../docs/library.md")]
     struct Library;
 

@@ -3,6 +3,7 @@
 mod bench;
 mod binary;
 mod cargo;
+mod client_go;
 mod command;
 mod demo;
 mod e2e;
@@ -27,6 +28,8 @@ enum Task {
     Generate(generate::Args),
     /// Check the chart and the GitHub Actions workflow.
     Lint,
+    /// Test the gateway with client-go's informers. This needs Go.
+    ClientGo(client_go::Args),
     /// Run churn and faults against real API servers, checking convergence and memory.
     Soak(soak::Args),
 }
@@ -38,6 +41,7 @@ fn main() -> Result<()> {
         Task::E2e(args) => Runtime::new()?.block_on(e2e::run(args)),
         Task::Generate(args) => Runtime::new()?.block_on(generate::run(args)),
         Task::Lint => Runtime::new()?.block_on(lint::run()),
+        Task::ClientGo(args) => client_go::run(&args),
         Task::Soak(args) => soak::run(&args),
     }
 }

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use crate::{
     consumer::Consumer,
     etcd::SERVED,
+    gateway::Front,
     reader::{Origin, Reader},
     site::{Faults, State},
     wish::{self, REGIONS, Region, Wish},
@@ -64,6 +65,8 @@ pub(crate) enum ProgramAction {
     Declare,
     Withdraw,
     Reindex,
+    /// Starts the gateway, or another in its place.
+    Serve,
 }
 
 impl Action {
@@ -73,7 +76,7 @@ impl Action {
         use {MemberAction::*, ProgramAction::*, ServerAction::*};
         let traffic = [Burst, Compact, CloseWatches, Reset, Refuse, FallSilent, FailRequests];
         let upheavals = [Restart, Restore, BecomeAnother, Redefine, Redefine];
-        let readers = [Inform, DropInformer, Declare, Withdraw, Reindex];
+        let readers = [Inform, DropInformer, Declare, Withdraw, Reindex, Serve];
         let consumers = [Consume, DropConsumer, Register, Unregister];
         let mut kinds: Vec<_> = traffic.into_iter().chain(upheavals).map(Self::Server).collect();
         kinds.extend([Leave, Relabel, Confine].map(Self::Member));
@@ -87,11 +90,11 @@ impl Action {
 
     /// Gives a run something to work on.
     pub(crate) fn opening(rng: &mut Rng) -> Vec<Self> {
-        use ProgramAction::{Consume, Declare, Inform};
+        use ProgramAction::{Consume, Declare, Inform, Serve};
         let mut steps = vec![Self::Member(MemberAction::Connect); 3];
         steps.extend([Declare, Inform, Inform].map(Self::Program).into_iter().skip(rng.usize(..3)));
         rng.shuffle(&mut steps);
-        steps.extend([Consume, Consume].map(Self::Program));
+        steps.extend([Consume, if rng.bool() { Consume } else { Serve }].map(Self::Program));
         steps
     }
 
@@ -236,6 +239,7 @@ impl ProgramAction {
                 reader.informer.add_index(&index);
                 world.index = Some(index);
             }
+            (Self::Serve, Some(reader), _) => world.front = Some(Front::start(world, reader)),
             _ => {}
         }
     }

@@ -114,8 +114,13 @@ impl Etcd {
         self.deletions.contains(&identity(object))
     }
 
-    pub(crate) fn fate(&self, object: &Object) -> Fate {
-        self.fates[identity(object).0 as usize]
+    /// By UID and revision.
+    pub(crate) fn version(&self, identity: (u64, usize)) -> Option<Record> {
+        self.versions.get(&identity).copied()
+    }
+
+    pub(crate) fn fate(&self, uid: u64) -> Fate {
+        self.fates[uid as usize]
     }
 
     pub(crate) fn served(&self, resource: Resource) -> &'static [&'static str] {

@@ -118,7 +118,7 @@ impl Fold {
 
     fn delete(&mut self, object: &Object, cause: DeleteCause) {
         let site = self.site(object.cluster()).state();
-        let fate = site.server.etcd.fate(object);
+        let fate = site.server.etcd.fate(object.uid().parse().unwrap());
         let is_gone = fate.deleted || fate.undone;
         let is_true = match cause {
             DeleteCause::Deleted => {

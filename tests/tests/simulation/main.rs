@@ -18,6 +18,7 @@ mod action;
 mod consumer;
 mod etcd;
 mod fold;
+mod gateway;
 mod reader;
 mod regressions;
 mod run;

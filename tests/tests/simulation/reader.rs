@@ -78,7 +78,7 @@ impl Reader {
             // After a restore a cache can mix two histories, until its check has run.
             if status.state().has_data() && etcd.history == 0 {
                 let mut revisions = world.revisions.borrow_mut();
-                let last = revisions.entry(status.id().clone()).or_default();
+                let last = revisions.entry(status.id().clone()).or_insert(site.first_revision);
                 let is_quiet = site.last_change.max(seat.connected).elapsed() > LONGEST_LAG;
                 if is_quiet && !site.is_sick && site.latency == 0 {
                     *last = etcd.revision();
@@ -161,7 +161,7 @@ pub(crate) fn holds(status: &CacheStatus, object: &Object) -> bool {
 /// The first revision, from `earliest` on, at which `selection` gave exactly `records`.
 ///
 /// Half a list, a lost event and a false absence all leave a cache with no such revision.
-fn revision_of(
+pub(crate) fn revision_of(
     records: &[Record],
     selection: Selection,
     etcd: &Etcd,

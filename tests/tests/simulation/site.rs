@@ -42,6 +42,8 @@ pub(crate) struct State {
     /// Whether the member has had any fault. If not, nothing excuses an error or a delay.
     pub(crate) is_sick: bool,
     pub(crate) last_change: Instant,
+    /// The revision at which the run began, and which no cache can be older than.
+    pub(crate) first_revision: usize,
     pub(crate) rng: Rng,
     open_watches: usize,
 }
@@ -109,6 +111,7 @@ impl Site {
             may_unwatch: false,
             is_sick: false,
             last_change: now,
+            first_revision: 1,
             rng,
             open_watches: 0,
         };

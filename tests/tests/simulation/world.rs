@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::{
     consumer::Consumer,
+    gateway::Front,
     reader::{Caches, Reader},
     server::Streaming,
     site::Site,
@@ -41,6 +42,7 @@ pub(crate) struct World {
     pub(crate) declared: BTreeMap<u8, (Vec<Wish>, Region)>,
     pub(crate) readers: Vec<Rc<Reader>>,
     pub(crate) consumers: Vec<Consumer>,
+    pub(crate) front: Option<Front>,
     pub(crate) index: Option<Index>,
     /// The revision that each cache is known to have reached.
     pub(crate) revisions: RefCell<HashMap<CacheId, usize>>,
@@ -83,6 +85,7 @@ impl World {
             declared: BTreeMap::new(),
             readers: Vec::new(),
             consumers: Vec::new(),
+            front: None,
             index: None,
             revisions: RefCell::default(),
             is_calm: Arc::default(),
@@ -155,6 +158,7 @@ impl World {
             all.extend(expected);
         }
         self.consumers.iter().try_for_each(Consumer::converged)?;
+        self.front.iter().try_for_each(|front| front.converged(self))?;
         for (at, Seat { site, .. }) in self.seats.iter().enumerate() {
             let (open, needed) = (site.open_watches(), all.iter().filter(|c| c.0 == at).count());
             if open != needed {
@@ -197,6 +201,7 @@ impl Seat {
             state.latency = rng.choice([0, 0, 20, 300]).unwrap();
             state.server.etcd.define(rng.choice([None, Some(0), Some(0), Some(1)]).unwrap());
             (0..rng.u8(..10)).for_each(|_| state.server.etcd.write(rng));
+            state.first_revision = state.server.etcd.revision();
         });
         let region = rng.choice(REGIONS).unwrap();
         Self { site, connection: None, connected: Instant::now(), region, confined: &[] }

@@ -41,15 +41,16 @@ impl Fold {
         loop {
             let is_starting = !self.shared.started.is_cancelled();
             let (mut batches, has_settled) = tokio::select! {
-                batch = self.events.next_batch() => match batch {
-                    Some(batch) => (vec![batch], false),
-                    None => return,
-                },
+                biased;
                 _ = &mut settled, if is_starting => (Vec::new(), true),
                 _ = sweeps.tick() => {
                     self.sweep();
                     continue;
                 }
+                batch = self.events.next_batch() => match batch {
+                    Some(batch) => (vec![batch], false),
+                    None => return,
+                },
             };
             if has_settled || batches.iter().flatten().any(ends_a_cache) {
                 self.gather(&mut batches);

@@ -183,9 +183,10 @@ impl Watcher {
             sink.send(&mut self.out).await?;
             *sent = self.position;
             is_bookmark_due = tokio::select! {
+                biased;
+                _ = bookmarks.tick(), if self.has_bookmarks => true,
                 // The log keeps a resource for as long as anyone listens to it.
                 _ = signal.changed() => false,
-                _ = bookmarks.tick(), if self.has_bookmarks => true,
             };
         }
     }

@@ -1,0 +1,89 @@
+//! A gateway over one reader, with clients that list, watch and resume as an informer does.
+
+mod client;
+
+use std::{rc::Rc, sync::Arc};
+
+use fleetwatch::Query;
+use fleetwatch_gateway::Gateway;
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::client::{Client, Picture, Standing, TOKEN, Target};
+use crate::{consumer::Pace, reader::Reader, world::World};
+
+pub(crate) struct Front {
+    gateway: Gateway,
+    reader: Rc<Reader>,
+    watchers: Vec<Watcher>,
+}
+
+struct Watcher {
+    target: Target,
+    picture: Arc<Mutex<Picture>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Front {
+    pub(crate) fn start(world: &mut World, reader: Rc<Reader>) -> Self {
+        let log_bytes = world.rng.choice([0, 2000, 1 << 20]).unwrap();
+        note!("  a gateway of {:?}, with a log of {log_bytes} bytes", reader.origin);
+        let builder = Gateway::builder(&world.registry, reader.informer.clone());
+        let gateway = builder.token(TOKEN).log_bytes(log_bytes).build();
+        let watchers = (0..world.rng.u8(1..3)).map(|_| {
+            let client = Client {
+                number: world.next_number(),
+                gateway: gateway.clone(),
+                target: Target::random(world, reader.wish()),
+                has_one_watch: reader.wish().is_some(),
+                sites: world.sites(),
+                picture: Arc::default(),
+                pace: Pace::random(world),
+                rng: world.rng.fork(),
+            };
+            note!("  client {} of {:?}", client.number, client.target);
+            let (target, picture) = (client.target, Arc::clone(&client.picture));
+            Watcher { target, picture, _task: AbortOnDropHandle::new(tokio::spawn(client.run())) }
+        });
+        Self { watchers: watchers.collect(), gateway, reader }
+    }
+
+    /// Whether each client holds what the caches hold, or is refused for good reason.
+    pub(crate) fn converged(&self, world: &World) -> Result<(), String> {
+        if self.reader.ended.get() {
+            return if self.gateway.is_ready() {
+                Err("the gateway goes on".into())
+            } else {
+                Ok(())
+            };
+        }
+        let snapshot = self.reader.informer.snapshot(&Query::all());
+        for Watcher { target, picture, .. } in &self.watchers {
+            let mut cached = Picture::default().objects;
+            for object in &snapshot {
+                let site = &world.seat(object.cluster()).site;
+                let record = site.state().server.etcd.record_of(object);
+                let selection = target.selection;
+                if target.includes(site.name)
+                    && selection.admits(&record)
+                    && selection.version == object.resource().version()
+                {
+                    cached.insert((site.name, record.slot), record);
+                }
+            }
+            let Picture { standing, objects } = &*picture.lock();
+            match standing {
+                Standing::Watching if *objects == cached => {}
+                // The request is wider than the cache.
+                Standing::Refused(400) if target.is_strict() => {}
+                Standing::Refused(404) if cached.is_empty() => {}
+                _ => {
+                    return Err(format!(
+                        "{target:?} is {standing:?} with {objects:?}, not {cached:?}"
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+}

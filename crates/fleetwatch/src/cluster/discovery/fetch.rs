@@ -1,6 +1,6 @@
 //! Reading discovery: two requests where the server aggregates it, one for each version where not.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use http::{HeaderValue, StatusCode, header};
@@ -27,6 +27,10 @@ const CONCURRENT_LEGACY_REQUESTS: usize = 8;
 /// The root documents can be large, so they get this many times the time of any other request.
 const ROOT_PATIENCE: u32 = 4;
 
+/// A server that does not say whether it is starting is taken to be, this many times in a row. A
+/// proxy in front of it may never let the question through.
+const MAX_UNANSWERED: u32 = 5;
+
 /// Reads one cluster's discovery again and again. An unchanged document costs an empty answer.
 pub(super) struct Reader<'a> {
     api: Api<'a>,
@@ -34,6 +38,9 @@ pub(super) struct Reader<'a> {
     server: Server,
     /// The link's count of doubts when `server` was read.
     server_read_at: Option<u64>,
+    /// How often in a row the server has not said whether it is starting.
+    unanswered: u32,
+    last: Option<Discovery>,
 }
 
 #[derive(Clone, Copy)]
@@ -58,17 +65,49 @@ impl<'a> Reader<'a> {
             roots,
             server: Server::default(),
             server_read_at: None,
+            unanswered: 0,
+            last: None,
         }
     }
 
     pub(super) async fn read(&mut self) -> Result<Discovery, Error> {
-        let (api, doubts) = (self.api, Some(self.api.link.doubts()));
-        // This comes first: a server that had started then has its whole discovery now.
-        if self.server.is_starting || self.server_read_at != doubts {
-            let (version, is_starting) = tokio::join!(api.version(), api.is_starting());
-            self.server = Server { version: version.or(self.server.version.take()), is_starting };
-            self.server_read_at = doubts;
+        let mut unchecked = None;
+        if !self.server.is_starting && self.server_read_at == Some(self.api.link.doubts()) {
+            // A restart raises no doubt if nothing was being watched, but it does drop resources.
+            unchecked = Some(self.read_roots().await?).filter(|now| !self.has_lost_any(now));
         }
+        let discovery = match unchecked {
+            Some(discovery) => discovery,
+            None => {
+                // This comes first: a server that had started then has its whole discovery now.
+                self.read_server().await;
+                self.read_roots().await?
+            }
+        };
+        self.last = Some(discovery.clone());
+        Ok(discovery)
+    }
+
+    fn has_lost_any(&self, now: &Discovery) -> bool {
+        self.last.as_ref().filter(|last| *last != now).is_some_and(|last| {
+            let now: HashSet<_> = now.0.resources.iter().collect();
+            last.0.resources.iter().any(|resource| !now.contains(resource))
+        })
+    }
+
+    async fn read_server(&mut self) {
+        let (api, doubts) = (self.api, self.api.link.doubts());
+        let (version, is_starting) = tokio::join!(api.version(), api.is_starting());
+        self.unanswered = if is_starting.is_none() { self.unanswered.saturating_add(1) } else { 0 };
+        self.server = Server {
+            version: version.or(self.server.version.take()),
+            is_starting: is_starting.unwrap_or(self.unanswered <= MAX_UNANSWERED),
+        };
+        self.server_read_at = Some(doubts);
+    }
+
+    async fn read_roots(&mut self) -> Result<Discovery, Error> {
+        let api = self.api;
         let [core, named] = &mut self.roots;
         tokio::try_join!(core.read(api), named.read(api))
             .map_err(|error| match error.reason() {
@@ -149,15 +188,18 @@ impl Api<'_> {
         Some(version.git_version).filter(|version| is_word(version))
     }
 
-    /// Other failed checks of readiness say nothing about discovery.
-    async fn is_starting(self) -> bool {
-        let checks = within(self.timeout, async {
+    /// `None` if the request fails in a way that may pass. Other failed checks of readiness say
+    /// nothing about discovery.
+    async fn is_starting(self) -> Option<bool> {
+        let answer = within(self.timeout, async {
             let response =
                 self.link.send(self.epoch, request::get("/readyz".into(), "*/*")?).await?;
-            request::read(response.into_body(), MAX_SMALL_BYTES).await
+            Ok((response.status(), request::read(response.into_body(), MAX_SMALL_BYTES).await?))
         });
-        checks.await.is_ok_and(|checks| {
-            let checks = String::from_utf8_lossy(&checks);
+        let (status, checks) = answer.await.ok()?;
+        let checks = String::from_utf8_lossy(&checks);
+        let may_pass = matches!(status.as_u16(), 401 | 429 | 500..) && !checks.contains("[-]");
+        (!may_pass).then(|| {
             checks.contains("[-]poststarthook/") || checks.contains("[-]autoregister-completion")
         })
     }

@@ -1,5 +1,6 @@
 //! The task that turns an informer's events into the index.
 
+mod copies;
 mod draft;
 
 use std::{sync::Arc, time::Duration};
@@ -11,7 +12,10 @@ use futures::{
 };
 use tokio::time::{MissedTickBehavior, interval};
 
-use self::draft::{Copies, Draft, Pending};
+use self::{
+    copies::Copies,
+    draft::{Draft, Pending},
+};
 use super::{Index, ResourceKey, stands_for};
 use crate::{definition::Followers, gateway::Shared};
 

@@ -2,17 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use fleetwatch::{CacheStatus, DeleteCause, Event, Key, Object, ResourceInfo};
-use foldhash::HashMap;
+use fleetwatch::{CacheStatus, DeleteCause, Event, Object, ResourceInfo};
 use parking_lot::RwLock;
 
+use super::copies::{Copies, are_alike};
 use crate::index::{Change, Entry, Index, Member, ResourceKey, Stored, Tree, Version};
 
 /// How many events are taken between two chances for other work.
 const STRIDE: usize = 1024;
-
-/// For each object that overlapping caches hold, how many hold it besides the first.
-pub(super) type Copies = HashMap<(Key, ResourceKey), usize>;
 
 pub(super) struct Draft {
     pub(super) version: Version,
@@ -80,13 +77,13 @@ impl Turn<'_> {
     fn apply(&mut self, event: Event) {
         match event {
             _ if event.is_resync() => {}
-            Event::Added(object) => self.put(object, true),
+            Event::Added(object) => self.add(object),
             Event::Updated { old, new } if old.resource().version() == new.resource().version() => {
-                self.put(new, false);
+                self.update(&old, new);
             }
             Event::Updated { old, new } => {
                 self.delete(old, DeleteCause::Unwatched);
-                self.put(new, true);
+                self.add(new);
             }
             Event::Deleted { object, cause } => self.delete(object, cause),
             Event::State(cache) => self.record(cache),
@@ -95,41 +92,49 @@ impl Turn<'_> {
         }
     }
 
-    fn put(&mut self, new: Object, is_added: bool) {
+    fn add(&mut self, new: Object) {
         let at = self.work(new.resource());
-        let Work { objects, pending } = &mut self.works[at];
-        if (is_added || !self.copies.is_empty())
-            && let Some(known) = objects.get(new.namespace(), new.name())
-        {
-            let key = (new.key(), pending.resource.clone());
-            if is_added {
-                *self.copies.entry(key.clone()).or_default() += 1;
-            }
-            if self.copies.contains_key(&key) && merit(&new) <= merit(&known.object) {
-                return;
-            }
-            if known.object.uid() != new.uid() {
-                let last = known.object.clone();
-                self.remove(at, last, DeleteCause::Missing);
-            }
+        let served = self.works[at].objects.get(new.namespace(), new.name());
+        match served.and_then(|served| self.copies.add(&served.object, new.clone())) {
+            Some(best) => self.prefer(at, best),
+            None => self.put(at, new),
         }
-        let version = self.draft.version.advance();
-        match self.works[at].objects.insert(Stored { object: new.clone(), version }) {
-            Some(old) => self.log(at, Change::Updated { old: old.object, new }),
-            None => self.log(at, Change::Added(new)),
+    }
+
+    fn update(&mut self, old: &Object, new: Object) {
+        let at = self.work(new.resource());
+        match self.copies.update(old, &new) {
+            Some(best) => self.prefer(at, best),
+            None => self.put(at, new),
         }
     }
 
     fn delete(&mut self, last: Object, cause: DeleteCause) {
         let at = self.work(last.resource());
-        if !self.copies.is_empty() {
-            let key = (last.key(), self.works[at].pending.resource.clone());
-            if let Some(others) = self.copies.remove(&key) {
-                self.copies.extend((others > 1).then_some((key, others - 1)));
-                return;
-            }
+        match self.copies.remove(&last) {
+            Some(best) => self.prefer(at, best),
+            None => self.remove(at, last, cause),
         }
-        self.remove(at, last, cause);
+    }
+
+    /// Serves this one of several copies.
+    fn prefer(&mut self, at: usize, best: Object) {
+        match self.works[at].objects.get(best.namespace(), best.name()).map(|s| s.object.clone()) {
+            Some(served) if are_alike(&served, &best) => return,
+            Some(served) if served.uid() != best.uid() => {
+                self.remove(at, served, DeleteCause::Missing);
+            }
+            _ => {}
+        }
+        self.put(at, best);
+    }
+
+    fn put(&mut self, at: usize, new: Object) {
+        let version = self.draft.version.advance();
+        match self.works[at].objects.insert(Stored { object: new.clone(), version }) {
+            Some(old) => self.log(at, Change::Updated { old: old.object, new }),
+            None => self.log(at, Change::Added(new)),
+        }
     }
 
     fn remove(&mut self, at: usize, last: Object, cause: DeleteCause) {
@@ -205,10 +210,4 @@ impl Turn<'_> {
         }
         draft.members.insert(cluster, member);
     }
-}
-
-/// Of the copies that overlapping caches hold, the most complete is served, and of those the newest.
-fn merit(object: &Object) -> impl Ord {
-    let version = object.resource_version();
-    (!object.projection().is_metadata_only(), !object.is_projected(), version.len(), version)
 }

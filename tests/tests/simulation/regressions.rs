@@ -2,10 +2,18 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fleetwatch::{ClusterRegistry, Event, Federation, Handler, Informer, Member, Wait, Watch};
+use bytes::Bytes;
+use fleetwatch::{
+    ClusterRegistry, ClusterSelector, Event, Federation, Handler, Informer, Member, Wait, Watch,
+    WatchSet,
+};
+use fleetwatch_gateway::Gateway;
 use futures::StreamExt;
+use http::Request;
+use http_body_util::{BodyExt, Empty};
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
+use tower::ServiceExt;
 
 use crate::{
     etcd::{Resource, Slot},
@@ -73,4 +81,46 @@ async fn a_slow_handler_hears_a_member_leave_before_it_hears_it_return() {
         registry.insert(Member::new("one", site.connection()));
     }
     assert_eq!(*heard.lock(), ["added", "deleted"].repeat(3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_that_no_watch_saw_does_not_make_a_resource_unserved() {
+    let (site, registry) = fleet(Resource::Widgets);
+    let manager = registry.get("one").unwrap();
+    manager.discover().await.unwrap();
+    site.change(|state| state.faults.starting_until = Instant::now() + Duration::from_secs(3));
+    assert!(!manager.discover().await.unwrap().is_complete_for("example.com"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_fails_to_say_whether_it_is_starting_is_doubted_for_a_while() {
+    let (site, registry) = fleet(Resource::Widgets);
+    site.change(|state| state.server.answers_readiness = false);
+    let manager = registry.get("one").unwrap();
+    assert!(!manager.discover().await.unwrap().is_complete_for("example.com"));
+    sleep(Duration::from_mins(1)).await;
+    assert!(manager.discover().await.unwrap().is_complete_for("example.com"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_gateway_lets_go_of_the_copy_of_a_cache_that_has_left() {
+    let (_site, registry) = fleet(Resource::ConfigMaps);
+    let set = WatchSet::new(Federation::new(registry.clone()));
+    let without_value = watch("configmaps").drop_field("/value").unwrap();
+    set.declare("whole", [watch("configmaps")], ClusterSelector::all()).unwrap();
+    set.declare("part", [without_value], ClusterSelector::all()).unwrap();
+    let gateway = Gateway::builder(&registry, set.all()).token("token").build();
+    let serves_value = async || {
+        // On paused time this returns only once every task is idle.
+        sleep(Duration::from_secs(1)).await;
+        let request = Request::get("/api/v1/namespaces/east/configmaps/a");
+        let request = request.header("authorization", "Bearer token").body(Empty::<Bytes>::new());
+        let Ok(response) = gateway.clone().oneshot(request.unwrap()).await;
+        assert_eq!(response.status(), 200);
+        let body = response.into_body().collect().await.unwrap().to_bytes();
+        serde_json::from_slice::<serde_json::Value>(&body).unwrap().get("value").is_some()
+    };
+    assert!(serves_value().await);
+    set.withdraw(&"whole");
+    assert!(!serves_value().await);
 }

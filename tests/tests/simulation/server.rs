@@ -23,6 +23,7 @@ pub(crate) struct Server {
     pub(crate) etcd: Etcd,
     pub(crate) streaming: Streaming,
     pub(crate) shows_definitions: bool,
+    pub(crate) answers_readiness: bool,
 }
 
 /// What the server does when it is asked for a streaming list.
@@ -65,6 +66,7 @@ impl Server {
         let path: Vec<_> = request.uri().path().split('/').skip(1).collect();
         let (version, rest) = match path[..] {
             ["version"] => return Answer::ok(JSON, r#"{"gitVersion":"v1.34.0"}"#.into()),
+            ["readyz"] if !self.answers_readiness => return Answer::failure(503),
             ["readyz"] if is_starting => {
                 let body = "[-]poststarthook/crd-informer-synced failed".into();
                 return Answer::Whole { code: 500, media: "text/plain", body };

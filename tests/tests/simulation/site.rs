@@ -102,8 +102,12 @@ impl Site {
             failure: (500, 0),
             dark_since: now,
         };
-        let server =
-            Server { etcd: Etcd::new(), streaming: Streaming::Serves, shows_definitions: true };
+        let server = Server {
+            etcd: Etcd::new(),
+            streaming: Streaming::Serves,
+            shows_definitions: true,
+            answers_readiness: true,
+        };
         let state = State {
             server,
             faults,
@@ -178,7 +182,11 @@ impl Exchange {
             note!("  {} refuses {}", site.name, request.uri());
             return Err(ErrorKind::ConnectionRefused.into());
         }
-        let answer = match now < faults.failing_until && rng.u8(..4) < faults.failure.1 {
+        // Only rights to collections are revoked. If `kube-system` cannot be read, another cluster
+        // is not told from a restore, which is a documented limit.
+        let is_exempt = faults.failure.0 == 403 && request.uri().query().is_none();
+        let fails = now < faults.failing_until && rng.u8(..4) < faults.failure.1;
+        let answer = match fails && !is_exempt {
             true => Answer::failure(faults.failure.0),
             false => server.answer(&request, now < faults.starting_until, rng),
         };

@@ -1,19 +1,24 @@
 //! The cached object, and how it gets from a server's bytes into its packed form.
 //!
 //! The [`Scanner`] checks an object and cuts out the [`Projection`] in one pass. The [`Packer`]
-//! compresses the result with a dictionary from the [`DictionaryPool`], and puts it in one
-//! allocation with the fields that are read most.
+//! keeps the result as a [patch] against the [`Template`] of a similar object. If there is
+//! none it makes a new template, compressed with a dictionary from the [`DictionaryPool`]. The
+//! patch shares one allocation with the fields that are read most.
 
 mod codec;
 mod dictionary;
+mod family;
 #[cfg(test)]
 pub(crate) mod fixtures;
 pub(crate) mod json;
 mod labels;
 mod packer;
+mod patch;
 mod plan;
 mod projection;
 mod scanner;
+mod template;
+mod varint;
 
 use std::{fmt, sync::Arc};
 
@@ -22,15 +27,12 @@ use serde_json::value::RawValue;
 use triomphe::ThinArc;
 
 pub use self::projection::Projection;
-use self::{
-    codec::{Dictionary, Packed},
-    plan::Field,
-};
 pub(crate) use self::{
     dictionary::DictionaryPool,
     packer::Packer,
     scanner::{MAX_OBJECT_BYTES, Scanned, Scanner},
 };
+use self::{plan::Field, template::Template};
 use crate::{Error, Key, ResourceInfo};
 
 /// One version of one Kubernetes object. Immutable, and as cheap to clone as an [`Arc`].
@@ -44,24 +46,32 @@ use crate::{Error, Key, ResourceInfo};
 #[derive(Clone)]
 pub struct Object(ThinArc<Header, u8>);
 
-/// Describes the bytes that follow it: the [`Field`]s, the labels, and then the packed body.
-#[derive(Clone)]
+/// Describes the bytes that follow it: the [`Field`]s, the labels, and then the patch.
 struct Header {
-    origin: Arc<Origin>,
+    template: Arc<Template>,
     digest: u64,
     field_ends: [u16; 4],
     labels_end: u32,
-    body_len: u32,
+    /// If not, the labels are the template's.
+    has_labels: bool,
 }
 
-/// What the objects of one cache that were packed with one dictionary have in common.
+/// The memory of one object.
+#[derive(Clone, Copy)]
+pub(crate) struct Footprint {
+    pub(crate) own: usize,
+    /// Objects with the same `shared_id` share these bytes.
+    pub(crate) shared: usize,
+    pub(crate) shared_id: usize,
+}
+
+/// What the objects of one cache have in common.
 struct Origin {
     cluster: Arc<str>,
     resource: ResourceInfo,
     projection: Projection,
     /// The opening brace, `kind` and `apiVersion`.
     prefix: Arc<str>,
-    dictionary: Option<Arc<Dictionary>>,
 }
 
 impl Object {
@@ -135,11 +145,12 @@ impl Object {
 
     /// Appends [`json`](Self::json) to `out`.
     pub fn write_json(&self, out: &mut Vec<u8>) {
-        let (prefix, body) = (&self.origin().prefix, self.packed());
-        out.reserve(prefix.len() + body.len);
+        let Header { template, labels_end, .. } = self.header();
+        let (prefix, patch) = (&template.origin.prefix, &self.0.slice[*labels_end as usize..]);
+        out.reserve(prefix.len() + template.len + patch.len());
         out.extend_from_slice(prefix.as_bytes());
         let brace = out.len();
-        body.unpack(out);
+        template.unpack(patch, out);
         // The body has at least its metadata, so a member follows this comma.
         out[brace] = b',';
     }
@@ -166,11 +177,11 @@ impl Object {
         json::locate(&self.json(), path).map(|value| self.deserialize(value, pointer)).transpose()
     }
 
-    /// The bytes of memory that it takes, not counting what it shares with other objects.
+    /// The bytes of memory that it takes. What similar objects share is divided among them, so this
+    /// changes as they come and go.
     pub fn packed_size(&self) -> usize {
-        // The reference count and the length come before the header.
-        (2 * size_of::<usize>() + size_of::<Header>() + self.0.slice.len())
-            .next_multiple_of(align_of::<Header>())
+        let Footprint { own, shared, .. } = self.footprint();
+        own + shared / Arc::strong_count(&self.header().template)
     }
 
     /// Whether the two are clones of each other.
@@ -180,6 +191,14 @@ impl Object {
 
     pub(crate) fn address(&self) -> usize {
         self.0.heap_ptr().addr()
+    }
+
+    pub(crate) fn footprint(&self) -> Footprint {
+        // The reference count and the length come before the header.
+        let own = (2 * size_of::<usize>() + size_of::<Header>() + self.0.slice.len())
+            .next_multiple_of(align_of::<Header>());
+        let template = &self.header().template;
+        Footprint { own, shared: template.size(), shared_id: Arc::as_ptr(template).addr() }
     }
 
     /// A hash of the projected body, the same whether the object came from a list or a watch.
@@ -192,7 +211,7 @@ impl Object {
     }
 
     fn origin(&self) -> &Origin {
-        &self.header().origin
+        &self.header().template.origin
     }
 
     fn header_field(&self, field: Field) -> &str {
@@ -202,17 +221,12 @@ impl Object {
     }
 
     fn label_bytes(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let Header { field_ends: [.., start], labels_end, .. } = *self.header();
-        labels::decode(&self.0.slice[start.into()..labels_end as usize])
-    }
-
-    fn packed(&self) -> Packed<'_> {
-        let header = self.header();
-        Packed {
-            bytes: &self.0.slice[header.labels_end as usize..],
-            len: header.body_len as usize,
-            dictionary: header.origin.dictionary.as_ref(),
-        }
+        let Header { template, field_ends: [.., start], labels_end, has_labels, .. } =
+            self.header();
+        labels::decode(match has_labels {
+            true => &self.0.slice[usize::from(*start)..*labels_end as usize],
+            false => &template.labels,
+        })
     }
 
     fn deserialize<T: DeserializeOwned>(&self, json: &[u8], pointer: &str) -> Result<T, Error> {

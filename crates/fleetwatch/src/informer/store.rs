@@ -1,10 +1,13 @@
 //! Objects by name.
 
+mod tally;
+
 use std::{collections::BTreeSet, hash::BuildHasher};
 
 use foldhash::fast::FixedState;
 use hashbrown::{HashTable, hash_table::Entry};
 
+use self::tally::Tally;
 use crate::{Error, Object};
 
 /// The namespace, if any, and the name.
@@ -24,13 +27,17 @@ pub(super) fn is_version(object: &Object, resource_version: &str, digest: u64) -
 pub(super) struct Store {
     table: HashTable<Object>,
     hasher: FixedState,
-    bytes: usize,
+    tally: Tally,
 }
 
 impl Default for Store {
     fn default() -> Self {
         // The seed comes from `fastrand` so that a seeded simulation repeats its order of events.
-        Self { table: HashTable::new(), hasher: FixedState::with_seed(fastrand::u64(..)), bytes: 0 }
+        Self {
+            table: HashTable::new(),
+            hasher: FixedState::with_seed(fastrand::u64(..)),
+            tally: Tally::default(),
+        }
     }
 }
 
@@ -40,7 +47,18 @@ impl Store {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.bytes
+        self.tally.bytes()
+    }
+
+    /// What [`bytes`](Self::bytes) would be after inserting `object`.
+    pub(super) fn bytes_with(&self, object: &Object) -> usize {
+        self.tally.bytes_with(object, self.get(name_of(object)))
+    }
+
+    /// Takes note that objects have shrunk.
+    pub(super) fn recount(&mut self) {
+        self.tally = Tally::default();
+        self.table.iter().for_each(|object| self.tally.add(object));
     }
 
     pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = &Object> {
@@ -53,12 +71,12 @@ impl Store {
 
     /// Returns the object that had the name before.
     pub(super) fn insert(&mut self, object: Object) -> Option<Object> {
-        self.bytes += object.packed_size();
+        self.tally.add(&object);
         let (name, hasher) = (name_of(&object), &self.hasher);
         let same_name = |other: &Object| name_of(other) == name;
         match self.table.entry(hasher.hash_one(name), same_name, |o| hasher.hash_one(name_of(o))) {
             Entry::Occupied(mut entry) => {
-                self.bytes -= entry.get().packed_size();
+                self.tally.remove(entry.get());
                 Some(std::mem::replace(entry.get_mut(), object))
             }
             Entry::Vacant(entry) => {
@@ -71,7 +89,7 @@ impl Store {
     pub(super) fn remove(&mut self, name: Name<'_>) -> Option<Object> {
         let found = self.table.find_entry(self.hasher.hash_one(name), |o| name_of(o) == name);
         let (object, _) = found.ok()?.remove();
-        self.bytes -= object.packed_size();
+        self.tally.remove(&object);
         if self.table.len() < self.table.capacity() / 8 {
             self.table.shrink_to(self.table.len() * 2, |o| self.hasher.hash_one(name_of(o)));
         }

@@ -32,7 +32,7 @@ use super::{
 };
 use crate::GroupResource;
 
-/// An object holds its dictionary for life. While this many are held, no further one is trained.
+/// A template holds its dictionary. While this many are held, no further one is trained.
 const MAX_LIVE_DICTIONARIES: usize = 8;
 
 /// How long the end of a list waits for a dictionary.
@@ -95,7 +95,7 @@ pub(super) struct Shelf {
 struct State {
     current: Option<Current>,
     dictionaries: Vec<Weak<Dictionary>>,
-    /// Every object holds one of these, so their reference counts add up to the live objects.
+    /// Every template and packer holds one of these, so their reference counts tell how many live.
     origins: Vec<Weak<Origin>>,
     reservoir: Reservoir,
     schedule: Schedule,
@@ -109,7 +109,11 @@ impl Shelf {
     }
 
     pub(super) fn enrol(&self, origin: &Arc<Origin>) {
-        self.state.lock().origins.push(Arc::downgrade(origin));
+        let origins = &mut self.state.lock().origins;
+        if origins.len() == origins.capacity() {
+            origins.retain(|origin| origin.strong_count() > 0);
+        }
+        origins.push(Arc::downgrade(origin));
     }
 
     /// Takes note of a newly packed body, and starts training if that is due.
@@ -191,7 +195,8 @@ impl State {
         self.since_review = 0;
         self.origins.retain(|origin| origin.strong_count() > 0);
         self.dictionaries.retain(|dictionary| dictionary.strong_count() > 0);
-        self.schedule.set_live(self.origins.iter().map(Weak::strong_count).sum());
+        self.schedule
+            .set_live(self.origins.iter().map(|o| o.strong_count().saturating_sub(1)).sum());
         self.dictionaries.len() < MAX_LIVE_DICTIONARIES
             && self.reservoir.len() >= training::MIN_SAMPLES
             && self.schedule.is_due(occasion)

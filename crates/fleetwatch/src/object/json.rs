@@ -7,7 +7,7 @@ mod members;
 mod nested;
 mod pointer;
 mod value;
-mod word;
+mod vector;
 
 use std::{borrow::Cow, fmt};
 

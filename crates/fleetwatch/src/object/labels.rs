@@ -7,7 +7,10 @@ use std::{borrow::Cow, iter};
 
 use smallvec::SmallVec;
 
-use super::json::{self, Value};
+use super::{
+    json::{self, Value},
+    varint,
+};
 
 /// Keys that Kubernetes sets or recommends, sorted. Spelled out, they would be most of a header.
 pub(super) const WELL_KNOWN: [&str; 28] = [
@@ -67,12 +70,12 @@ pub(super) fn encode(json: &[u8], out: &mut Vec<u8>) {
 /// The keys and values, as the bytes of their UTF-8.
 pub(super) fn decode(mut bytes: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     iter::from_fn(move || {
-        let number = take_number(&mut bytes)?;
+        let number = varint::take(&mut bytes)?;
         let key = match WELL_KNOWN.get(number) {
             Some(key) => key.as_bytes(),
             None => bytes.split_off(..number - WELL_KNOWN.len())?,
         };
-        let len = take_number(&mut bytes)?;
+        let len = varint::take(&mut bytes)?;
         Some((key, bytes.split_off(..len)?))
     })
 }
@@ -85,23 +88,7 @@ fn token<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     Some(token)
 }
 
-fn put(mut number: usize, text: &str, out: &mut Vec<u8>) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.push(number as u8);
+fn put(number: usize, text: &str, out: &mut Vec<u8>) {
+    varint::put(number, out);
     out.extend_from_slice(text.as_bytes());
-}
-
-fn take_number(bytes: &mut &[u8]) -> Option<usize> {
-    let (mut number, mut shift) = (0, 0);
-    loop {
-        let byte = *bytes.split_off_first()?;
-        number |= usize::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(number);
-        }
-        shift += 7;
-    }
 }

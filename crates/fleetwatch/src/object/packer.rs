@@ -1,20 +1,18 @@
 //! Turns scanned objects into cached ones.
 
-use std::{
-    fmt,
-    sync::{Arc, Weak},
-};
+use std::{fmt, sync::Arc};
 
 use triomphe::ThinArc;
 
 use super::{
     DictionaryPool, Header, Object, Origin, Projection, Scanned, Scanner,
-    codec::{self, Dictionary, Encoder},
     dictionary::Shelf,
+    family::Families,
     json::{self, Malformed},
     labels,
     plan::Field,
     scanner::MAX_FIELD_BYTES,
+    template::Template,
 };
 use crate::{Error, Reason, ResourceInfo};
 
@@ -23,15 +21,16 @@ const _: () = assert!(Field::ALL.len() * MAX_FIELD_BYTES <= u16::MAX as usize);
 /// A body is packed again only if it is this many times the size that is usual by now.
 const REPACK_ABOVE: f64 = 1.2;
 
+/// Room for the fields, labels and patch of most objects.
+const USUAL_BYTES: usize = 1024;
+
 /// Packs the objects of one resource of one cluster. It holds no buffer and no dictionary itself.
 pub(crate) struct Packer {
-    cluster: Arc<str>,
-    resource: ResourceInfo,
-    projection: Projection,
-    prefix: Arc<str>,
-    /// `None` for Secrets: a dictionary would keep pieces of them long after they are deleted.
+    origin: Arc<Origin>,
+    /// `None` for Secrets: a dictionary or a shared template would keep pieces of them long after
+    /// they are deleted.
     shelf: Option<Arc<Shelf>>,
-    origin: Weak<Origin>,
+    families: Families,
 }
 
 impl Packer {
@@ -46,30 +45,30 @@ impl Packer {
         let prefix = format!(r#"{{"kind":{kind},"apiVersion":{api_version}"#).into();
         let shelf = (!super::is_secret(&resource))
             .then(|| pool.shelf(resource.group_resource(), &projection));
-        Self { cluster, resource, projection, prefix, shelf, origin: Weak::new() }
+        let origin = Arc::new(Origin { cluster, resource, projection, prefix });
+        if let Some(shelf) = &shelf {
+            shelf.enrol(&origin);
+        }
+        Self { origin, shelf, families: Families::default() }
     }
 
     pub(crate) fn pack(&mut self, scanned: &Scanned<'_>) -> Object {
-        let encoder = self.shelf.as_ref().and_then(|shelf| shelf.current()).map(|c| c.encoder);
-        let mut bytes = Vec::with_capacity(scanned.body.len() + scanned.labels.len() + 512);
+        let mut bytes = Vec::with_capacity(USUAL_BYTES);
         let field_ends = Field::ALL.map(|field| {
             bytes.extend_from_slice(scanned.field(field).as_bytes());
             bytes.len() as u16
         });
+        let start = bytes.len();
         labels::encode(scanned.labels, &mut bytes);
-        let header = Header {
-            origin: self.origin(encoder.as_deref()),
-            digest: scanned.digest(),
-            field_ends,
-            labels_end: bytes.len() as u32,
-            body_len: scanned.body.len() as u32,
-        };
-        codec::pack(scanned.body, encoder.as_deref(), &mut bytes);
-        let object = Object(ThinArc::from_header_and_slice(header, &bytes));
-        if let Some(shelf) = &self.shelf {
-            shelf.observe(object.packed());
-        }
-        object
+        let labels = start..bytes.len();
+        let template = (self.families.patch(scanned, &mut bytes))
+            .unwrap_or_else(|| self.template(scanned, &bytes[labels.clone()]));
+        let has_labels = *template.labels != bytes[labels.clone()];
+        let labels_end = if has_labels { labels.end } else { labels.start };
+        bytes.drain(labels_end..labels.end);
+        let (digest, labels_end) = (scanned.digest(), labels_end as u32);
+        let header = Header { template, digest, field_ends, labels_end, has_labels };
+        Object(ThinArc::from_header_and_slice(header, &bytes))
     }
 
     /// Packs one whole object, such as the reply to a GET.
@@ -78,7 +77,7 @@ impl Packer {
         if json::peek(&mut json) != Some(b'{') {
             return Err(invalid(Malformed::expected("an object")));
         }
-        let mut scanner = Scanner::new(&self.projection);
+        let mut scanner = Scanner::new(&self.origin.projection);
         scanner.begin();
         if !scanner.feed(&mut json).map_err(invalid)? {
             return Err(invalid(Malformed::expected("the rest of the object")));
@@ -97,55 +96,37 @@ impl Packer {
         }
     }
 
-    /// A smaller copy of `object`, if a dictionary that is clearly better for it has come since.
-    pub(crate) fn repack(&mut self, object: &Object) -> Option<Object> {
-        let current = self.shelf.as_ref()?.current()?;
-        let packed = object.packed();
-        if is_same(packed.dictionary, Some(&current.encoder))
-            || packed.bytes.len() as f64 <= packed.len as f64 * current.ratio * REPACK_ABOVE
-        {
-            return None;
+    /// Shrinks `object`, and those that share its template, if a dictionary that is clearly better
+    /// for it has come since. Returns whether it did.
+    pub(crate) fn repack(&self, object: &Object) -> bool {
+        let Some(current) = self.shelf.as_ref().and_then(|shelf| shelf.current()) else {
+            return false;
+        };
+        let template = &object.header().template;
+        let is_outdated = template.packed(|packed| {
+            !packed.dictionary.is_some_and(|used| Arc::ptr_eq(used, current.encoder.dictionary()))
+                && packed.bytes.len() as f64 > packed.len as f64 * current.ratio * REPACK_ABOVE
+        });
+        is_outdated && template.repack(&current.encoder)
+    }
+
+    fn template(&mut self, scanned: &Scanned<'_>, labels: &[u8]) -> Arc<Template> {
+        let encoder = self.shelf.as_ref().and_then(|shelf| shelf.current()).map(|c| c.encoder);
+        let origin = Arc::clone(&self.origin);
+        let template = Arc::new(Template::new(origin, labels, scanned.body, encoder.as_deref()));
+        if let Some(shelf) = &self.shelf {
+            template.packed(|packed| shelf.observe(packed));
+            self.families.found(scanned, &template);
         }
-        let mut body = Vec::new();
-        packed.unpack(&mut body);
-        let unpacked = &object.0.slice[..object.header().labels_end as usize];
-        let mut bytes = Vec::with_capacity(unpacked.len() + body.len() + 512);
-        bytes.extend_from_slice(unpacked);
-        codec::pack(&body, Some(&current.encoder), &mut bytes);
-        (bytes.len() < object.0.slice.len()).then(|| {
-            let origin = self.origin(Some(&current.encoder));
-            Object(ThinArc::from_header_and_slice(Header { origin, ..*object.header() }, &bytes))
-        })
+        template
     }
-
-    fn origin(&mut self, encoder: Option<&Encoder>) -> Arc<Origin> {
-        let last = self.origin.upgrade();
-        last.filter(|origin| is_same(origin.dictionary.as_ref(), encoder)).unwrap_or_else(|| {
-            let origin = Arc::new(Origin {
-                cluster: Arc::clone(&self.cluster),
-                resource: self.resource.clone(),
-                projection: self.projection.clone(),
-                prefix: Arc::clone(&self.prefix),
-                dictionary: encoder.map(|encoder| Arc::clone(encoder.dictionary())),
-            });
-            self.origin = Arc::downgrade(&origin);
-            if let Some(shelf) = &self.shelf {
-                shelf.enrol(&origin);
-            }
-            origin
-        })
-    }
-}
-
-fn is_same(dictionary: Option<&Arc<Dictionary>>, encoder: Option<&Encoder>) -> bool {
-    dictionary.map(Arc::as_ptr) == encoder.map(|encoder| Arc::as_ptr(encoder.dictionary()))
 }
 
 impl fmt::Debug for Packer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Packer")
-            .field("cluster", &self.cluster)
-            .field("resource", &self.resource)
+            .field("cluster", &self.origin.cluster)
+            .field("resource", &self.origin.resource)
             .finish_non_exhaustive()
     }
 }

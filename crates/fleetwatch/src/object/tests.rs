@@ -222,3 +222,43 @@ fn a_secret_shows_in_neither_errors_nor_debug_output() {
     let error = secret.field::<BTreeMap<String, u8>>("/data").unwrap_err();
     assert!(!format!("{error} {secret:?}").contains("aHVudGVy"));
 }
+
+fn shares_template(a: &Object, b: &Object) -> bool {
+    Arc::ptr_eq(&a.header().template, &b.header().template)
+}
+
+#[test]
+fn replicas_share_a_template_and_each_reads_as_it_was_sent() {
+    let mut packer = packer(Projection::default().keep_managed_fields());
+    let mut pods = testkit::corpus::Corpus::new(1).workloads(30).pods(300);
+    pods.extend(pods.clone().iter().map(|pod| pod.next_version(7)));
+    fastrand::Rng::with_seed(1).shuffle(&mut pods);
+    let objects =
+        Vec::from_iter(pods.iter().map(|p| packer.pack_json(p.json().as_bytes()).unwrap()));
+    drop(packer);
+    for (object, pod) in objects.iter().zip(&pods) {
+        assert_eq!(object.json(), pod.json().as_bytes());
+        let labels: BTreeMap<String, String> = object.field("/metadata/labels").unwrap().unwrap();
+        assert!(object.labels().eq(labels.iter().map(|(key, value)| (&**key, &**value))));
+    }
+    let is_first = |(at, object)| !objects[..at].iter().any(|other| shares_template(other, object));
+    assert_eq!(objects.iter().enumerate().filter(|&entry| is_first(entry)).count(), 30);
+}
+
+#[test]
+fn a_replica_without_labels_does_not_take_its_templates() {
+    let (mut packer, spec) = (packer(Projection::default()), "spec".repeat(200));
+    let [first, second] = [json!({"name": "a-1", "labels": {"k": "v"}}), json!({"name": "a-2"})]
+        .map(|metadata| json!({"metadata": metadata, "spec": spec}).to_string())
+        .map(|json| packer.pack_json(json.as_bytes()).unwrap());
+    assert!(shares_template(&first, &second));
+    assert_eq!((first.labels().count(), second.labels().count()), (1, 0));
+}
+
+#[test]
+fn a_secret_never_holds_on_to_another() {
+    let secrets = ResourceInfo::plain(&ApiResource::erase::<Secret>(&()), true);
+    let mut packer = Packer::new(&Arc::default(), "eu-1".into(), secrets, Projection::default());
+    let json = br#"{"metadata":{"name":"a"},"data":{"k":"aHVudGVy"}}"#;
+    assert!(!shares_template(&packer.pack_json(json).unwrap(), &packer.pack_json(json).unwrap()));
+}

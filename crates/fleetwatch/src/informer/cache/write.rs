@@ -39,8 +39,7 @@ impl Cache {
         let skipped_before = inner.skipped.len();
         let outcome = writes.into_iter().try_for_each(|write| {
             if let Write::Put(new) = &write {
-                let replaced = inner.store.get(name_of(new)).map_or(0, Object::packed_size);
-                claim.set(inner.store.bytes() - replaced + new.packed_size())?;
+                claim.set(inner.store.bytes_with(new))?;
             }
             inner.apply(write, cause, &mut deltas);
             Ok(())

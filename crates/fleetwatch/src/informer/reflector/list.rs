@@ -6,12 +6,12 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Reflector, Source, Upstream, follow::Stream, pages};
 use crate::{
-    Error, Object, Reason,
+    Error, Reason,
     context::{Claim, Turn},
     informer::{
         Cache,
         request::Refusal,
-        store::{Skipped, Store, is_version, name_of},
+        store::{Skipped, Store, is_version},
         wire::{Change, Frame},
     },
     object::Packer,
@@ -46,7 +46,7 @@ impl<U: Upstream> Reflector<U> {
             Err(Error::new(Reason::InvalidResponse, format!("it did not end within {limit:?}")))
         });
         let (mut staged, version, stream) = listed.map_err(|error| error.during("cannot list"))?;
-        staged.repack(&source.cache, packer).await;
+        staged.repack(packer).await;
 
         let Staged { store, skipped, growth, .. } = staged;
         // The list was within the budget as it grew, and is not thrown away for others' growth.
@@ -183,21 +183,17 @@ impl Staged {
     }
 
     /// The first objects of a list were packed before there was a good dictionary for them.
-    async fn repack(&mut self, cache: &Cache, packer: &mut Packer) {
+    async fn repack(&mut self, packer: &mut Packer) {
         packer.settle().await;
-        let is_published = |published: &Store, object: &Object| {
-            published.get(name_of(object)).is_some_and(|other| other.ptr_eq(object))
-        };
-        let mut fresh: Vec<_> = cache.inspect(|published, _| {
-            self.store.iter().filter(|object| !is_published(published, object)).cloned().collect()
-        });
-        while let Some(object) = fresh.pop() {
-            if let Some(smaller) = packer.repack(&object) {
-                self.store.insert(smaller);
-            }
-            if fresh.len() % REPACKS_BETWEEN_YIELDS == REPACKS_BETWEEN_YIELDS - 1 {
+        let mut shrunk = false;
+        for (object, count) in self.store.iter().zip(1..) {
+            shrunk |= packer.repack(object);
+            if count % REPACKS_BETWEEN_YIELDS == 0 {
                 tokio::task::yield_now().await;
             }
+        }
+        if shrunk {
+            self.store.recount();
         }
     }
 }

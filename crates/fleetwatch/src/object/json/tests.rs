@@ -67,8 +67,12 @@ fn plain_text_ends_at_the_first_special_byte_whatever_precedes_it() {
     let is_special = |byte: &u8| matches!(byte, b'"' | b'\\' | ..0x20);
     for first in 0..=u8::MAX {
         for second in 0..=u8::MAX {
-            let bytes = [b'a', b'a', first, second, b'a', b'a', b'a', b'a', b'a', b'"'];
-            assert_eq!(Some(word::end_of_plain_text(&bytes, 0)), bytes.iter().position(is_special));
+            let mut bytes = *b"a string of some length\"";
+            (bytes[2], bytes[3]) = (first, second);
+            assert_eq!(
+                Some(vector::end_of_plain_text(&bytes, 0)),
+                bytes.iter().position(is_special)
+            );
         }
     }
 }

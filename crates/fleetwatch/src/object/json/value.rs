@@ -1,6 +1,6 @@
 //! Reading one value: the loop that most bytes of most objects pass through.
 
-use super::{Malformed, Sink, is_space, nested::Nested, word};
+use super::{Malformed, Sink, is_space, nested::Nested, vector};
 
 /// How deeply an object may nest, counting itself.
 pub(crate) const MAX_DEPTH: usize = 512;
@@ -61,7 +61,8 @@ enum Number {
 /// Why the loop in [`Value::run`] was left early.
 enum Stop {
     Starved,
-    TooDeep,
+    /// With the bracket that went too deep.
+    TooDeep(u8),
     Expected(&'static str),
 }
 
@@ -96,7 +97,9 @@ impl Value {
                 Ok(()) => return Ok(true),
                 Err(Stop::Starved) => return Ok(false),
                 Err(Stop::Expected(what)) => return Err(Malformed::expected(what)),
-                Err(Stop::TooDeep) => self.skipping = Some(Nested::new(self.depth + 1)),
+                Err(Stop::TooDeep(opener)) => {
+                    self.skipping = Some(Nested::new(self.depth + 1, opener))
+                }
             }
         }
         Ok(self.skipping.as_mut().is_some_and(|nested| nested.skip(input)))
@@ -193,7 +196,7 @@ impl Value {
     #[inline(always)]
     fn open(&mut self, object: bool) -> Result<(), Stop> {
         if self.depth >= self.max_depth {
-            return Err(Stop::TooDeep);
+            return Err(Stop::TooDeep(if object { b'{' } else { b'[' }));
         }
         let (bits, bit) = (&mut self.objects[self.depth / 64], self.depth % 64);
         *bits = *bits & !(1 << bit) | (object as u64) << bit;
@@ -233,7 +236,7 @@ impl Value {
             while self.escape != Escape::None {
                 self.escape = self.escape.then(cursor.byte()?)?;
             }
-            cursor.at = word::end_of_plain_text(cursor.bytes, cursor.at);
+            cursor.at = vector::end_of_plain_text(cursor.bytes, cursor.at);
             match cursor.byte()? {
                 b'"' => return Ok(()),
                 b'\\' => self.escape = Escape::Started,

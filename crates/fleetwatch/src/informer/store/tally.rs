@@ -1,0 +1,97 @@
+//! The bytes that a set of objects takes, with what they share counted once.
+
+use std::collections::hash_map::Entry;
+
+use foldhash::HashMap;
+
+use crate::{Object, object::Footprint};
+
+#[derive(Clone, Default)]
+pub(super) struct Tally {
+    bytes: usize,
+    shared: HashMap<usize, Shared>,
+}
+
+#[derive(Clone)]
+struct Shared {
+    holders: u32,
+    /// As they were counted. They may have shrunk since.
+    bytes: u32,
+}
+
+impl Tally {
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// What [`bytes`](Self::bytes) would be with `new` in the place of `old`.
+    pub(super) fn bytes_with(&self, new: &Object, old: Option<&Object>) -> usize {
+        let new = new.footprint();
+        let added = new.own + if self.shared.contains_key(&new.shared_id) { 0 } else { new.shared };
+        let freed = old.map(Object::footprint).map_or(0, |old| {
+            let shared = self.shared.get(&old.shared_id);
+            let last =
+                shared.filter(|shared| shared.holders == 1 && old.shared_id != new.shared_id);
+            old.own + last.map_or(0, |shared| shared.bytes as usize)
+        });
+        self.bytes + added - freed
+    }
+
+    pub(super) fn add(&mut self, object: &Object) {
+        let Footprint { own, shared, shared_id } = object.footprint();
+        self.bytes += own;
+        let entry = self.shared.entry(shared_id).or_insert_with(|| {
+            self.bytes += shared;
+            Shared { holders: 0, bytes: shared as u32 }
+        });
+        entry.holders += 1;
+    }
+
+    pub(super) fn remove(&mut self, object: &Object) {
+        let Footprint { own, shared_id, .. } = object.footprint();
+        self.bytes -= own;
+        if let Entry::Occupied(mut entry) = self.shared.entry(shared_id) {
+            entry.get_mut().holders -= 1;
+            if entry.get().holders == 0 {
+                self.bytes -= entry.remove().bytes as usize;
+            }
+        }
+        if self.shared.len() < self.shared.capacity() / 8 {
+            self.shared.shrink_to(self.shared.len() * 2);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use testkit::corpus::Corpus;
+
+    use super::*;
+    use crate::{Projection, object::fixtures};
+
+    #[test]
+    fn a_template_is_counted_once_and_for_as_long_as_any_object_holds_it() {
+        let (mut packer, mut tally) = (fixtures::packer(Projection::default()), Tally::default());
+        let (mut pods, mut held) = (Corpus::new(1).workloads(6).pods(12), HashMap::new());
+        let mut random = fastrand::Rng::with_seed(1);
+        for version in 0..200 {
+            let index = random.usize(..pods.len());
+            let old = held.remove(&index);
+            let mut expected = None;
+            if random.bool() {
+                pods[index] = pods[index].next_version(version);
+                let new = packer.pack_json(pods[index].json().as_bytes()).unwrap();
+                expected = Some(tally.bytes_with(&new, old.as_ref()));
+                tally.add(&new);
+                held.insert(index, new);
+            }
+            old.into_iter().for_each(|old| tally.remove(&old));
+            assert_eq!(tally.bytes(), expected.unwrap_or(tally.bytes()));
+            // Each share is rounded down.
+            let shares: usize = held.values().map(Object::packed_size).sum();
+            assert!((shares..=shares + held.len()).contains(&tally.bytes()));
+        }
+    }
+}

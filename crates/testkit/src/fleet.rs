@@ -40,17 +40,30 @@ pub enum Kind {
     Namespace,
     /// `releases`, the custom resource of the [corpus](crate::corpus).
     Release,
+    /// `customresourcedefinitions`, which discovery leaves out. A client that cannot watch them polls.
+    CustomResourceDefinition,
 }
 
 impl Kind {
-    const ALL: [Self; 5] = [Self::Pod, Self::Node, Self::ConfigMap, Self::Namespace, Self::Release];
+    const ALL: [Self; 6] = [
+        Self::Pod,
+        Self::Node,
+        Self::ConfigMap,
+        Self::Namespace,
+        Self::Release,
+        Self::CustomResourceDefinition,
+    ];
 
     fn api_version(self) -> &'static str {
-        if self == Self::Release { "corpus.example.com/v1" } else { "v1" }
+        match self {
+            Self::Release => "corpus.example.com/v1",
+            Self::CustomResourceDefinition => "apiextensions.k8s.io/v1",
+            _ => "v1",
+        }
     }
 
     fn path(self) -> String {
-        let root = if self == Self::Release { "apis" } else { "api" };
+        let root = if self.api_version() == "v1" { "api" } else { "apis" };
         format!("/{root}/{}/{self:?}s", self.api_version()).to_lowercase()
     }
 }

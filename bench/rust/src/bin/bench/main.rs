@@ -65,6 +65,7 @@ struct Bench {
 #[tokio::main]
 async fn main() -> Result<()> {
     let args = Args::parse();
+    bench::install_tls();
     ensure!(cfg!(target_os = "linux"), "the benchmark reads /proc, so it needs Linux");
     let mut scenarios = args.scenarios.clone();
     ensure!(

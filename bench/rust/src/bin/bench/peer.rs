@@ -28,7 +28,8 @@ pub(crate) struct Settings {
 
 impl From<Client> for Settings {
     fn from(client: Client) -> Self {
-        Self { client, paged: false, handlers: 1 }
+        // Its streaming lists take more CPU than its pages, though they lower its peak.
+        Self { client, paged: client == Client::GoTyped, handlers: 1 }
     }
 }
 
@@ -59,6 +60,8 @@ impl Peer {
     pub(crate) async fn start(bench: &Bench, settings: Settings, kubeconfig: &str) -> Result<Self> {
         let Settings { client, paged, handlers } = settings;
         let is_go = matches!(client, Client::GoTyped | Client::GoDynamic);
+        // Huge pages spare it most of its page faults, and its heap is large enough to fill them.
+        let is_kube = matches!(client, Client::KubeTyped | Client::KubeDynamic);
         let program = bench.programs.join(if is_go { "go-peer" } else { "peer" });
         let name = client.to_possible_value().context("it is not a peer")?;
         let mut child = process::Command::new(&program)
@@ -66,6 +69,7 @@ impl Peer {
             .arg(bench.scratch.write("kubeconfig", kubeconfig)?)
             .args(bench.args.paged.unwrap_or(paged).then_some("--paged"))
             .args((handlers != 1).then(|| format!("--handlers={handlers}")))
+            .envs(is_kube.then_some(("MIMALLOC_ALLOW_THP", "1")))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .kill_on_drop(true)

@@ -55,6 +55,7 @@ trait Cache {
 }
 
 fn main() -> Result<()> {
+    bench::install_tls();
     let (args, runtime) = (Args::parse(), Runtime::new()?);
     let mut peer = Peer { args, progress: Arc::default(), cache: None };
     for line in io::stdin().lines() {

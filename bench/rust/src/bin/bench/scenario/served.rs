@@ -59,7 +59,8 @@ pub(super) async fn idle(bench: &mut Bench) -> Result<()> {
     for client in bench.turns(&[Fleetwatch]) {
         let resources = ["pods", "nodes", "configmaps", "namespaces", "releases"];
         let serve = Serve::start(bench, &fleet.kubeconfig(), &resources).await?;
-        sleep(time / 20).await;
+        // Discovery is read a few more times after the start.
+        sleep(time / 6).await;
         let (before, start) = (serve.meter.cpu()?, Instant::now());
         sleep(time).await;
         let connections = fleet.members().iter().map(|member| member.connections()).max();

@@ -17,10 +17,12 @@ async fn malformed_arguments_are_bad_usage() {
 }
 
 #[tokio::test]
-async fn a_missing_hub_and_a_broken_exec_policy_are_named() {
+async fn a_missing_hub_and_broken_policy_files_are_named() {
     Program::new(["run"]).output().await.exited(1).said("--hub-kubeconfig");
     let scratch = Scratch::new().unwrap();
     let policy = scratch.write("policy.yaml", "plugins: [{command: aws}]").unwrap();
-    let outcome = Program::new(["run"]).flag("--exec-policy", policy).output().await;
+    let outcome = Program::new(["run"]).flag("--exec-policy", &policy).output().await;
     outcome.exited(1).said("policy.yaml").said("servers");
+    let providers = Program::new(["run"]).flag("--clusterprofile-provider-file", policy);
+    providers.output().await.exited(1).said("cannot use --clusterprofile-provider-file");
 }

@@ -31,7 +31,11 @@ async fn each_failure_of_a_member_has_its_own_reason_and_affects_no_other() {
     let (credential, marker) = (credential.to_str().unwrap(), seat.files.path().join("ran"));
     let allowed = json!({"command": "cat", "args": [credential], "servers": [good.server()]});
     let policy = seat.files.write("policy", json!({"plugins": [allowed]}).to_string()).unwrap();
-    let running = seat.program().flag("--exec-policy", policy).spawn();
+    let elsewhere = hub.namespace().await;
+    let _grant = seat.user.grant(Rule::read("", "secrets").within(&elsewhere)).await;
+    let program = seat.program().args(["--source", "secret", "--source", "member-cluster"]);
+    let running =
+        program.flag("--source-namespace", elsewhere.name()).flag("--exec-policy", policy).spawn();
 
     let closed = Port::reserve().unwrap();
     let (toucher, cat) = (plugin("touch", marker.to_str().unwrap()), plugin("cat", credential));
@@ -98,6 +102,16 @@ async fn each_failure_of_a_member_has_its_own_reason_and_affects_no_other() {
     assert!(message.contains(r#"no key "k""#), "{message}");
     let history = ["Warning SecretNotFound", "Normal Ready", "Warning SecretNotFound"];
     eventually_eq("an Event for each change", history, || hub.events("missing")).await;
+
+    // An earlier source takes the name, and the MemberCluster says so.
+    let mut rival = secret("missing", &good.text());
+    rival["metadata"]["namespace"] = elsewhere.name().into();
+    rival["metadata"]["labels"] = json!({"sigs.k8s.io/multicluster-runtime-kubeconfig": "true"});
+    hub.apply(&rival).await;
+    let message = hub.reaches(&member("missing"), "Ready", "Conflict").await;
+    assert!(message.contains(&format!("Secret {elsewhere}/missing")), "{message}");
+    hub.delete(&rival).await;
+    hub.reaches(&member("missing"), "Ready", "SecretNotFound").await;
 
     let shown = hub.kubectl().run(["get", "fleetwatch,events", "-oyaml"]).await;
     let logged = running.terminate().await.exited(0).stderr;

@@ -41,4 +41,7 @@ jobs:
       - name: Allow three clusters on one host
         if: matrix.name == 'kind'
         run: sudo sysctl fs.inotify.max_user_instances=512 fs.inotify.max_user_watches=524288
+      # The tests unpack promtool from a package.
+      - name: Fetch apt's lists
+        run: sudo apt-get update -qq
       - run: ${{ matrix.command }}

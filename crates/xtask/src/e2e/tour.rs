@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::json;
-use testkit::{Kubectl, eventually_eq};
+use testkit::{Kubectl, eventually, eventually_eq};
 
 use super::{Member, release::Release};
 use crate::command;
@@ -30,8 +30,10 @@ pub(super) async fn take(release: &Release, members: &[Member], gateway: SocketA
 
     let user = hub.user().await;
     let reader = release.reader(gateway, &release.authority().await, user.token())?;
-    let refusal = settings(&reader, "tour").await;
-    ensure!(refusal.contains("Forbidden"), "a user without the role got: {refusal}");
+    // A replica that does not write status may be a moment behind it.
+    let is_refusal = |answer: &String| answer.contains("Forbidden");
+    eventually("a user without the role to be refused", || settings(&reader, "tour"), is_refusal)
+        .await;
     let user = hub.user().await;
     let bind =
         ["create", "clusterrolebinding", "tour", "--clusterrole=fleetwatch-reader", "--user"];

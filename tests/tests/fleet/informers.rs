@@ -119,6 +119,15 @@ async fn a_misspelled_resource_gets_a_suggestion() {
 }
 
 #[tokio::test]
+async fn a_resource_of_a_missing_group_is_not_taken_for_a_misspelling() {
+    let cluster = testkit::shared(PAGED).await;
+    let discovery = manager(cluster.kubeconfig()).discover().await.unwrap();
+    let fault = |name: &str| discovery.resolve(&name.parse().unwrap()).unwrap_err().to_string();
+    assert!(!fault("clusters.absent.example.com").contains("did you mean"));
+    assert!(fault("deployments.extensions").ends_with("did you mean deployments.apps?"));
+}
+
+#[tokio::test]
 async fn stopping_unwatches_everything_and_ends_the_stream() {
     let cluster = testkit::shared(PAGED).await;
     let namespace = cluster.namespace().await;

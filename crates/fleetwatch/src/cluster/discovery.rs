@@ -119,13 +119,16 @@ impl Discovery {
             let words = words.chain(info.short_names().iter().map(String::as_str));
             words.map(|own| strsim::normalized_damerau_levenshtein(word, own)).fold(0.0, f64::max)
         };
+        let elsewhere = |info: &ResourceInfo| {
+            !qualifier.is_empty() && (info.group().is_empty() || !qualifier.ends_with(info.group()))
+        };
+        // A name that is both misspelled and in another group is more likely another resource.
+        let needed = |info: &ResourceInfo| if elsewhere(info) { 1.0 } else { SUGGESTION_LIKENESS };
         let candidates = self.resources().filter(|info| info.is_watchable());
         let alike = candidates.map(|info| (likeness(info), info));
-        let (_, best) =
-            alike.filter(|(likeness, _)| *likeness >= SUGGESTION_LIKENESS).min_by(|a, b| {
-                let elsewhere = |info: &ResourceInfo| !qualifier.ends_with(info.group());
-                b.0.total_cmp(&a.0).then(elsewhere(a.1).cmp(&elsewhere(b.1)))
-            })?;
+        let (_, best) = alike
+            .filter(|(likeness, info)| *likeness >= needed(info))
+            .min_by(|a, b| b.0.total_cmp(&a.0).then(elsewhere(a.1).cmp(&elsewhere(b.1))))?;
         Some(best.group_resource().to_string())
     }
 }

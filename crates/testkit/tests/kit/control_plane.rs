@@ -11,7 +11,10 @@ async fn data_survives_a_restart_until_a_restore_or_a_replacement() {
     let early = plane.apply(namespace.config_map("early", "1")).await;
     let snapshot = plane.snapshot();
     let late = plane.apply(namespace.config_map("late", "1")).await;
-    let request = http::Request::get("/api/v1/namespaces?watch=1").body(Vec::new()).unwrap();
+    // Without a version this would be a streaming list, which the server ends at once on etcd 3.4.
+    let version = late["metadata"]["resourceVersion"].as_str().unwrap();
+    let path = format!("/api/v1/configmaps?watch=1&resourceVersion={version}");
+    let request = http::Request::get(path).body(Vec::new()).unwrap();
     let _watch = plane.client().request_stream(request).await.unwrap();
     assert_eq!(plane.requests().verb("watch").open(), 1);
 

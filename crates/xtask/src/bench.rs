@@ -1,8 +1,11 @@
 //! Builds the benchmark and every program that it starts, and runs it.
 
-use std::{env, ffi::OsString, path::Path, process::Command};
+use std::{env, ffi::OsString};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use tokio::process::Command;
+
+use crate::{cargo, command, go};
 
 /// Everything but a leading `--profile` goes to the benchmark, whose `--help` lists its options.
 #[derive(Debug, clap::Args)]
@@ -15,8 +18,7 @@ pub(crate) struct Args {
     rest: Vec<OsString>,
 }
 
-pub(crate) fn run(args: &Args) -> Result<()> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+pub(crate) async fn run(args: &Args) -> Result<()> {
     let has = |flag: &str| args.rest.iter().any(|arg| arg == flag);
     let only_helps = has("--help") || has("-h");
     let default = if has("--tiny") || only_helps { "dev" } else { "release" };
@@ -29,25 +31,17 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         other => other,
     });
 
-    let mut cargo = crate::cargo::command();
+    let mut cargo = cargo::command();
     cargo.args(["build", "--locked", "--profile", profile]);
     cargo.args(match profile {
         // These have the features of `cargo test`, whose build is then used again.
         "dev" => ["--workspace", "--all-targets"],
         _ => ["--package=bench", "--package=cluster-manager"],
     });
-    succeed(&mut cargo)?;
-    for program in ["peer", "protobuf"].into_iter().filter(|_| !only_helps) {
-        let mut go = Command::new("go");
-        go.current_dir(root.join("bench/go")).args(["build", "-buildvcs=false", "-o"]);
-        succeed(go.arg(programs.join(format!("go-{program}"))).arg(format!("./{program}")))?;
+    command::run(&mut cargo).await?;
+    for name in ["peer", "protobuf"].into_iter().filter(|_| !only_helps) {
+        go::build(&format!("bench/go/{name}"), &programs.join(format!("go-{name}"))).await?;
     }
-    succeed(Command::new(programs.join("bench")).args(&args.rest))
-}
-
-fn succeed(command: &mut Command) -> Result<()> {
-    let program = command.get_program().display().to_string();
-    let status = command.status().with_context(|| format!("cannot start {program}"))?;
-    ensure!(status.success(), "{program} ended with {status}");
-    Ok(())
+    // Paths among its arguments are relative to the caller's folder, not to the root.
+    command::run(Command::new(programs.join("bench")).args(&args.rest)).await
 }

@@ -1,11 +1,22 @@
 //! Runs cargo from within `cargo xtask`.
 
-use std::{env, process::Command};
+use std::{env, path::PathBuf};
 
-/// The cargo that started this program, in the workspace's root.
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use tokio::process::Command;
+
+use crate::command;
+
+/// The one kind of line in cargo's output that matters.
+#[derive(Deserialize)]
+struct Artifact {
+    executable: PathBuf,
+}
+
+/// The cargo that started this program.
 pub(crate) fn command() -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
+    let mut cargo = command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     // Build scripts that watch these would run again, now and in the next plain build.
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
@@ -14,4 +25,21 @@ pub(crate) fn command() -> Command {
         }
     }
     cargo
+}
+
+/// Builds the debug `cluster-manager`, and returns where cargo put it.
+pub(crate) async fn build_manager() -> Result<PathBuf> {
+    // Like the `xtask` alias this names no package, so both get the same features and share
+    // their dependencies' builds.
+    manager_built_by(command().args(["build", "--bin", "cluster-manager"])).await
+}
+
+/// Runs a build that includes `cluster-manager`, and returns where cargo put it.
+pub(crate) async fn manager_built_by(build: &mut Command) -> Result<PathBuf> {
+    let messages = command::output(build.arg("--message-format=json-render-diagnostics")).await?;
+    let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
+    let mut programs = artifacts.map(|artifact| artifact.executable);
+    programs
+        .find(|path| path.ends_with("cluster-manager"))
+        .context("cargo built no cluster-manager")
 }

@@ -5,12 +5,7 @@
 mod churn;
 mod informers;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process::Command,
-    time::Duration,
-};
+use std::{fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use testkit::{Cluster, ControlPlane, PATIENCE, Port, Process, Scratch};
@@ -20,7 +15,7 @@ use self::{
     churn::Churn,
     informers::{Heard, Informers, Kind},
 };
-use crate::binary;
+use crate::{cargo, go};
 
 const NAMESPACE: &str = "default";
 
@@ -31,13 +26,13 @@ pub(crate) struct Args {
     binary: Option<PathBuf>,
 }
 
-#[tokio::main]
 pub(crate) async fn run(args: &Args) -> Result<()> {
     let folder = Scratch::new()?;
-    let go = build_go(&folder.path().join("informers"))?;
+    let client = folder.path().join("informers");
+    go::build("tests/go", &client).await?;
     let program = match &args.binary {
         Some(file) => file.clone(),
-        None => binary::build().await?,
+        None => cargo::build_manager().await?,
     };
     let a = ControlPlane::builder().name("a").try_start().await?;
     let member = |name| ControlPlane::builder().name(name).etcd(a.etcd()).try_start();
@@ -61,7 +56,7 @@ pub(crate) async fn run(args: &Args) -> Result<()> {
     let mut gateway = serve()?;
     testkit::eventually_eq("the written kubeconfig", true, async || kubeconfig.exists()).await;
     for streaming in [true, false] {
-        scene.programs.push(Informers::start(&go, &kubeconfig, streaming)?);
+        scene.programs.push(Informers::start(&client, &kubeconfig, streaming)?);
     }
     scene.churn.round(&all).await;
     scene.converge("two members", &all[..2]).await?;
@@ -90,17 +85,6 @@ pub(crate) async fn run(args: &Args) -> Result<()> {
     scene.converge("a member leaves", &all[..2]).await?;
     drop(gateway);
     scene.check_list_paths()
-}
-
-fn build_go(program: &Path) -> Result<PathBuf> {
-    let mut go = Command::new("go");
-    go.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/go"));
-    let status = go.args(["build", "-buildvcs=false", "-o"]).arg(program).status();
-    ensure!(
-        status.context("cannot run go: install it")?.success(),
-        "the Go program does not build"
-    );
-    Ok(program.to_owned())
 }
 
 struct Scene {

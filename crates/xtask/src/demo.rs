@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use self::shell::{Shell, heading, quote, say};
-use crate::binary;
+use crate::cargo;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -31,15 +31,7 @@ pub(crate) struct Args {
 }
 
 /// The servers and their files go when it returns, or however else this process ends.
-pub(crate) fn run(args: &Args) -> Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
-    let outcome = runtime.block_on(until_signal(args));
-    // A download that is under way must not delay the exit.
-    runtime.shutdown_background();
-    outcome
-}
-
-async fn until_signal(args: &Args) -> Result<()> {
+pub(crate) async fn run(args: &Args) -> Result<()> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     tokio::select! {
@@ -59,7 +51,7 @@ async fn show(args: &Args) -> Result<()> {
         Some(file) => fs::canonicalize(file).with_context(|| format!("no {}", file.display()))?,
         None => {
             heading("Building cluster-manager")?;
-            binary::build().await?
+            cargo::build_manager().await?
         }
     };
     heading("Starting a hub and two members (the first run may download Kubernetes)")?;

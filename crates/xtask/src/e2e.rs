@@ -10,13 +10,15 @@ mod values;
 
 use std::{env, path::PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use serde::Deserialize;
+use anyhow::{Result, bail, ensure};
 use testkit::{Cluster, ControlPlane};
 use tokio::process::Command;
 
 use self::{kind::Kind, release::Release};
-use crate::command::{self, Tool};
+use crate::{
+    cargo,
+    command::{self, Tool},
+};
 
 const CONTROLLERS: Tool = Tool("kube-controller-manager", "kubernetes-server=1.34.3");
 
@@ -36,10 +38,10 @@ struct Member {
     server: String,
 }
 
-pub(crate) async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: &Args) -> Result<()> {
     let work = async {
-        let program = build().await?;
-        if args.kind { on_kind(&args, program).await } else { on_this_host(&args, program).await }
+        let program = cargo::manager_built_by(integration_tests().arg("--no-run")).await?;
+        if args.kind { on_kind(args, program).await } else { on_this_host(args, program).await }
     };
     // The clusters go when the work is dropped.
     tokio::select! {
@@ -100,25 +102,9 @@ async fn on_kind(args: &Args, program: PathBuf) -> Result<()> {
 
 /// These have the features of `cargo test --workspace`, so both use one build.
 fn integration_tests() -> Command {
-    let mut cargo = Command::from(crate::cargo::command());
-    cargo.kill_on_drop(true);
+    let mut cargo = cargo::command();
     cargo.args(["test", "--workspace", "--locked", "--test=fleet", "--test=cli"]);
     cargo
-}
-
-/// Builds the tests, and returns the path of the `cluster-manager` that comes with them.
-async fn build() -> Result<PathBuf> {
-    #[derive(Deserialize)]
-    struct Artifact {
-        executable: PathBuf,
-    }
-    let flags = ["--no-run", "--message-format=json-render-diagnostics"];
-    let messages = command::output(integration_tests().args(flags)).await?;
-    let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
-    let mut programs = artifacts.map(|artifact| artifact.executable);
-    programs
-        .find(|path| path.ends_with("cluster-manager"))
-        .context("cargo built no cluster-manager")
 }
 
 /// Runs the integration tests in their external-cluster mode.

@@ -33,7 +33,7 @@ pub(crate) struct Args {
 /// The content of one folder, by file name.
 type Files = BTreeMap<String, String>;
 
-pub(crate) async fn run(args: Args) -> Result<()> {
+pub(crate) async fn run(args: &Args) -> Result<()> {
     check_version()?;
     let crds = crds()?;
     let mut manifests = render_chart().await?;

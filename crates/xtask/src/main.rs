@@ -1,13 +1,13 @@
 //! Tasks for those who work on Fleetwatch. Run them as `cargo xtask TASK`.
 
 mod bench;
-mod binary;
 mod cargo;
 mod client_go;
 mod command;
 mod demo;
 mod e2e;
 mod generate;
+mod go;
 mod lint;
 mod soak;
 
@@ -34,14 +34,24 @@ enum Task {
     Soak(soak::Args),
 }
 
-fn main() -> Result<()> {
-    match Task::parse() {
-        Task::Demo(args) => demo::run(&args),
-        Task::Bench(args) => bench::run(&args),
-        Task::E2e(args) => Runtime::new()?.block_on(e2e::run(args)),
-        Task::Generate(args) => Runtime::new()?.block_on(generate::run(args)),
-        Task::Lint => Runtime::new()?.block_on(lint::run()),
-        Task::ClientGo(args) => client_go::run(&args),
-        Task::Soak(args) => soak::run(&args),
+impl Task {
+    async fn run(self) -> Result<()> {
+        match self {
+            Self::Demo(args) => demo::run(&args).await,
+            Self::Bench(args) => bench::run(&args).await,
+            Self::E2e(args) => e2e::run(&args).await,
+            Self::Generate(args) => generate::run(&args).await,
+            Self::Lint => lint::run().await,
+            Self::ClientGo(args) => client_go::run(&args).await,
+            Self::Soak(args) => soak::run(&args).await,
+        }
     }
+}
+
+fn main() -> Result<()> {
+    let (task, runtime) = (Task::parse(), Runtime::new()?);
+    let outcome = runtime.block_on(task.run());
+    // A download that is under way must not delay the exit.
+    runtime.shutdown_background();
+    outcome
 }

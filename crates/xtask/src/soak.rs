@@ -1,6 +1,8 @@
 //! Runs the soak, which is a program of its own because it counts its allocations.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
+
+use crate::{cargo, command};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -12,13 +14,12 @@ pub(crate) struct Args {
     seed: Option<u64>,
 }
 
-pub(crate) fn run(args: &Args) -> Result<()> {
-    let mut cargo = crate::cargo::command();
+pub(crate) async fn run(args: &Args) -> Result<()> {
+    let mut cargo = cargo::command();
     cargo.args(["run", "--locked", "--example=soak", "--"]);
     cargo.arg(format!("--minutes={}", args.minutes));
     cargo.args(args.seed.map(|seed| format!("--seed={seed}")));
     // The symbols for an error's backtrace stay on the heap, and would dwarf what is measured.
     cargo.env("RUST_LIB_BACKTRACE", "0");
-    ensure!(cargo.status().context("cannot run cargo")?.success(), "the soak failed");
-    Ok(())
+    command::run(&mut cargo).await
 }

@@ -5,13 +5,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use serde::Deserialize;
 use tokio::task::spawn_blocking;
 
 use crate::{PATIENCE, Port, Process, Scratch, process::start_server};
+
+const COMPACTED: &str = "required revision has been compacted";
 
 /// An etcd that any number of API servers can share, each under its own prefix.
 #[derive(Debug)]
@@ -62,15 +64,17 @@ impl Etcd {
 
     /// Discards all history before a new revision, which it returns.
     ///
-    /// A watch cache has its own history: restart the API server, or run it without one, to see a 410.
+    /// Callers may overlap. A watch cache has its own history: restart the API server, or run it without one, to see a 410.
     pub async fn compact(&self) -> u64 {
         // A watch from revision N needs only N + 1, so it takes two writes to expire every version handed out.
         let put = || self.call("put", r#"{"key":"dGVzdGtpdA=="}"#.into());
         put().await.expect("write to etcd");
         let revision = put().await.expect("write to etcd");
-        self.call("compaction", format!(r#"{{"revision":{revision},"physical":true}}"#))
-            .await
-            .expect("compact etcd");
+        let request = format!(r#"{{"revision":{revision},"physical":true}}"#);
+        if let Err(error) = self.call("compaction", request).await {
+            // Another caller has then discarded this history, and more.
+            assert!(error.to_string().contains(COMPACTED), "cannot compact etcd: {error:#}");
+        }
         revision
     }
 
@@ -126,11 +130,14 @@ impl Etcd {
         spawn_blocking(move || {
             let agent = ureq::Agent::config_builder()
                 .proxy(None)
+                .http_status_as_error(false)
                 .timeout_global(Some(PATIENCE))
                 .build()
                 .new_agent();
-            let reply: Reply =
-                serde_json::from_reader(agent.post(url).send(body)?.into_body().into_reader())?;
+            let mut response = agent.post(url).send(body)?;
+            let text = response.body_mut().read_to_string()?;
+            ensure!(response.status().is_success(), "etcd answered {}: {text}", response.status());
+            let reply: Reply = serde_json::from_str(&text)?;
             Ok(reply.header.revision.parse()?)
         })
         .await?

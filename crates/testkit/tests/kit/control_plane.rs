@@ -39,7 +39,8 @@ async fn data_survives_a_restart_until_a_restore_or_a_replacement() {
 async fn compaction_expires_every_version_and_certificates_rotate() {
     let mut plane = ControlPlane::builder().without_watch_cache().start().await;
     let version = plane.etcd().revision().await;
-    plane.etcd().compact().await;
+    // Of several at once, some find their revision already discarded.
+    futures::future::join_all([(); 16].map(|()| plane.etcd().compact())).await;
     let event =
         first_event(&plane.client(), &format!("/api/v1/pods?watch=1&resourceVersion={version}"))
             .await;

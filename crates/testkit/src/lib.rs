@@ -14,6 +14,7 @@
 //!
 //! | Variable | Effect |
 //! |---|---|
+//! | `FLEETWATCH_TEST_KUBERNETES` | A version, such as `1.30`, to install from conda-forge and run |
 //! | `KUBEBUILDER_ASSETS` | A folder with `etcd`, `kube-apiserver` and `kubectl` |
 //! | `FLEETWATCH_TEST_CACHE` | Where to install tools; by default `~/.cache/fleetwatch-testkit` |
 //! | `FLEETWATCH_TEST_KUBECONFIGS` | Admin kubeconfigs, separated as in `PATH`, for [`shared`] to use |
@@ -46,6 +47,6 @@ pub use port::Port;
 pub use process::Process;
 pub use relay::Relay;
 pub use scratch::Scratch;
-pub use shared::{HUB, PAGED, STREAMING, local, shared};
+pub use shared::{HUB, PAGED, STREAMING, local, reference, shared};
 pub use stand_in::StandIn;
 pub use wait::{PATIENCE, eventually, eventually_eq, eventually_ok, eventually_some, within};

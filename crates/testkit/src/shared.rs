@@ -2,9 +2,10 @@
 
 use std::{env, path::PathBuf};
 
-use tokio::sync::OnceCell;
+use anyhow::Result;
+use tokio::{sync::OnceCell, task::spawn_blocking};
 
-use crate::{Cluster, ControlPlane};
+use crate::{Cluster, ControlPlane, ControlPlaneBuilder, tools::Binaries};
 
 /// The shared cluster meant to play the hub.
 pub const HUB: usize = 0;
@@ -19,6 +20,7 @@ const KUBECONFIGS: &str = "FLEETWATCH_TEST_KUBECONFIGS";
 /// The test harness offers no other place for what outlives one test. These are never dropped:
 /// their watchdogs clean up when the process ends.
 static PLANES: [OnceCell<ControlPlane>; 3] = [const { OnceCell::const_new() }; 3];
+static REFERENCE: OnceCell<ControlPlane> = OnceCell::const_new();
 
 /// A handle, for the current runtime, on shared cluster [`HUB`], [`PAGED`] or [`STREAMING`] (0 to 2).
 ///
@@ -47,6 +49,33 @@ pub async fn local(index: usize) -> Cluster {
         STREAMING => builder.without_watch_cache().flag("--feature-gates=WatchList=true"),
         _ => builder,
     };
-    let plane = cell.get_or_init(|| builder.start()).await;
+    handle(cell, builder, Binaries::find).await
+}
+
+/// A shared control plane of the Kubernetes version that the gateway imitates, whichever version
+/// the others have: for tests that compare the gateway's tables and fields with a server's.
+pub async fn reference() -> Cluster {
+    handle(&REFERENCE, ControlPlane::builder().name("reference"), Binaries::reference).await
+}
+
+async fn handle(
+    cell: &OnceCell<ControlPlane>,
+    builder: ControlPlaneBuilder,
+    find: fn() -> Result<Binaries>,
+) -> Cluster {
+    let start = move || async move {
+        let configure = move || configure(builder, find()?);
+        spawn_blocking(configure).await??.try_start().await
+    };
+    let plane = cell.get_or_try_init(start).await;
+    let plane = plane.unwrap_or_else(|error| panic!("cannot start a control plane: {error:#}"));
     plane.with_kubeconfig(plane.kubeconfig().clone())
+}
+
+fn configure(mut builder: ControlPlaneBuilder, binaries: Binaries) -> Result<ControlPlaneBuilder> {
+    // Later versions have `selectableFields` by default, and in the end refuse the gate's name.
+    if binaries.minor_version()? == 30 {
+        builder = builder.flag("--feature-gates=CustomResourceFieldSelectors=true");
+    }
+    Ok(builder.binaries(binaries))
 }

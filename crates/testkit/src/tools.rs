@@ -17,8 +17,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-/// The version of Kubernetes that is installed from conda-forge.
+/// The version of Kubernetes that is installed unless another is asked for, and that the gateway imitates.
 pub const KUBERNETES_VERSION: &str = "1.34.3";
+const VERSION_VARIABLE: &str = "FLEETWATCH_TEST_KUBERNETES";
 const ETCD_PACKAGE: &str = "etcd=3.4.16";
 
 /// The programs of a control plane.
@@ -33,15 +34,27 @@ pub struct Binaries {
 }
 
 impl Binaries {
-    /// Takes the first of: `KUBEBUILDER_ASSETS`; `PATH`, if it has all three and kubectl suits the
-    /// server; pinned packages from conda-forge; the official envtest bundle, checked by its SHA-512.
+    /// Takes the first of: the version in `FLEETWATCH_TEST_KUBERNETES`, from conda-forge;
+    /// `KUBEBUILDER_ASSETS`; `PATH`, if it has all three and kubectl suits the server; pinned packages
+    /// from conda-forge; the official envtest bundle, checked by its SHA-512.
     pub fn find() -> Result<Self> {
         Finder::from_env().binaries()
     }
 
-    /// A given version of Kubernetes, such as `1.31.2`, from conda-forge.
-    pub fn of_version(version: &str) -> Result<Self> {
-        Finder::from_env().kubernetes_from_conda(version)
+    /// The `34` of the server's `v1.34.3`.
+    pub(crate) fn minor_version(&self) -> Result<u32> {
+        minor_version(&self.apiserver, &["--version"])
+            .with_context(|| format!("{} does not tell its version", self.apiserver.display()))
+    }
+
+    /// Those of [`find`](Self::find) if they have the minor version of [`KUBERNETES_VERSION`], or else pinned ones.
+    pub(crate) fn reference() -> Result<Self> {
+        let finder = Finder::from_env();
+        let found = finder.binaries()?;
+        if KUBERNETES_VERSION.starts_with(&format!("1.{}.", found.minor_version()?)) {
+            return Ok(found);
+        }
+        finder.pinned()
     }
 
     fn in_folder(folder: &Path) -> Result<Self> {
@@ -61,9 +74,15 @@ pub fn tool(program: &str, package: &str) -> Result<PathBuf> {
     Finder::from_env().tool(program, package)
 }
 
-/// Installs pinned conda-forge packages together, whatever is on `PATH`, and returns their `bin` folder.
-pub fn conda_forge(packages: &[&str]) -> Result<PathBuf> {
-    Finder::from_env().conda_forge(packages)
+/// Finds the `kube-controller-manager` beside the API server or on `PATH`, or else installs one.
+pub fn controller_manager() -> Result<PathBuf> {
+    const PROGRAM: &str = "kube-controller-manager";
+    let finder = Finder::from_env();
+    let apiserver = finder.binaries()?.apiserver;
+    match apiserver.parent().and_then(|folder| executable(folder, PROGRAM)) {
+        Some(beside) => Ok(beside),
+        None => finder.tool(PROGRAM, &format!("kubernetes-server={KUBERNETES_VERSION}")),
+    }
 }
 
 /// Finds `promtool` on `PATH`, or else unpacks Debian's. conda-forge's Prometheus comes without it.
@@ -92,6 +111,7 @@ pub fn chromium() -> Result<PathBuf> {
 }
 
 struct Finder {
+    version: Option<String>,
     assets: Option<PathBuf>,
     path: Vec<PathBuf>,
     cache: PathBuf,
@@ -105,6 +125,7 @@ impl Finder {
             .or_else(|| Some(var("HOME")?.join(".cache")))
             .unwrap_or_else(env::temp_dir);
         Self {
+            version: env::var(VERSION_VARIABLE).ok().filter(|version| !version.is_empty()),
             assets: var("KUBEBUILDER_ASSETS"),
             path: var("PATH").map(|path| env::split_paths(&path).collect()).unwrap_or_default(),
             cache: var("FLEETWATCH_TEST_CACHE")
@@ -114,13 +135,18 @@ impl Finder {
     }
 
     fn binaries(&self) -> Result<Binaries> {
+        if let Some(version) = &self.version {
+            let asked = || format!("{VERSION_VARIABLE} asks for Kubernetes {version}");
+            return self.kubernetes_from_conda(version).with_context(asked);
+        }
         if let Some(assets) = &self.assets {
             return Binaries::in_folder(assets)
                 .context("KUBEBUILDER_ASSETS is set, but incomplete");
         }
-        if let Some(binaries) = self.binaries_on_path() {
-            return Ok(binaries);
-        }
+        self.binaries_on_path().map_or_else(|| self.pinned(), Ok)
+    }
+
+    fn pinned(&self) -> Result<Binaries> {
         self.kubernetes_from_conda(KUBERNETES_VERSION).or_else(|conda| {
             let bundle = self.cached(&bundle::name(), |folder| bundle::install(&self.bundle_index, folder));
             bundle.and_then(|folder| Binaries::in_folder(&folder)).with_context(|| {

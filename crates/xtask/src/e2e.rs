@@ -11,16 +11,11 @@ mod values;
 use std::{env, path::PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use testkit::{Cluster, ControlPlane};
-use tokio::process::Command;
+use testkit::{Cluster, ControlPlane, tools};
+use tokio::{process::Command, task::spawn_blocking};
 
 use self::{kind::Kind, release::Release};
-use crate::{
-    cargo,
-    command::{self, Tool},
-};
-
-const CONTROLLERS: Tool = Tool("kube-controller-manager", "kubernetes-server=1.34.3");
+use crate::{cargo, command};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -55,7 +50,8 @@ async fn on_this_host(args: &Args, program: PathBuf) -> Result<()> {
     let member = |name| ControlPlane::builder().name(name).etcd(hub.etcd()).try_start();
     let (one, two) = tokio::try_join!(member("member-1"), member("member-2"))?;
     // One member has a token controller, as real clusters do. `join` has to do without in the other.
-    let _controllers = one.start_controllers(&CONTROLLERS.find().await?).await?;
+    let controllers = spawn_blocking(tools::controller_manager).await??;
+    let _controllers = one.start_controllers(&controllers).await?;
     let members = [&*one, &*two].map(|cluster| Member {
         server: cluster.kubeconfig().server().to_owned(),
         cluster: cluster.clone(),

@@ -131,7 +131,7 @@ async fn built_in_resources(cluster: &Cluster) -> Vec<(String, String)> {
 
 #[tokio::test]
 async fn every_built_in_resource_offers_and_refuses_what_the_server_does() {
-    let cluster = testkit::local(testkit::HUB).await;
+    let cluster = testkit::reference().await;
     let resources = built_in_resources(&cluster).await;
     let resources: Vec<_> =
         resources.iter().map(|(api, plural)| Resource::new(&cluster, api, plural, None)).collect();
@@ -159,7 +159,7 @@ async fn every_built_in_resource_offers_and_refuses_what_the_server_does() {
 
 #[tokio::test]
 async fn pods_are_selected_as_on_the_server() {
-    let cluster = testkit::local(testkit::HUB).await;
+    let cluster = testkit::reference().await;
     let namespace = cluster.namespace().await;
     let containers = json!([{"name": "a", "image": "a"}]);
     let pods = json!([
@@ -190,7 +190,7 @@ async fn pods_are_selected_as_on_the_server() {
 
 #[tokio::test]
 async fn events_are_selected_as_on_the_server_in_both_groups() {
-    let cluster = testkit::local(testkit::HUB).await;
+    let cluster = testkit::reference().await;
     let namespace = cluster.namespace().await;
     let subject = json!({
         "apiVersion": "apps/v1", "kind": "Deployment", "namespace": namespace.name(), "name": "web",
@@ -210,7 +210,7 @@ async fn events_are_selected_as_on_the_server_in_both_groups() {
 
 #[tokio::test]
 async fn other_built_in_kinds_are_selected_as_on_the_server() {
-    let cluster = testkit::local(testkit::HUB).await;
+    let cluster = testkit::reference().await;
     let namespace = cluster.namespace().await;
     let template = |policy| {
         let spec = json!({"restartPolicy": policy, "containers": [{"name": "a", "image": "a"}]});
@@ -258,7 +258,7 @@ async fn other_built_in_kinds_are_selected_as_on_the_server() {
 
 #[tokio::test]
 async fn custom_resources_are_selected_by_the_fields_of_their_version() {
-    let cluster = testkit::local(testkit::HUB).await;
+    let cluster = testkit::reference().await;
     let namespace = cluster.namespace().await;
     for scope in ["Namespaced", "Cluster"] {
         let mut definition = Crd::widgets(&Crd::unique_group());

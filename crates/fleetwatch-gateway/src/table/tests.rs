@@ -48,7 +48,7 @@ struct Samples {
 
 impl Samples {
     async fn of(api_version: &str, kind: &'static str, plural: &'static str) -> Self {
-        let cluster = testkit::local(testkit::HUB).await;
+        let cluster = testkit::reference().await;
         let namespace = cluster.namespace().await;
         Self { cluster, namespace, api_version: api_version.into(), kind, plural, count: 0 }
     }

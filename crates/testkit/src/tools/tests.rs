@@ -13,7 +13,7 @@ const PROGRAMS: [&str; 3] = ["etcd", "kube-apiserver", "kubectl"];
 
 fn finder(scratch: &Scratch, path: &[&str], bundle_index: String) -> Finder {
     let path = path.iter().map(|folder| scratch.path().join(folder)).collect();
-    Finder { assets: None, path, cache: scratch.path().join("cache"), bundle_index }
+    Finder { version: None, assets: None, path, cache: scratch.path().join("cache"), bundle_index }
 }
 
 fn dead_url(port: &Port) -> String {
@@ -107,6 +107,20 @@ fn assets_win_over_path_and_must_be_complete() {
     assert_eq!(finder.binaries().unwrap().etcd, scratch.path().join("bin/etcd"));
     finder.assets = Some(scratch.path().into());
     assert!(format!("{:#}", finder.binaries().unwrap_err()).contains("has no etcd"));
+}
+
+#[test]
+fn a_version_that_is_asked_for_is_never_replaced_by_another() {
+    let (scratch, port) = (Scratch::new().unwrap(), Port::reserve().unwrap());
+    for program in PROGRAMS {
+        script(&scratch, &format!("bin/{program}"), "");
+    }
+    let mut finder = finder(&scratch, &["bin"], dead_url(&port));
+    finder.assets = Some(scratch.path().join("bin"));
+    finder.version = Some("1.30".into());
+    script(&scratch, "bin/mamba", r#"echo "$@" >&2; exit 1"#);
+    let error = format!("{:#}", finder.binaries().unwrap_err());
+    assert!(error.contains("kubernetes-server=1.30 kubernetes-client=1.30"), "{error}");
 }
 
 #[test]

@@ -65,7 +65,7 @@ async fn stop_during_a_request(drain_timeout: Duration, is_answered: bool) -> St
 
 #[tokio::test]
 async fn a_stop_lets_a_request_finish() {
-    assert!(stop_during_a_request(testkit::PATIENCE, true).await.ends_with("done"));
+    assert!(stop_during_a_request(Duration::from_secs(120), true).await.ends_with("done"));
 }
 
 #[tokio::test]

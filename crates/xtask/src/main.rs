@@ -26,7 +26,7 @@ enum Task {
     E2e(e2e::Args),
     /// Write the chart's CRDs and the plain manifests.
     Generate(generate::Args),
-    /// Check the chart and the GitHub Actions workflow.
+    /// Check the chart, the GitHub Actions workflow, and the licences and sources of dependencies.
     Lint,
     /// Test the gateway with client-go's informers. This needs Go.
     ClientGo(client_go::Args),

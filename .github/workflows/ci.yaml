@@ -27,6 +27,8 @@ jobs:
         include:
           - name: Checks
             command: .ci/run
+          - name: Oldest Kubernetes
+            command: FLEETWATCH_TEST_KUBERNETES=1.30 cargo test --workspace --locked --test fleet --test cli
           - name: kind
             command: cargo xtask e2e --kind
     steps:

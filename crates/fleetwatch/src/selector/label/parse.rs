@@ -69,22 +69,9 @@ impl<'a> Parser<'a> {
 
     fn set(&mut self) -> Result<BTreeSet<String>, Error> {
         self.expect("(", "'('")?;
-        let mut values = BTreeSet::new();
-        let mut trailing_commas = 0_usize;
-        loop {
-            let value = self.value()?;
-            if !value.is_empty() {
-                trailing_commas = 0;
-            }
-            values.insert(value);
-            if !self.accept(",") {
-                break;
-            }
-            trailing_commas += 1;
-        }
-        // A server takes commas in pairs, and wants a value after a pair.
-        if trailing_commas > 0 && trailing_commas.is_multiple_of(2) {
-            return Err(self.unexpected("a value"));
+        let mut values = BTreeSet::from([self.value()?]);
+        while self.accept(",") {
+            values.insert(self.value()?);
         }
         self.expect(")", "',' or ')'")?;
         Ok(values)

@@ -79,7 +79,10 @@ impl ResourceName {
             Spelling::Kind { group: own, .. } => **own == *group,
             Spelling::Kubectl { groups: Some(groups), .. } if !groups.contains(group) => false,
             Spelling::Kubectl { text, .. } => text.split_once('.').is_none_or(|(_, rest)| {
-                group.starts_with(rest) || rest.split_once('.').is_some_and(|(_, own)| own == group)
+                group.starts_with(rest)
+                    || rest.split_once('.').is_some_and(|(version, own)| {
+                        own == group || (is_version(version) && group.starts_with(own))
+                    })
             }),
         }
     }
@@ -103,10 +106,6 @@ impl ResourceName {
             Spelling::Kind { group, .. } => groups.contains(&**group).then(|| self.clone()),
             Spelling::Kubectl { text, .. } => {
                 let qualifier = text.split_once('.').map_or("", |(_, qualifier)| qualifier);
-                let is_version = |text: &str| {
-                    text.strip_prefix('v')
-                        .is_some_and(|n| n.starts_with(|c: char| c.is_ascii_digit()))
-                };
                 let allowed = groups.contains(qualifier)
                     || qualifier
                         .split_once('.')
@@ -118,7 +117,8 @@ impl ResourceName {
     }
 }
 
-/// Reads `NAME`, `NAME.GROUP` and `NAME.VERSION.GROUP`, where the group may be cut short.
+/// Reads `NAME`, `NAME.GROUP` and `NAME.VERSION.GROUP`, where the group may be cut short, even
+/// to nothing.
 fn fit_spelling(text: &str, info: &ResourceInfo) -> Option<Fit> {
     let (name, qualifier) = text.split_once('.').unwrap_or((text, ""));
     let by_name = if [info.plural(), info.singular(), info.kind()]
@@ -137,8 +137,16 @@ fn fit_spelling(text: &str, info: &ResourceInfo) -> Option<Fit> {
     {
         Some(by_name)
     } else {
-        info.group().starts_with(qualifier).then_some(Fit::GroupPrefix)
+        let prefix = match qualifier.split_once('.') {
+            Some((version, prefix)) if version == info.version() && is_version(version) => prefix,
+            _ => qualifier,
+        };
+        info.group().starts_with(prefix).then_some(Fit::GroupPrefix)
     }
+}
+
+fn is_version(text: &str) -> bool {
+    text.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 pub(super) fn check_spelling(text: &str) -> Result<(), Error> {
@@ -242,11 +250,16 @@ mod tests {
             ("StorageClass.v1.storage.k8s.io", Some(Fit::Exact)),
             ("SC", Some(Fit::ShortName)),
             ("sc.storage", Some(Fit::GroupPrefix)),
+            ("sc.v1.storage", Some(Fit::GroupPrefix)),
+            ("storageclasses.v1.", Some(Fit::GroupPrefix)),
+            ("storageclasses.v2.", None),
             ("storageclasses.v2.storage.k8s.io", None),
             ("storageclasses.apps", None),
             ("pods", None),
         ] {
-            assert_eq!(text.parse::<ResourceName>().unwrap().fit(&classes()), fit, "{text}");
+            let name = text.parse::<ResourceName>().unwrap();
+            assert_eq!(name.fit(&classes()), fit, "{text}");
+            assert!(fit.is_none() || name.may_be_in("storage.k8s.io"), "{text}");
         }
     }
 

@@ -92,6 +92,7 @@ impl Informer {
         let caches = self.view.caches();
         let concerned = caches.iter().filter(|cache| query.concerns(cache.spec()));
         let statuses = concerned.map(|cache| cache.select(query, &mut objects)).collect();
+        query.sift(&mut objects);
         Snapshot { objects, report: SyncReport::new(statuses, whole && !self.view.is_closed()) }
     }
 

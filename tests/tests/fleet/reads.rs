@@ -6,8 +6,8 @@ use std::sync::{
 };
 
 use fleetwatch::{
-    CacheState, ClusterRegistry, Connection, Federation, FieldSelector, Index, Informer,
-    InformerManager, LabelSelector, Member, Object, Query, Reason, Watch,
+    CacheState, ClusterRegistry, Connection, FakeCluster, Federation, FieldSelector, Index,
+    Informer, InformerManager, LabelSelector, Member, Object, Query, Reason, Watch,
     k8s_openapi::api::core::v1::Pod,
     kube::{Api, ResourceExt, api::ListParams},
 };
@@ -15,6 +15,8 @@ use fleetwatch_tests::{Recorder, manager, member, quick, state_of, synced};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use testkit::{PAGED, STREAMING, eventually_eq, scripted};
+
+use crate::fake::create_map;
 
 fn names(informer: &Informer, query: &Query) -> Vec<String> {
     let name = |object: Object| format!("{}/{}", object.cluster(), object.name());
@@ -57,13 +59,33 @@ async fn indexes_are_backfilled_kept_current_and_span_clusters() {
 
     let (by_app, in_a) = (Index::label("app"), Query::all().cluster("a"));
     assert_eq!(names(&pods, &in_a.clone().index(&Index::owner(), uid)), ["a/owned"]);
-    assert_eq!(names(&pods, &in_a.clone().index(&Index::namespace(), namespace.name())).len(), 2);
     assert_eq!(names(&pods, &in_a.clone().index(&by_app, "web")), ["a/owned"]);
     assert!(names(&pods, &in_a.clone().namespace("default")).is_empty());
     cluster.patch(&owned, json!({"metadata": {"labels": {"app": "db"}}})).await;
     let of_db = in_a.clone().index(&by_app, "db");
     eventually_eq("the new label", ["a/owned", "a/owner"], async || names(&pods, &of_db)).await;
     assert!(names(&pods, &in_a.index(&by_app, "web")).is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_call_narrows_a_query() {
+    let (registry, cluster) = (ClusterRegistry::default(), FakeCluster::new());
+    for name in ["ax", "ay", "by"] {
+        create_map(&cluster, name).await;
+    }
+    ["one", "two"].into_iter().for_each(|name| registry.insert(cluster.member(name)));
+    let fleet = Federation::new(registry);
+    let [maps, namespaces] = ["cm", "ns"].map(|name| fleet.informer(name.parse().unwrap()));
+    tokio::join!(synced(&maps), synced(&namespaces));
+
+    let letters = Index::new(|map| map.name().chars().map(String::from).collect::<Vec<_>>());
+    let one = || Query::all().cluster("one");
+    assert_eq!(names(&maps, &one().index(&letters, "a").index(&letters, "y")), ["one/ay"]);
+    assert_eq!(names(&maps, &one().cluster("one").namespace("default")).len(), 3);
+    assert!(names(&maps, &one().cluster("two")).is_empty());
+    assert!(names(&maps, &one().namespace("shop").namespace("default")).is_empty());
+    assert!(names(&maps, &one().namespace("")).is_empty());
+    assert_eq!(names(&namespaces, &one().namespace("")), ["one/default", "one/kube-system"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -160,7 +182,7 @@ async fn generated_selectors_select_what_a_real_server_selects() {
         let (expected, parsed) =
             (served(ListParams::default().labels(&text)).await, text.parse::<LabelSelector>().ok());
         assert_eq!(
-            parsed.clone().map(|own| names(&pods, &Query::all().labels(own))),
+            parsed.clone().map(|own| names(&pods, &Query::all().label_selector(own))),
             expected,
             "{text}"
         );

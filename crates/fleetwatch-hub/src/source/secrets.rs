@@ -87,7 +87,7 @@ impl Vault {
     }
 
     fn select(&self, namespace: &str, selector: &LabelSelector) -> Result<Object, Error> {
-        let query = Query::all().namespace(namespace).labels(selector.clone());
+        let query = Query::all().namespace(namespace).label_selector(selector.clone());
         let snapshot = self.informer().map(|informer| informer.snapshot(&query));
         let mut caches = snapshot.iter().flat_map(|snapshot| snapshot.report().caches());
         if let Some(cache) = caches.find(|cache| !cache.state().has_data()) {

@@ -17,10 +17,6 @@ type Function = dyn Fn(&Object) -> Vec<String> + Send + Sync;
 
 /// A way to find objects by values derived from them, in every cluster at once.
 ///
-/// Clones are the same index. A cache keeps an index up to date from the first
-/// [`add_index`](crate::Informer::add_index) or [query](crate::Query::index) until the last clone
-/// is dropped.
-///
 /// ```
 /// use fleetwatch::{Index, Informer, Query};
 ///
@@ -29,6 +25,15 @@ type Function = dyn Fn(&Object) -> Vec<String> + Send + Sync;
 /// let on_node = pods.snapshot(&Query::all().index(&by_node, "node-1"));
 /// # }
 /// ```
+///
+/// Make an index once and keep it. Clones are the same index, but each call of a constructor makes
+/// another, which every cache has to build anew.
+///
+/// # Ordering and drop
+///
+/// A query through an index is never behind the cache. A cache keeps the index up to date from the
+/// first [`add_index`](crate::Informer::add_index) or [query](crate::Query::index) until the last
+/// clone is dropped. An informer holds a clone of each index that was added to it.
 #[derive(Clone)]
 pub struct Index(Arc<Function>);
 
@@ -42,11 +47,6 @@ impl Index {
         I: IntoIterator<Item = String>,
     {
         Self(Arc::new(move |object| values(object).into_iter().collect()))
-    }
-
-    /// An index by namespace.
-    pub fn namespace() -> Self {
-        Self::new(|object| object.namespace().map(str::to_owned))
     }
 
     /// An index by the value of one label.

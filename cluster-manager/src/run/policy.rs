@@ -83,14 +83,14 @@ impl Policy {
 
     pub(super) fn admit(&self, resource: &GroupResource) -> Result<(), Error> {
         self.admit_group(resource.group())?;
-        match (resource.group(), resource.resource()) {
+        match (resource.group(), resource.plural()) {
             ("", "secrets") if !self.secrets => Err(refusal("Secrets", "--allow-secrets")),
             _ => Ok(()),
         }
     }
 
     pub(super) fn admits_in_wildcard(&self, resource: &GroupResource) -> bool {
-        let name = (resource.group(), resource.resource());
+        let name = (resource.group(), resource.plural());
         self.allows(resource.group())
             && !matches!(name, ("", "secrets") | ("" | "events.k8s.io", "events"))
     }

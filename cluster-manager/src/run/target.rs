@@ -87,7 +87,7 @@ impl Rule {
     }
 
     pub(super) fn is_wildcard(&self) -> bool {
-        self.pattern.group() == ANY || self.pattern.resource() == ANY
+        self.pattern.group() == ANY || self.pattern.plural() == ANY
     }
 
     pub(super) fn matches_group(&self, group: &str) -> bool {
@@ -96,6 +96,6 @@ impl Rule {
 
     pub(super) fn matches(&self, resource: &GroupResource) -> bool {
         self.matches_group(resource.group())
-            && [ANY, resource.resource()].contains(&self.pattern.resource())
+            && [ANY, resource.plural()].contains(&self.pattern.plural())
     }
 }

@@ -112,7 +112,7 @@ impl Access {
         let right = ResourceAttributes {
             verb: Some(verb.to_owned()),
             group: Some(group),
-            resource: Some(resource.resource().to_owned()),
+            resource: Some(resource.plural().to_owned()),
             namespace: namespace.map(str::to_owned),
             name: name.map(str::to_owned),
             ..ResourceAttributes::default()

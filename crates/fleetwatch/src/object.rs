@@ -118,7 +118,7 @@ impl Object {
     /// Its address in the fleet.
     pub fn key(&self) -> Key {
         let Origin { cluster, resource, .. } = self.origin();
-        Key::new(Arc::clone(cluster), resource.group_resource().clone(), self.name())
+        Key::sharing(Arc::clone(cluster), resource.group_resource().clone(), self.name())
             .within(self.header_field(Field::Namespace))
     }
 

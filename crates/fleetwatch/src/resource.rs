@@ -4,23 +4,24 @@ mod info;
 mod key;
 mod name;
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, sync::Arc};
 
 pub(crate) use self::info::Served;
 pub use self::{info::ResourceInfo, key::Key, name::ResourceName};
-use crate::Error;
 
 /// A resource whatever its version, written as `pods` or `deployments.apps`.
+///
+/// It is exact. Text that a person typed is a [`ResourceName`], which a cluster resolves.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GroupResource {
     group: Arc<str>,
-    resource: Arc<str>,
+    plural: Arc<str>,
 }
 
 impl GroupResource {
-    /// The resource with the plural name `resource` in `group`, which is empty for the core group.
-    pub fn new(group: &str, resource: &str) -> Self {
-        Self { group: group.into(), resource: resource.into() }
+    /// The resource with this plural name in `group`, which is empty for the core group.
+    pub fn new(group: &str, plural: &str) -> Self {
+        Self { group: group.into(), plural: plural.into() }
     }
 
     /// The resource of a Kubernetes type.
@@ -33,17 +34,17 @@ impl GroupResource {
         &self.group
     }
 
-    /// The plural name.
-    pub fn resource(&self) -> &str {
-        &self.resource
+    /// The plural name, as in URLs.
+    pub fn plural(&self) -> &str {
+        &self.plural
     }
 }
 
 impl fmt::Display for GroupResource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.group() {
-            "" => f.pad(&self.resource),
-            group => f.pad(&format!("{}.{group}", self.resource)),
+            "" => f.pad(&self.plural),
+            group => f.pad(&format!("{}.{group}", self.plural)),
         }
     }
 }
@@ -51,15 +52,5 @@ impl fmt::Display for GroupResource {
 impl fmt::Debug for GroupResource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
-    }
-}
-
-impl FromStr for GroupResource {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        name::check_spelling(text)?;
-        let (resource, group) = text.split_once('.').unwrap_or((text, ""));
-        Ok(Self::new(group, resource))
     }
 }

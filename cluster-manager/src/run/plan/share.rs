@@ -94,7 +94,7 @@ impl<'a> Share<'a> {
     fn watch(&self, claim: Claim<'_>) -> Watch {
         let version = self.first.rule.version.as_deref().unwrap_or_default();
         let (resource, selectors) = (self.resource, claim.rule.selectors.clone());
-        Watch::new(GroupVersionResource::gvr(resource.group(), version, resource.resource()))
+        Watch::new(GroupVersionResource::gvr(resource.group(), version, resource.plural()))
             .label_selector(selectors.labels)
             .field_selector(selectors.fields)
             .with_projection(self.projection.clone())

@@ -6,7 +6,8 @@ use super::*;
 fn catalog(resources: &[(&str, &[&str], bool)]) -> Catalog {
     let served = resources.iter().map(|&(name, versions, namespaced)| {
         let versions = versions.iter().map(|&version| version.to_owned()).collect();
-        (name.parse().unwrap(), Served { versions, namespaced })
+        let (plural, group) = name.split_once('.').unwrap_or((name, ""));
+        (GroupResource::new(group, plural), Served { versions, namespaced })
     });
     Catalog::default().followed_by(served.collect(), Gaps::In(BTreeSet::new()))
 }

@@ -77,7 +77,7 @@ impl ResourceInfo {
 
     /// The plural name, as in URLs.
     pub fn plural(&self) -> &str {
-        self.0.resource.resource()
+        self.0.resource.plural()
     }
 
     /// The singular name.
@@ -116,7 +116,7 @@ impl ResourceInfo {
     }
 
     /// The description that a dynamic [`kube::Api`] takes.
-    pub fn api_resource(&self) -> ApiResource {
+    pub(crate) fn api_resource(&self) -> ApiResource {
         ApiResource::from_gvk_with_plural(&self.gvk(), self.plural())
     }
 

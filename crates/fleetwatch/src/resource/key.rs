@@ -22,8 +22,13 @@ pub struct Key {
 
 impl Key {
     /// The key of a cluster-scoped object. Add [`within`](Self::within) for a namespaced one.
-    pub fn new(cluster: impl Into<Arc<str>>, resource: GroupResource, name: &str) -> Self {
-        Self { cluster: cluster.into(), resource, namespace: None, name: name.into() }
+    pub fn new(cluster: &str, resource: GroupResource, name: &str) -> Self {
+        Self::sharing(cluster.into(), resource, name)
+    }
+
+    /// As [`new`](Self::new), without a copy of the member's name.
+    pub(crate) fn sharing(cluster: Arc<str>, resource: GroupResource, name: &str) -> Self {
+        Self { cluster, resource, namespace: None, name: name.into() }
     }
 
     /// Sets the namespace. An empty one means none.

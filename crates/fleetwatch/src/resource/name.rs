@@ -149,7 +149,7 @@ fn is_version(text: &str) -> bool {
     text.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
 }
 
-pub(super) fn check_spelling(text: &str) -> Result<(), Error> {
+fn check_spelling(text: &str) -> Result<(), Error> {
     let well_formed = text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-'));
     if well_formed {
@@ -205,7 +205,7 @@ impl fmt::Display for ResourceName {
         let (name, version, group) = match &self.0 {
             Spelling::Kubectl { text, .. } => return f.pad(text),
             Spelling::Plural { resource, version } => {
-                (resource.resource(), &**version, resource.group())
+                (resource.plural(), &**version, resource.group())
             }
             Spelling::Kind { group, version, kind } => (&**kind, &**version, &**group),
         };

@@ -58,18 +58,30 @@ impl Key {
     }
 }
 
+/// Writes `CLUSTER/RESOURCE/NAMESPACE/NAME`. Servers choose those, so they are escaped.
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}/", self.cluster, self.resource)?;
-        if let Some(namespace) = &self.namespace {
-            write!(f, "{namespace}/")?;
+        let resource = self.resource.to_string();
+        for part in [self.cluster(), resource.as_str()].into_iter().chain(self.namespace()) {
+            write!(f, "{}/", part.escape_debug())?;
         }
-        f.write_str(&self.name)
+        write!(f, "{}", self.name.escape_debug())
     }
 }
 
 impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_drive_a_terminal() {
+        let key = Key::new("eu", GroupResource::new("", "roles"), "a\x1b[2J\nb").within("shop");
+        assert_eq!(key.to_string(), r"eu/roles/shop/a\u{1b}[2J\nb");
     }
 }

@@ -160,12 +160,9 @@ impl Scope {
 
     /// Whether an object of this name could be in scope.
     pub(crate) fn admits(&self, namespace: Option<&str>, name: &str) -> bool {
-        let allows = |field: &str, value: &str| {
-            self.fields.is_empty() || self.fields.clone().split_off(field).matches(|_| value)
-        };
         namespace.is_none_or(|ns| self.namespaces.is_empty() || self.namespaces.contains(ns))
-            && allows("metadata.name", name)
-            && allows("metadata.namespace", namespace.unwrap_or_default())
+            && self.fields.admits("metadata.name", name)
+            && self.fields.admits("metadata.namespace", namespace.unwrap_or_default())
     }
 }
 

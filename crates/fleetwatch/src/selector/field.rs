@@ -82,6 +82,11 @@ impl FieldSelector {
         Self { constraints: self.constraints.remove_entry(field).into_iter().collect() }
     }
 
+    /// Whether an object can match if `field` has this value.
+    pub(crate) fn admits(&self, field: &str, value: &str) -> bool {
+        self.constraints.get(field).is_none_or(|constraint| constraint.admits(value))
+    }
+
     fn require(&mut self, field: String, constraint: Constraint) {
         let constraint = match self.constraints.remove(&field) {
             Some(earlier) => earlier.and(constraint),

@@ -3,6 +3,7 @@
 mod ledger;
 
 use std::{
+    borrow::Borrow,
     collections::{BTreeMap, BTreeSet},
     fmt,
     sync::Arc,
@@ -20,7 +21,7 @@ use crate::{
 ///
 /// Each key, such as the name of a policy object, declares the watches that it needs. A watch
 /// runs while any key declares it. One whose resource is not served yet is pending, and starts by
-/// itself. Clones are the same set, which runs until the last clone and informer are dropped.
+/// itself. The type of the keys is yours to choose; it need not be [`Key`].
 ///
 /// ```
 /// use fleetwatch::{ClusterSelector, Federation, Handler, WatchSet};
@@ -28,8 +29,9 @@ use crate::{
 /// # fn example(fleet: Federation, handler: Handler) -> Result<(), fleetwatch::Error> {
 /// let watches = WatchSet::new(fleet);
 /// let _registration = watches.all().register(&handler);
-/// watches.declare("shop", ["deploy".parse()?, "services".parse()?], ClusterSelector::all())?;
-/// watches.withdraw(&"shop");
+/// let wanted = ["deploy".parse()?, "services".parse()?];
+/// watches.declare("shop".to_owned(), wanted, ClusterSelector::all())?;
+/// watches.withdraw("shop");
 /// # Ok(())
 /// # }
 /// ```
@@ -38,7 +40,13 @@ use crate::{
 ///
 /// When a declaration is added, changed or withdrawn, each of its caches that runs both before
 /// and after is replayed as a [resync](crate::Event::is_resync), so that its objects are
-/// reconciled under the new declarations.
+/// reconciled under the new declarations. Declaring the same again does nothing.
+///
+/// # Ordering and drop
+///
+/// Changes are made one at a time and wait for no server. When a call returns, its caches have been
+/// started or let go, so a sync wait after it covers them. Clones are the same set, which runs
+/// until the last of its clones, informers, streams and registrations is dropped.
 pub struct WatchSet<K = String>(Arc<Shared<K>>);
 
 struct Shared<K> {
@@ -48,7 +56,7 @@ struct Shared<K> {
     ledger: Mutex<Ledger<K>>,
 }
 
-/// What one key wants: some watches, in some of the set's members.
+/// What one key wants, for [`WatchSet::replace`]: some watches, in some of the set's members.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Declaration {
     watches: BTreeSet<Watch>,
@@ -57,14 +65,11 @@ pub struct Declaration {
 
 /// What [`WatchSet::replace`] did.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
+#[must_use = "it tells which declarations were refused"]
 pub struct Replacement<K> {
-    /// The watches that no key had declared before.
-    pub started: Vec<Watch>,
-    /// The watches that no key declares any more.
-    pub stopped: Vec<Watch>,
-    /// The keys whose declarations were refused. Each keeps what it had declared before.
-    pub failed: Vec<(K, Error)>,
+    started: Vec<Watch>,
+    stopped: Vec<Watch>,
+    failed: Vec<(K, Error)>,
 }
 
 impl Declaration {
@@ -72,15 +77,22 @@ impl Declaration {
     pub fn new(watches: impl IntoIterator<Item = Watch>, clusters: ClusterSelector) -> Self {
         Self { watches: watches.into_iter().collect(), clusters }
     }
+}
 
-    /// Its watches, each once.
-    pub fn watches(&self) -> impl Iterator<Item = &Watch> {
-        self.watches.iter()
+impl<K> Replacement<K> {
+    /// The watches that no key had declared before.
+    pub fn started(&self) -> &[Watch] {
+        &self.started
     }
 
-    /// Its members.
-    pub fn clusters(&self) -> &ClusterSelector {
-        &self.clusters
+    /// The watches that no key declares any more.
+    pub fn stopped(&self) -> &[Watch] {
+        &self.stopped
+    }
+
+    /// The keys whose declarations were refused, and why. Each keeps what it had declared before.
+    pub fn failed(&self) -> &[(K, Error)] {
+        &self.failed
     }
 }
 
@@ -125,19 +137,22 @@ impl<K: Ord + Clone + Send + Sync + 'static> WatchSet<K> {
     }
 
     /// Takes back what `key` declared. Returns whether it had declared anything.
-    pub fn withdraw(&self, key: &K) -> bool {
+    pub fn withdraw<Q: Ord + ?Sized>(&self, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+    {
         let mut ledger = self.0.ledger.lock();
-        let known = ledger.declaration(key).is_some();
-        ledger.apply(&self.0, [(key.clone(), None)]);
-        known
+        let Some(key) = ledger.key(key).cloned() else { return false };
+        ledger.apply(&self.0, [(key, None)]);
+        true
     }
 
     /// Makes `desired` the whole set, in one step. A watch that moves between keys keeps running.
     pub fn replace(&self, desired: impl IntoIterator<Item = (K, Declaration)>) -> Replacement<K> {
         let desired: BTreeMap<_, _> = desired.into_iter().collect();
         let mut ledger = self.0.ledger.lock();
-        let withdrawn = ledger.declarations().filter(|(key, _)| !desired.contains_key(key));
-        let mut changes: Vec<_> = withdrawn.map(|(key, _)| (key.clone(), None)).collect();
+        let withdrawn = ledger.all_keys().filter(|key| !desired.contains_key(*key));
+        let mut changes: Vec<_> = withdrawn.map(|key| (key.clone(), None)).collect();
         let mut failed = Vec::new();
         for (key, declaration) in desired {
             match self.0.check(&declaration) {
@@ -178,11 +193,6 @@ impl<K: Ord + Clone + Send + Sync + 'static> WatchSet<K> {
     /// The declared watches, each once.
     pub fn watches(&self) -> Vec<Watch> {
         self.0.ledger.lock().watches().map(|(watch, _)| watch.clone()).collect()
-    }
-
-    /// Each key and what it declares.
-    pub fn declarations(&self) -> Vec<(K, Declaration)> {
-        self.0.ledger.lock().declarations().map(|(key, own)| (key.clone(), own.clone())).collect()
     }
 
     /// The keys that declare `watch`.
@@ -228,7 +238,7 @@ impl<K: Ord + Clone + Send + Sync + 'static> WatchSet<K> {
 
 impl<K> Shared<K> {
     fn check(&self, declaration: &Declaration) -> Result<(), Error> {
-        declaration.watches().try_for_each(|watch| self.confine(watch).map(drop))
+        declaration.watches.iter().try_for_each(|watch| self.confine(watch).map(drop))
     }
 
     /// The watch as members are to resolve it.

@@ -105,18 +105,22 @@ async fn replace_reports_what_started_stopped_and_failed() {
     let [pods, services, deployments, jobs] =
         ["pods", "svc", "deploy.apps", "jobs.batch"].map(|r| scene.watch(r));
     let want = |watches: &[&Watch]| Declaration::new(watches.iter().copied().cloned(), only("a"));
-    set.replace([("old", want(&[&pods, &services])), ("kept", want(&[&deployments]))]);
+    let first = set.replace([("old", want(&[&pods, &services])), ("kept", want(&[&deployments]))]);
+    assert_eq!(first.started().len(), 3);
     synced(&set.all()).await;
 
     let done = set.replace([("new", want(&[&pods])), ("kept", want(&[&services, &jobs]))]);
-    assert_eq!((done.started, done.stopped), (vec![], vec![services.clone()]));
-    assert!(matches!(&done.failed[..], [("kept", error)] if error.reason() == Reason::NotAllowed));
-    assert_eq!(set.declarations(), [("kept", want(&[&deployments])), ("new", want(&[&pods]))]);
+    assert_eq!((done.started(), done.stopped()), (&[][..], std::slice::from_ref(&services)));
+    assert!(matches!(done.failed(), [("kept", error)] if error.reason() == Reason::NotAllowed));
+    assert_eq!(
+        (set.len(), set.keys(&deployments), set.keys(&pods)),
+        (2, vec!["kept"], vec!["new"])
+    );
     assert!(set.all().report().is_synced(), "nothing was restarted");
 
     assert!(set.declare("new", [services.clone(), jobs], only("a")).is_err());
     assert!(set.contains(&pods) && !set.contains(&services));
-    assert_eq!(set.replace([("new", want(&[&services]))]).started, [services]);
+    assert_eq!(set.replace([("new", want(&[&services]))]).started(), [services]);
 }
 
 #[tokio::test]

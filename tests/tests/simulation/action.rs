@@ -275,7 +275,7 @@ fn declare(world: &mut World, declaration: Option<(Vec<Wish>, Region)>) {
             let all = world.declared.iter().map(|(key, (wishes, region))| {
                 (*key, Declaration::new(watches(wishes), region.selector()))
             });
-            assert!(world.set.replace(all).failed.is_empty());
+            assert!(world.set.replace(all).failed().is_empty());
         }
         Some((all, region)) => world.set.declare(key, watches(all), region.selector()).unwrap(),
         None => drop(world.set.withdraw(&key)),

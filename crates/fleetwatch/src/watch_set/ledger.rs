@@ -1,6 +1,7 @@
 //! Which keys declare which watches.
 
 use std::{
+    borrow::Borrow,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
@@ -35,8 +36,15 @@ impl<K: Ord + Clone> Ledger<K> {
         self.by_key.get(key).map(|(declaration, _)| declaration)
     }
 
-    pub(super) fn declarations(&self) -> impl Iterator<Item = (&K, &Declaration)> {
-        self.by_key.iter().map(|(key, (declaration, _))| (key, declaration))
+    pub(super) fn key<Q: Ord + ?Sized>(&self, key: &Q) -> Option<&K>
+    where
+        K: Borrow<Q>,
+    {
+        self.by_key.get_key_value(key).map(|(key, _)| key)
+    }
+
+    pub(super) fn all_keys(&self) -> impl Iterator<Item = &K> {
+        self.by_key.keys()
     }
 
     pub(super) fn watches(&self) -> impl ExactSizeIterator<Item = (&Watch, &Arc<View>)> {
@@ -93,7 +101,7 @@ impl<K: Ord + Clone> Ledger<K> {
         started: &mut Vec<Watch>,
     ) -> Arc<Interest> {
         let mut demands = Vec::new();
-        for watch in declaration.watches() {
+        for watch in &declaration.watches {
             let wanted = self.by_watch.entry(watch.clone()).or_insert_with(|| {
                 started.push(watch.clone());
                 Wanted {

@@ -153,6 +153,19 @@ async fn the_last_good_value_does_not_outlive_its_cluster() {
     assert_eq!(fetcher.get().await.unwrap_err().reason(), Reason::Unreachable);
 }
 
+#[tokio::test(start_paused = true)]
+async fn another_cluster_ends_the_ttl() {
+    let (registry, old) = (ClusterRegistry::default(), FakeCluster::new());
+    create_map(&old, "a").await;
+    registry.insert(old.member("one"));
+    let maps = ResourceName::of::<ConfigMap>();
+    let fetcher = registry.get("one").unwrap().fetcher(maps, Some("default"), "a", Duration::MAX);
+    assert!(fetcher.get().await.unwrap().object().is_some());
+
+    registry.insert(FakeCluster::new().member("one"));
+    eventually_eq("absence", true, async || fetcher.get().await.unwrap().object().is_none()).await;
+}
+
 #[tokio::test]
 async fn it_needs_only_the_right_to_get_and_goes_stale_without_it() {
     let cluster = testkit::local(STREAMING).await;

@@ -111,6 +111,9 @@ impl Fetcher {
     /// concurrent callers share. A request has 30 s. If it fails, the last good value is returned
     /// [marked stale](Fetched::is_stale), and the next attempt also waits for the TTL.
     ///
+    /// When another cluster is found to answer under the member's name, the old one's value is
+    /// forgotten at once.
+    ///
     /// # Errors
     ///
     /// Why the request failed, if there has never been a good value from this cluster.
@@ -121,7 +124,11 @@ impl Fetcher {
             return Err(link::stopped());
         }
         let start = |previous| refresh(Arc::clone(address), previous, latest.clone());
-        flight.get(|last| last.finished.elapsed() < *ttl, start).await
+        let fetched = flight.get(|last| last.finished.elapsed() < *ttl, start).await?;
+        if fetched.epoch == address.manager.core().link.epoch() {
+            return Ok(fetched);
+        }
+        flight.get(|_| false, start).await
     }
 
     /// Calls `notifier` when a refresh finds a change outside the status: in the spec, the
@@ -212,10 +219,10 @@ async fn refresh(
         answer = address.get() => answer,
     };
     let epoch = address.manager.core().link.epoch();
-    let object = match (answer, previous.filter(|previous| previous.epoch == epoch)) {
-        (Ok(object), _) => object,
+    let (object, epoch) = match (answer, previous.filter(|previous| previous.epoch == epoch)) {
+        (Ok(answer), _) => answer,
         // The resource has been removed, and its objects with it.
-        (Err(error), Some(_)) if error.reason() == Reason::NotServed => None,
+        (Err(error), Some(_)) if error.reason() == Reason::NotServed => (None, epoch),
         (Err(error), Some(previous)) => return Ok(Fetched { error: Some(error), ..previous }),
         (Err(error), None) => return Err(error),
     };

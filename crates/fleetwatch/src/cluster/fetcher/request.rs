@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::{
     Error, InformerManager, Object, Projection, Reason, ResourceInfo, ResourceName,
+    cluster::link::Epoch,
     informer::request::{self, JSON, Refusal, within},
     object::{MAX_OBJECT_BYTES, Packer},
 };
@@ -18,27 +19,31 @@ pub(super) struct Address {
     pub(super) name: String,
 }
 
+/// The object, if it exists, and which cluster said so.
+type Answer = (Option<Object>, Epoch);
+
 impl Address {
     /// [`Reason::NotServed`] means that discovery is certain of that.
-    pub(super) async fn get(&self) -> Result<Option<Object>, Error> {
+    pub(super) async fn get(&self) -> Result<Answer, Error> {
         let Self { manager, resource, name, .. } = self;
         within(TIMEOUT, self.read()).await.map_err(|error| {
             error.during(format_args!("cannot get {resource} {name:?} from {}", manager.name()))
         })
     }
 
-    async fn read(&self) -> Result<Option<Object>, Error> {
+    async fn read(&self) -> Result<Answer, Error> {
         let (core, resource) = (self.manager.core(), self.manager.resolve(&self.resource).await?);
         let request = request::get(self.path(&resource)?, JSON)?;
-        let response = core.link.send(core.link.epoch(), request).await?;
+        let epoch = core.link.epoch();
+        let response = core.link.send(epoch, request).await?;
         if response.status().is_success() {
             let json = request::read(response.into_body(), MAX_OBJECT_BYTES).await?;
             let (pool, cluster) = (&core.host.context.dictionaries, core.name.clone());
             let mut packer = Packer::new(pool, cluster, resource, Projection::default());
-            return packer.pack_json(&json).map(Some);
+            return Ok((Some(packer.pack_json(&json)?), epoch));
         }
         match Refusal::read(response).await {
-            Refusal { code: 404, status: Some(_), .. } => Ok(None),
+            Refusal { code: 404, status: Some(_), .. } => Ok((None, epoch)),
             // This is how a server answers for a group that is gone, but also how a proxy may.
             Refusal { code: 404, .. } => {
                 self.manager.discover().await?.resolve(&self.resource)?;

@@ -9,6 +9,7 @@ use crate::{GroupResource, ResourceInfo, resource::Served};
 const NAMESPACED: u8 = 1;
 const STATUS: u8 = 2;
 const GENERATION: u8 = 4;
+const NEEDS_VERSION: u8 = 8;
 const WORKLOAD: u8 = NAMESPACED | STATUS | GENERATION;
 
 /// Group, kind, plural, short name and traits. Each is served at `v1`.
@@ -30,13 +31,13 @@ const BUILT_IN: [(&str, &str, &str, &str, u8); 19] = [
     ("batch", "CronJob", "cronjobs", "cj", WORKLOAD),
     ("batch", "Job", "jobs", "", WORKLOAD),
     ("networking.k8s.io", "Ingress", "ingresses", "ing", WORKLOAD),
-    ("coordination.k8s.io", "Lease", "leases", "", NAMESPACED),
+    ("coordination.k8s.io", "Lease", "leases", "", NAMESPACED | NEEDS_VERSION),
     (
         "apiextensions.k8s.io",
         "CustomResourceDefinition",
         "customresourcedefinitions",
         "crd",
-        STATUS | GENERATION,
+        STATUS | GENERATION | NEEDS_VERSION,
     ),
 ];
 
@@ -64,7 +65,7 @@ impl Definition {
             }),
             has_status: traits & STATUS != 0,
             has_generation: traits & GENERATION != 0,
-            needs_version: false,
+            needs_version: traits & NEEDS_VERSION != 0,
         })
     }
 

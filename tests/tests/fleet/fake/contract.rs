@@ -5,6 +5,7 @@ use std::any::Any;
 use fleetwatch::{
     CacheState, Connection, FakeCluster, InformerManager, Member, Query, Reason, Watch,
     k8s_openapi::{
+        api::coordination::v1::Lease,
         api::core::v1::{ConfigMap, Namespace, Pod, Secret, ServiceAccount},
         apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     },
@@ -43,6 +44,7 @@ on_both![
     discovery_describes_the_built_in_resources,
     a_create_fills_in_the_identity_and_refuses_what_is_wrong,
     a_write_from_an_old_version_conflicts,
+    a_lease_or_a_definition_is_not_replaced_blindly,
     the_status_and_the_rest_are_written_apart,
     a_finalizer_holds_up_a_delete,
     a_delete_is_answered_with_the_object_or_a_status,
@@ -233,6 +235,20 @@ async fn a_write_from_an_old_version_conflicts(subject: Subject) {
     };
     assert_eq!(refusal(json_patch("2").await), "422 Invalid");
     assert_eq!(json_patch("1").await.unwrap().data.unwrap()["more"], "3");
+}
+
+async fn a_lease_or_a_definition_is_not_replaced_blindly(subject: Subject) {
+    let leases = Api::<Lease>::namespaced(subject.client.clone(), &subject.namespace);
+    let lease = typed(json!({"metadata": {"name": "a"}}));
+    leases.create(&Default::default(), &lease).await.unwrap();
+    assert_eq!(refusal(leases.replace("a", &Default::default(), &lease).await), "422 Invalid");
+
+    let (group, crds) = (Crd::unique_group(), Api::all(subject.client.clone()));
+    let crd: CustomResourceDefinition = typed(Crd::widgets(&group));
+    crds.create(&Default::default(), &crd).await.unwrap();
+    let replaced = crds.replace(&crd.name_any(), &Default::default(), &crd).await;
+    subject.undefine(&group).await;
+    assert_eq!(refusal(replaced), "422 Invalid");
 }
 
 async fn the_status_and_the_rest_are_written_apart(subject: Subject) {

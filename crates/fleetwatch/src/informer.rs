@@ -41,8 +41,8 @@ use crate::Key;
 
 /// The handle for reading cached objects and hearing of their changes, in one cluster or many.
 ///
-/// Clones are cheap. Its caches run from the moment it is made until the last clone, [`Events`]
-/// and [`Registration`] are dropped, unless others use them too.
+/// It comes from a [`Federation`](crate::Federation), an
+/// [`InformerManager`](crate::InformerManager) or a [`WatchSet`](crate::WatchSet).
 ///
 /// ```
 /// use fleetwatch::{Informer, Lookup, Query, Wait};
@@ -59,6 +59,19 @@ use crate::Key;
 /// }
 /// # }
 /// ```
+///
+/// # Ordering
+///
+/// Reads come from memory, and wait for no server. A cache changes before its subscribers hear of
+/// that, so a read is at least as new as the last [`Event`](crate::Event) of the same cache, and
+/// may be newer. Your own write shows a moment after the server has answered it. There is no order
+/// between clusters.
+///
+/// # Cancellation and drop
+///
+/// Dropping [`wait_synced`](Self::wait_synced) affects nothing. Clones are cheap. The caches run
+/// from the moment the informer is made until the last clone, [`Events`] and [`Registration`] are
+/// dropped, unless others use them too. Once its manager or registry has stopped it holds nothing.
 #[derive(Clone)]
 #[must_use = "dropping it stops its caches"]
 pub struct Informer {
@@ -82,6 +95,8 @@ impl Informer {
     }
 
     /// As [`get`](Self::get), for an informer of one resource, whose plural you need not know.
+    ///
+    /// On an informer of several resources it answers for any that has the name, so use `get`.
     pub fn find(&self, cluster: &str, namespace: Option<&str>, name: &str) -> Lookup {
         self.view.lookup(cluster, None, (namespace.filter(|ns| !ns.is_empty()), name))
     }
@@ -135,8 +150,7 @@ impl Informer {
 
     /// Waits until every source has loaded its members, and then for the caches.
     ///
-    /// It reports on each cache, also after a timeout or a stop. It holds no lock, and dropping it
-    /// affects nothing.
+    /// It reports on each cache, also after a timeout or a stop.
     pub async fn wait_synced(&self, wait: Wait) -> SyncReport {
         self.view.wait(wait).await
     }

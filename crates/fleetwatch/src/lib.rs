@@ -1,32 +1,70 @@
 //! One live cache of many Kubernetes clusters, in a small fraction of the usual memory.
 //!
-//! ```no_run
-//! use fleetwatch::{ClusterRegistry, Federation, Handler, Kubeconfigs, Wait, Watch};
-//! use fleetwatch::k8s_openapi::api::core::v1::Pod;
+//! # A first program
 //!
-//! # async fn example() -> Result<(), fleetwatch::Error> {
-//! let registry = ClusterRegistry::default();
-//! Kubeconfigs::from_env().feed(&registry);
+//! A program chooses its Kubernetes version with a feature of `k8s-openapi`, and runs on tokio:
 //!
-//! let pods = Federation::new(registry).informer(Watch::of::<Pod>().labels("app=web")?);
-//! let _registration = pods.register(&Handler::new(|event| async move { println!("{event:?}") }));
-//! println!("{}", pods.wait_synced(Wait::settled()).await);
-//! # Ok(())
-//! # }
+//! ```toml
+//! k8s-openapi = { version = "0.29", features = ["v1_34"] }
+//! tokio = { version = "1", features = ["macros", "rt-multi-thread"] }
 //! ```
+//!
+//! This lists some pods of every context in the kubeconfig, and tells which clusters did not answer:
+//!
+//! ```no_run
+//! use fleetwatch::{ClusterRegistry, Federation, Kubeconfigs, Query, Wait, Watch};
+//! use k8s_openapi::api::core::v1::Pod;
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), fleetwatch::Error> {
+//!     let registry = ClusterRegistry::default();
+//!     Kubeconfigs::from_env().feed(&registry);
+//!
+//!     let pods = Federation::new(registry).informer(Watch::of::<Pod>().labels("app=web")?);
+//!     eprintln!("{}", pods.wait_synced(Wait::settled()).await);
+//!     for pod in pods.snapshot(&Query::all()) {
+//!         let phase = pod.decode::<Pod>()?.status.and_then(|status| status.phase);
+//!         println!("{} is {phase:?}", pod.key());
+//!     }
+//!     Ok(())
+//! }
+//! ```
+//!
+//! # How the parts fit
+//!
+//! A [`ClusterRegistry`] holds the clusters of a fleet, each as a named [`Member`] with an
+//! [`InformerManager`]. A [`Federation`] selects some of them. Give either a [`Watch`], and you get
+//! an [`Informer`]: the one handle for reading and for events, over one cache for each member,
+//! resource and namespace.
 //!
 //! | To | Start at |
 //! |---|---|
-//! | Say which clusters there are | [`ClusterRegistry`], [`Kubeconfigs`], [`Member`] |
+//! | Say which clusters there are | [`ClusterRegistry`], [`Kubeconfigs`], [`Member`], [`Connection`] |
 //! | Say what to cache | [`Watch`], or [`WatchSet`] if that changes at run time |
 //! | Start a cache | [`Federation`] for many clusters, [`InformerManager`] for one |
-//! | Read it | [`Informer`], [`Object`], [`Index`] |
-//! | Hear of changes | [`Events`], [`Handler`] |
-//! | Know how far to trust it | [`Lookup`], [`CacheStatus`], [`DeleteCause`] |
+//! | Read it | [`Informer`], by [`Key`] or by [`Query`] and [`Index`]; [`Object`] |
+//! | Hear of changes | [`Event`], from the stream [`Events`] or in a [`Handler`] |
+//! | Know how far to trust it | [`Lookup`], [`CacheStatus`], [`DeleteCause`], [`Wait`] |
 //! | Write a controller | [`Reconciler`], and `FakeCluster` for its tests |
+//! | Write to a cluster | [`ClusterRegistry::api`], [`InformerManager::client`] |
 //! | Read one object without a watch | [`Fetcher`] |
+//! | Change limits and timeouts | [`Options`] |
 //!
-//! Everything runs on tokio, starts with its first user, and stops with its last.
+//! # What holds everywhere
+//!
+//! - There is no `start`. A cache runs from its first user to its last, so keep the handles.
+//! - An outage never reads as a deletion. A cache that loses contact keeps its objects, turns
+//!   [`Stale`](CacheState::Stale), and says why.
+//! - A member that hangs or fails holds up no other member, and a slow subscriber holds up no one.
+//! - An [`Object`] is kept packed. Its name, namespace and labels are read as they are; the rest is
+//!   unpacked at each call.
+//!
+//! # Features
+//!
+//! | Feature | Effect |
+//! |---|---|
+//! | `ring` (default), `aws-lc-rs` | The TLS provider, unless the program has installed one |
+//! | `test-util` | `FakeCluster`, an API server in memory for tests |
 
 mod cluster;
 mod connect;

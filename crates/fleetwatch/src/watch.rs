@@ -16,6 +16,9 @@ use crate::{Error, FieldSelector, LabelSelector, Projection, ResourceName};
 /// let deployments = "deploy".parse::<Watch>()?.drop_field("/spec/template")?;
 /// # Ok::<(), fleetwatch::Error>(())
 /// ```
+///
+/// A watch is only a description. [`Federation::informer`](crate::Federation::informer) and
+/// [`InformerManager::informer`](crate::InformerManager::informer) start its caches.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[must_use]
 pub struct Watch {
@@ -50,7 +53,7 @@ impl Watch {
         self.namespaces([namespace])
     }
 
-    /// Calls [`namespace`](Self::namespace) for each.
+    /// Calls [`namespace`](Self::namespace) for each. With none, a watch of all stays one of all.
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.scope.namespaces.extend(namespaces.into_iter().map(Into::into));
         self

@@ -73,7 +73,7 @@ impl ReconcilerBuilder {
         self.keys(feeds::states(informer, map))
     }
 
-    /// Triggers each key that `keys` yields. The reconciler outlives the stream's end.
+    /// Triggers each key that `keys` yields. The reconciler outlives the stream's end or panic.
     pub fn keys(mut self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
         self.feeds.push(keys.boxed());
         self
@@ -112,7 +112,8 @@ impl ReconcilerBuilder {
         self
     }
 
-    /// Starts calling `reconcile`, each time in a task of its own.
+    /// Starts calling `reconcile`, each time in a task of its own. Its errors are logged through
+    /// `tracing`, so they show only if the program has a subscriber.
     ///
     /// # Panics
     ///

@@ -13,6 +13,17 @@ use crate::Error;
 /// or any spelling that kubectl takes: `deploy`, `Deployment`, `deployments.apps`,
 /// `deployments.v1.apps`. Where no version is named, or the version is empty, each cluster uses
 /// the one that it prefers.
+///
+/// ```
+/// use fleetwatch::{ResourceName, k8s_openapi::api::apps::v1::Deployment, kube::core::GroupVersionKind};
+///
+/// let at_v1 = ResourceName::of::<Deployment>();
+/// let at_any_version = ResourceName::from(GroupVersionKind::gvk("apps", "", "Deployment"));
+/// let as_typed: ResourceName = "deploy".parse()?;
+/// # Ok::<(), fleetwatch::Error>(())
+/// ```
+///
+/// Names compare by their spelling, so no two of these are equal.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ResourceName(Spelling);
 

@@ -10,7 +10,15 @@ const NAME_LABEL: &str = "fleetwatch.dev/cluster";
 /// Which members of a fleet to use. The default is all of them.
 ///
 /// It is a [`LabelSelector`] over a member's labels, in which `fleetwatch.dev/cluster` always
-/// stands for the member's name. So `region=eu,fleetwatch.dev/cluster!=eu-3` leaves one member out.
+/// stands for the member's name.
+///
+/// ```
+/// use fleetwatch::ClusterSelector;
+///
+/// let two = ClusterSelector::names(["eu-1", "us-1"]);
+/// let europe_but_one: ClusterSelector = "region=eu,fleetwatch.dev/cluster!=eu-3".parse()?;
+/// # Ok::<(), fleetwatch::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClusterSelector(LabelSelector);
 

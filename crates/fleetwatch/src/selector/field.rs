@@ -13,6 +13,14 @@ const ESCAPED: [char; 3] = ['\\', ',', '='];
 
 /// A Kubernetes field selector. The default is empty, and matches everything.
 ///
+/// ```
+/// use fleetwatch::FieldSelector;
+///
+/// let selector: FieldSelector = "spec.nodeName==a,status.phase!=Failed".parse()?;
+/// assert!(selector.matches(|field| if field == "spec.nodeName" { "a" } else { "Running" }));
+/// # Ok::<(), fleetwatch::Error>(())
+/// ```
+///
 /// A requirement is `field=value`, `field==value` or `field!=value`. Commas join requirements, and
 /// all must hold. In a value, `\`, `,` and `=` are escaped with a backslash; spaces are significant
 /// everywhere. Parsing accepts what an API server accepts, up to 64 KiB. Which fields a resource

@@ -18,6 +18,15 @@ use crate::Error;
 
 /// A Kubernetes label selector. The default is empty, and matches everything.
 ///
+/// ```
+/// use fleetwatch::LabelSelector;
+///
+/// let selector: LabelSelector = "tier notin (db), app == web".parse()?;
+/// assert!(selector.matches(|key| (key == "app").then_some("web")));
+/// assert_eq!(selector.to_string(), "app=web,tier!=db");
+/// # Ok::<(), fleetwatch::Error>(())
+/// ```
+///
 /// | Requirement | Matches where the label |
 /// |---|---|
 /// | `k`, `!k` | exists, does not exist |

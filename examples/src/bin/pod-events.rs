@@ -4,7 +4,7 @@
 
 use std::io::{self, Write};
 
-use fleetwatch::{ClusterRegistry, Event, Federation, Kubeconfigs, Wait, Watch};
+use fleetwatch::{ClusterRegistry, Event, Events, Federation, Kubeconfigs, Wait, Watch};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 
@@ -14,11 +14,16 @@ async fn main() -> io::Result<()> {
     Kubeconfigs::from_env().feed(&registry);
     let pods = Federation::new(registry.clone()).informer(Watch::of::<Pod>().metadata_only());
 
-    let (mut events, mut out) = (pods.events(), io::stdout());
-    tokio::spawn(async move {
+    let summary = async {
         eprintln!("{}", pods.wait_synced(Wait::settled()).await);
         registry.problems().iter().for_each(|problem| eprintln!("{problem}"));
-    });
+        Ok(())
+    };
+    tokio::try_join!(summary, print(pods.events())).map(drop)
+}
+
+async fn print(mut events: Events) -> io::Result<()> {
+    let mut out = io::stdout();
     while let Some(event) = events.next().await {
         match event {
             Event::Added(pod) => writeln!(out, "added {}", pod.key())?,

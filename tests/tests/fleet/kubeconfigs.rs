@@ -6,6 +6,7 @@ mod trust;
 use std::{env, fs};
 
 use fleetwatch::{CacheState, ClusterRegistry, Federation, Kubeconfigs, Reason, Wait, Watch};
+use fleetwatch_tests::quick;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
 use testkit::{
@@ -14,7 +15,7 @@ use testkit::{
 
 use self::forms::kubectls_user;
 use crate::{
-    credentials::witness::{Witness, config_maps, quick, reaches},
+    credentials::witness::{Witness, config_maps, reaches},
     transport::{assert_says, username, whoami},
 };
 

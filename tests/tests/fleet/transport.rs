@@ -5,7 +5,8 @@ pub(crate) mod proxy;
 
 use std::time::Duration;
 
-use fleetwatch::{CacheState, ClusterRegistry, Connection, Error, Member, Reason, Trust};
+use fleetwatch::{CacheState, ClusterRegistry, Error, Member, Reason};
+use fleetwatch_tests::{connection, quick};
 use futures::{Stream, StreamExt, TryStreamExt, future::try_join_all};
 use k8s_openapi::api::{
     authentication::v1::{SelfSubjectReview, UserInfo},
@@ -18,12 +19,7 @@ use self::{
     front::{Front, acceptor},
     proxy::{Proxy, URL_LOGIN},
 };
-use crate::credentials::witness::{Witness, quick, reaches};
-
-pub(crate) fn connection(kubeconfig: &Kubeconfig) -> Connection {
-    Connection::from_kubeconfig(kubeconfig.text().as_bytes(), None, &Trust::local())
-        .expect("a usable kubeconfig")
-}
+use crate::credentials::witness::{Witness, reaches};
 
 /// Who the server takes `client` for. An answer other than 401 or success is a panic.
 pub(crate) async fn whoami(client: &Client) -> Result<UserInfo, Error> {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use fleetwatch::{CacheState, ClusterRegistry, Member, Reason, Wait};
+use fleetwatch_tests::{connection, quick};
 use futures::future::try_join_all;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
@@ -14,9 +15,9 @@ use testkit::{PAGED, eventually, eventually_eq, local, within};
 
 use super::{
     plugin::{Plugin, V1},
-    witness::{config_maps, quick, reaches},
+    witness::{config_maps, reaches},
 };
-use crate::transport::{assert_says, connection, failure, username};
+use crate::transport::{assert_says, failure, username};
 
 fn in_seconds(seconds: u64) -> String {
     Timestamp::try_from(SystemTime::now() + Duration::from_secs(seconds))

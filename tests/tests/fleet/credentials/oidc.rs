@@ -7,13 +7,14 @@ use base64::{
     engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
 };
 use fleetwatch::Reason;
+use fleetwatch_tests::connection;
 use futures::future::try_join_all;
 use http::Response;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use testkit::{PAGED, local};
 
-use crate::transport::{assert_says, connection, failure, front::Front, username};
+use crate::transport::{assert_says, failure, front::Front, username};
 
 pub(crate) struct Provider {
     front: Front,

@@ -8,6 +8,7 @@ use std::{
 };
 
 use fleetwatch::{CacheState, ClusterRegistry, Kubeconfigs, Member, Reason};
+use fleetwatch_tests::{connection, quick};
 use serde_json::{Value, json};
 use testkit::{
     Authority, Cluster, ControlPlane, Kubeconfig, PAGED, Rule, Scratch, eventually_eq, local,
@@ -16,9 +17,9 @@ use testkit::{
 
 use super::{
     plugin::Plugin,
-    witness::{Witness, quick, reaches},
+    witness::{Witness, reaches},
 };
-use crate::transport::{connection, username};
+use crate::transport::username;
 
 /// The ways in which a file gets new content.
 const EDITS: [fn(&Path, &str); 3] = [rewrite, rename_over, swap_link];
@@ -92,7 +93,7 @@ async fn a_token_in_a_kubeconfig_rotates_into_the_running_watch() {
     assert_eq!(registry.problems(), []);
 }
 
-/// Karmada's issue 7562: the health check took up the new token, and the informers did not.
+/// If only the health probe took up the new token, the member would look well while its watches failed.
 #[tokio::test]
 async fn a_watch_that_reconnects_uses_the_token_files_new_content() {
     let (cluster, folder) = (local(PAGED).await, Scratch::new().unwrap());
@@ -199,8 +200,8 @@ async fn client_certificates_and_authorities_rotate_in_files() {
     witness.hears_a_write().await;
 }
 
-/// kube's issue 1675: a plugin's certificate was never renewed. This plugin does not even say when
-/// its certificate expires, so only the server's refusal can tell.
+/// A certificate that is fixed in the TLS configuration would never be renewed. This plugin does
+/// not even say when its certificate expires, so only the server's refusal can tell.
 #[tokio::test]
 async fn a_plugins_certificate_is_renewed_when_it_expires() {
     let plane = ControlPlane::start().await;

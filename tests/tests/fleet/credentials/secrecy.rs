@@ -4,6 +4,7 @@ use std::{fs, io::Write, sync::Arc};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use fleetwatch::{Connection, Trust};
+use fleetwatch_tests::connection;
 use serde_json::json;
 use testkit::{Authority, Kubeconfig, PAGED, Port, Scratch, local};
 use tracing::{Dispatch, Level, dispatcher};
@@ -12,7 +13,7 @@ use super::{
     oidc::{Provider, jwt},
     plugin::{Plugin, V1},
 };
-use crate::transport::{connection, whoami};
+use crate::transport::whoami;
 
 const SECRET: &str = "hunter2-hunter2";
 

@@ -1,10 +1,6 @@
 //! An informer on one namespace's ConfigMaps, held to hearing of each write exactly once.
 
-use std::time::Duration;
-
-use fleetwatch::{
-    CacheState, ClusterRegistry, Event, Events, Federation, Informer, Options, Wait, Watch,
-};
+use fleetwatch::{CacheState, ClusterRegistry, Event, Events, Federation, Informer, Wait, Watch};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use testkit::{Cluster, Namespace, eventually, within};
@@ -16,10 +12,6 @@ pub(crate) struct Witness<'a> {
     pub(crate) cluster: Cluster,
     namespace: &'a Namespace,
     writes: usize,
-}
-
-pub(crate) fn quick() -> Options {
-    Options::default().retry_interval(Duration::from_millis(100))
 }
 
 pub(crate) fn config_maps(registry: &ClusterRegistry, namespace: &str) -> Informer {

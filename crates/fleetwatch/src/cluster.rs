@@ -12,7 +12,7 @@ mod member;
 mod monitor;
 mod plan;
 
-pub(crate) use self::{bindings::Demand, core::Core, manager::settings};
+pub(crate) use self::{bindings::Demand, core::Core};
 pub use self::{
     discovery::Discovery,
     fetcher::{Change, Fetched, Fetcher},

@@ -11,21 +11,21 @@ pub(crate) mod kubeconfig;
 mod pool;
 mod profile;
 mod proxy;
+mod settings;
 mod tls;
 mod transport;
 mod trust;
 
-use std::{fmt, path::Path, sync::Arc, time::Duration};
-
-use tokio::sync::Semaphore;
+use std::{fmt, path::Path, sync::Arc};
 
 pub use self::trust::{ExecPolicy, Trust};
-use self::{credentials::Issuers, kubeconfig::Kubeconfig, profile::Profile, tls::SystemRoots};
 pub(crate) use self::{
     flight::Flight,
+    settings::Settings,
     transport::{ResponseBody, Transport},
 };
-use crate::{Error, Reason};
+use self::{kubeconfig::Kubeconfig, profile::Profile};
+use crate::{Error, Options, Reason, context::Tasks};
 
 /// How to reach one cluster: an address and credentials.
 ///
@@ -146,7 +146,7 @@ impl Connection {
         if let Kind::Client(client) = &self.kind {
             return kube::Client::clone(client);
         }
-        let transport = Transport::new(self, &Settings::default());
+        let transport = Transport::new(self, &Settings::new(&Options::default(), &Tasks::new()));
         let service = tower::service_fn(move |request| {
             let transport = transport.clone();
             async move { transport.send(request).await }
@@ -189,41 +189,15 @@ impl fmt::Debug for Connection {
     }
 }
 
-/// What the transports of one registry have in common. Clones share the turns and the caches.
-#[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    /// Covers the name lookup, the proxy, TLS and the HTTP/2 greeting together.
-    pub(crate) connect_timeout: Duration,
-    pub(crate) ping_interval: Duration,
-    pub(crate) ping_timeout: Duration,
-    /// How long an exec plugin, or an OIDC refresh, may take.
-    pub(crate) exec_timeout: Duration,
-    /// Limits how many exec plugins start together.
-    pub(crate) exec_turns: Arc<Semaphore>,
-    pub(crate) issuers: Arc<Issuers>,
-    pub(crate) system_roots: Arc<SystemRoots>,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self {
-            connect_timeout: Duration::from_secs(6),
-            ping_interval: Duration::from_secs(10),
-            ping_timeout: Duration::from_secs(8),
-            exec_timeout: Duration::from_secs(30),
-            exec_turns: Arc::new(Semaphore::new(cores.clamp(4, 16))),
-            issuers: Arc::default(),
-            system_roots: Arc::default(),
-        }
-    }
-}
-
 /// Runs file or process work off the async threads.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.map_err(|_| interrupted())
+}
+
+pub(crate) fn stopped() -> Error {
+    Error::new(Reason::Stopped, "the member has been stopped, or has left the registry")
 }
 
 fn interrupted() -> Error {

@@ -2,6 +2,7 @@
 
 pub(crate) mod front;
 pub(crate) mod proxy;
+mod stop;
 
 use std::time::Duration;
 

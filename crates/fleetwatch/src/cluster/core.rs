@@ -38,7 +38,7 @@ impl Core {
     pub(super) fn start(member: Member, host: Arc<Host>, settings: &Settings) -> Arc<Self> {
         let core = Arc::new(Self {
             name: Arc::clone(&member.name),
-            link: Link::new(&member.connection, settings),
+            link: Link::new(&member.connection, &settings.owned_by(&host.tasks)),
             rounds: Rounds::default(),
             all: host.view(),
             state: Mutex::new(State::new(member, Allowance::new(&host.context))),

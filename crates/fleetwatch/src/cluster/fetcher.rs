@@ -124,11 +124,12 @@ impl Fetcher {
             return Err(link::stopped());
         }
         let start = |previous| refresh(Arc::clone(address), previous, latest.clone());
-        let fetched = flight.get(|last| last.finished.elapsed() < *ttl, start).await?;
+        let tasks = &address.manager.core().host.tasks;
+        let fetched = flight.get(tasks, |last| last.finished.elapsed() < *ttl, start).await?;
         if fetched.epoch == address.manager.core().link.epoch() {
             return Ok(fetched);
         }
-        flight.get(|_| false, start).await
+        flight.get(tasks, |_| false, start).await
     }
 
     /// Calls `notifier` when a refresh finds a change outside the status: in the spec, the

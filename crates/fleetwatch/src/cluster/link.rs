@@ -12,6 +12,7 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+pub(super) use crate::connect::stopped;
 use crate::{
     Connection, Error, Reason,
     connect::{ResponseBody, Settings, Transport},
@@ -238,8 +239,4 @@ impl Contact {
             (self.probed >= doubts.max(self.route)).then(|| Ok(self.transport.clone()))
         }
     }
-}
-
-pub(super) fn stopped() -> Error {
-    Error::new(Reason::Stopped, "the member has been stopped, or has left the registry")
 }

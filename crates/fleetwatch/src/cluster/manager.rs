@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures::{StreamExt, future::ready, stream::BoxStream};
+use http_body_util::BodyExt;
 use kube::{Api, Client, api::DynamicObject};
 
 use super::{Core, Demand, Discovery, Health, Member, link};
@@ -49,11 +50,6 @@ impl Drop for Owner {
     }
 }
 
-pub(crate) fn settings(options: &Options) -> Settings {
-    let Options { connect_timeout, ping_interval, ping_timeout, exec_timeout, .. } = *options;
-    Settings { connect_timeout, ping_interval, ping_timeout, exec_timeout, ..Settings::default() }
-}
-
 impl InformerManager {
     /// A manager outside any registry. It returns at once, and connects in the background.
     ///
@@ -61,8 +57,9 @@ impl InformerManager {
     ///
     /// Outside a tokio runtime.
     pub fn new(member: Member, options: Options) -> Self {
-        let settings = settings(&options);
-        Self::start(member, Host::new(Context::new(options)), &settings)
+        let host = Host::new(Context::new(options));
+        let settings = Settings::new(&host.context.options, &host.tasks);
+        Self::start(member, host, &settings)
     }
 
     pub(crate) fn start(member: Member, host: Arc<Host>, settings: &Settings) -> Self {
@@ -187,7 +184,15 @@ impl InformerManager {
         let (manager, epoch) = (self.clone(), self.core().link.epoch());
         let service = tower::service_fn(move |request| {
             let manager = manager.clone();
-            async move { manager.core().link.send(epoch, request).await }
+            async move {
+                let response = manager.core().link.send(epoch, request).await?;
+                // A response that is still being read keeps the manager, and so its socket, alive.
+                let hold = move |frame| {
+                    let _ = &manager;
+                    frame
+                };
+                Ok::<_, Error>(response.map(|body| body.map_frame(hold)))
+            }
         });
         let state = self.core().state.lock();
         let namespace = state.member.connection.namespace().unwrap_or("default").to_owned();

@@ -24,7 +24,7 @@ use super::{
     profile::Profile,
     tls::{self, Roots, SystemRoots, Tls},
 };
-use crate::Error;
+use crate::{Error, context::Tasks};
 
 /// Files are read again when a request finds them this old. Reading, unlike watching, follows
 /// every way of replacing a file, and costs an idle member nothing.
@@ -34,6 +34,7 @@ pub(super) struct Credentials {
     profile: Arc<Profile>,
     needs_tls: bool,
     system_roots: Arc<SystemRoots>,
+    tasks: Tasks,
     files: Flight<Arc<Loaded>>,
     issuer: Option<Arc<Issuer>>,
     tls: Mutex<Option<(Ingredients, Tls)>>,
@@ -58,6 +59,7 @@ impl Credentials {
             profile: profile.clone(),
             needs_tls,
             system_roots: settings.system_roots.clone(),
+            tasks: settings.tasks.clone(),
             files: Flight::default(),
             issuer: profile
                 .login
@@ -150,6 +152,7 @@ impl Credentials {
         };
         self.files
             .get(
+                &self.tasks,
                 |last| last.result.is_ok() && (!can_change || now < last.started + lifetime),
                 start,
             )

@@ -4,8 +4,8 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::interrupted;
-use crate::Error;
+use super::{interrupted, stopped};
+use crate::{Error, context::Tasks};
 
 /// The latest run of some work.
 ///
@@ -32,22 +32,25 @@ impl<T> Default for Flight<T> {
 
 impl<T: Clone + Send + Sync + 'static> Flight<T> {
     /// Joins the run in progress; else returns the last outcome if it still `serves`; else starts
-    /// a run, which is given the last run's value.
+    /// a run among `tasks`, which is given the last run's value.
     pub(crate) async fn get<F>(
         &self,
+        tasks: &Tasks,
         serves: impl FnOnce(&Outcome<T>) -> bool,
         start: impl FnOnce(Option<T>) -> F,
     ) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
-        let mut outcome = self.join(serves, start);
-        let outcome = outcome.wait_for(Option::is_some).await.map_err(|_| interrupted())?;
+        let mut outcome = self.join(tasks, serves, start);
+        let ended = |_| if tasks.is_cancelled() { stopped() } else { interrupted() };
+        let outcome = outcome.wait_for(Option::is_some).await.map_err(ended)?;
         outcome.as_ref().ok_or_else(interrupted)?.result.clone()
     }
 
     fn join<F>(
         &self,
+        tasks: &Tasks,
         serves: impl FnOnce(&Outcome<T>) -> bool,
         start: impl FnOnce(Option<T>) -> F,
     ) -> watch::Receiver<Option<Outcome<T>>>
@@ -57,7 +60,7 @@ impl<T: Clone + Send + Sync + 'static> Flight<T> {
         let mut latest = self.0.lock();
         let mut previous = None;
         if let Some(run) = &*latest {
-            // A task that is gone without an outcome went down with its runtime.
+            // A task that is gone without an outcome went down with its owner or its runtime.
             let is_alive = run.outcome.has_changed().is_ok();
             match &*run.outcome.borrow() {
                 None if is_alive => return run.outcome.clone(),
@@ -67,9 +70,8 @@ impl<T: Clone + Send + Sync + 'static> Flight<T> {
             }
         }
         let (sender, outcome) = watch::channel(None);
-        // Boxed, so that the finished task, which stays allocated with its handle, is small.
-        let (started, work) = (Instant::now(), Box::pin(start(previous)));
-        let task = tokio::spawn(async move {
+        let (started, work) = (Instant::now(), start(previous));
+        let task = tasks.spawn(async move {
             let result = work.await;
             sender.send_replace(Some(Outcome { result, started, finished: Instant::now() }));
         });

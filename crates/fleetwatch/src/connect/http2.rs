@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::dial::{Route, Stream};
-use crate::{Error, Reason};
+use crate::{Error, Reason, context::Tasks};
 
 /// How far a server may run ahead of a response's reader. Only unread data takes memory.
 const STREAM_WINDOW: u32 = 1 << 20;
@@ -24,7 +24,7 @@ const STREAM_WINDOW: u32 = 1 << 20;
 /// cannot stall the others.
 const MAX_STREAMS: u32 = 500;
 
-/// The connection closes when this is dropped.
+/// The connection closes when this is dropped, or when the owner of its tasks stops.
 pub(super) struct Link {
     sender: SendRequest<Body>,
     in_use: AtomicUsize,
@@ -39,7 +39,11 @@ pub(super) struct Lease(Arc<Link>);
 
 impl Link {
     pub(super) async fn handshake(stream: Stream, route: &Route) -> Result<Self, Error> {
-        let tasks = Tasks::default();
+        let tasks = Executor {
+            owner: route.settings.tasks.clone(),
+            stop: CancellationToken::new(),
+            progress: Arc::default(),
+        };
         let guard = tasks.stop.clone().drop_guard();
         let (sender, mut connection) = Builder::new(tasks.clone())
             .timer(TokioTimer::new())
@@ -122,19 +126,20 @@ impl Drop for Lease {
 }
 
 /// Runs hyper's tasks for one connection, and ends them with it.
-#[derive(Clone, Default)]
-struct Tasks {
+#[derive(Clone)]
+struct Executor {
+    owner: Tasks,
     stop: CancellationToken,
     /// Signalled whenever a task has run, since hyper does not announce a server's settings.
     progress: Arc<Notify>,
 }
 
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Tasks {
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Executor {
     fn execute(&self, task: F) {
-        let Self { stop, progress } = self.clone();
+        let (stop, progress) = (self.stop.clone(), self.progress.clone());
         // Boxed, because an async block would hold the large future twice.
         let mut task = Box::pin(task);
-        tokio::spawn(async move {
+        self.owner.spawn(async move {
             let mut stopped = pin!(stop.cancelled());
             poll_fn(|cx| {
                 let poll = task.as_mut().poll(cx);

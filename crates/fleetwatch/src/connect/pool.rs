@@ -11,6 +11,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures::FutureExt;
 use http::{HeaderValue, Request, Response, Uri, header};
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
@@ -23,8 +24,9 @@ use super::{
     ResponseBody,
     dial::{Offer, Route},
     failure,
-    flight::Flight,
+    flight::{Flight, Outcome},
     http2::{self, Lease, Link},
+    stopped,
     tls::Tls,
 };
 use crate::{Error, Reason};
@@ -168,9 +170,9 @@ impl Pool {
                 }
             };
             // A dial may have ended since the pool was searched.
-            self.dialling
-                .get(|last| last.result.is_ok() && self.state.lock().has_room(generation), start)
-                .await?;
+            let serves =
+                |last: &Outcome<()>| last.result.is_ok() && self.state.lock().has_room(generation);
+            self.dialling.get(&self.route.settings.tasks, serves, start).await?;
         }
         Err(http2::closed(&self.route))
     }
@@ -259,7 +261,7 @@ async fn dial(route: &Route, tls: Option<&Tls>, offer: Offer) -> Result<Dialled,
             http1::Builder::new().max_buf_size(64 << 10).handshake(TokioIo::new(stream));
         let (sender, connection) = handshake.await.map_err(|error| route.failed(&error))?;
         // The task ends when the sender, the request's future or the response's body is dropped.
-        tokio::spawn(connection.with_upgrades());
+        route.settings.tasks.spawn(connection.with_upgrades().map(drop));
         Ok(Dialled::Http1(sender))
     };
     let limit = route.settings.connect_timeout;
@@ -320,6 +322,9 @@ impl http_body::Body for Carried {
             self.release();
         }
         let broke = |error| {
+            if self.route.settings.tasks.is_cancelled() {
+                return stopped();
+            }
             failure::describe(&format!("the connection to {} broke", self.route.address), &error)
         };
         Poll::Ready(frame.map(|frame| frame.map_err(broke)))

@@ -14,8 +14,9 @@ use super::{
     failure,
     pool::Pool,
     profile::Profile,
+    stopped,
 };
-use crate::{Error, Reason};
+use crate::{Error, Reason, context::Tasks};
 
 const USER_AGENT: &str = concat!("fleetwatch/", env!("CARGO_PKG_VERSION"));
 
@@ -24,7 +25,8 @@ pub(crate) type ResponseBody = UnsyncBoxBody<Bytes, Error>;
 /// The sockets and the credentials of one cluster.
 ///
 /// Clones share them. Dropping the last clone and the last response ends every task, socket and
-/// plugin.
+/// plugin. Cancelling the [owner](Settings::owned_by) closes the sockets at once, and fails what
+/// was under way on them.
 #[derive(Clone)]
 pub(crate) struct Transport(Via);
 
@@ -40,6 +42,7 @@ struct Own {
     origin: Arc<str>,
     credentials: Credentials,
     pool: Pool,
+    tasks: Tasks,
 }
 
 impl Transport {
@@ -52,6 +55,7 @@ impl Transport {
                     origin: origin.clone(),
                     credentials: Credentials::new(profile, route.needs_tls(), settings),
                     pool: Pool::new(route),
+                    tasks: settings.tasks.clone(),
                 })),
                 Err(error) => Via::Nothing(error),
             },
@@ -69,7 +73,11 @@ impl Transport {
         request: Request<Body>,
     ) -> Result<Response<ResponseBody>, Error> {
         match &self.0 {
-            Via::Own(own) => Box::pin(own.send(request)).await.map_err(|error| own.locate(error)),
+            Via::Own(own) => tokio::select! {
+                biased;
+                () = own.tasks.cancelled() => Err(stopped()),
+                answer = Box::pin(own.send(request)) => answer.map_err(|error| own.locate(error)),
+            },
             Via::Client(client) => {
                 let response =
                     client.send(request).await.map_err(|error| from_kube("no answer", &error))?;

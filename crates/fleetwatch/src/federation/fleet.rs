@@ -7,11 +7,8 @@ use parking_lot::Mutex;
 
 use super::claims::{Claims, SourceId};
 use crate::{
-    ClusterSelector, Error, InformerManager, Member, Options, Reason,
-    cluster::{self, Demand},
-    connect::Settings,
-    context::Context,
-    informer::Host,
+    ClusterSelector, Error, InformerManager, Member, Options, Reason, cluster::Demand,
+    connect::Settings, context::Context, informer::Host,
 };
 
 /// The source of the members that are inserted directly. It outranks all others.
@@ -65,11 +62,12 @@ fn demands<'a>(
 
 impl Fleet {
     pub(super) fn new(options: Options) -> Self {
-        let settings = cluster::settings(&options);
+        let host = Host::new(Context::new(options));
+        let settings = Settings::new(&host.context.options, &host.tasks);
         let program =
             SourceState { name: "the program".into(), loaded: true, problems: Vec::new() };
         let state = State { sources: vec![program], ..State::default() };
-        Self { host: Host::new(Context::new(options)), settings, state: Mutex::new(state) }
+        Self { host, settings, state: Mutex::new(state) }
     }
 
     pub(super) fn get(&self, name: &str) -> Option<InformerManager> {

@@ -123,7 +123,7 @@ pub(super) async fn run(
         .envs(plugin.env.iter().cloned())
         .env("KUBERNETES_EXEC_INFO", question(plugin).await?);
 
-    let turn = record.turn(&settings.exec_turns).await;
+    let turn = record.turn(&settings.issuers.turns).await;
     let mut output = Output::default();
     let ended = {
         let mut run = pin!(timeout(settings.exec_timeout, process::run(command, &mut output)));

@@ -24,6 +24,7 @@ use crate::{
         flight::{Flight, Outcome},
         profile::Provider,
     },
+    context::Tasks,
 };
 
 /// Credentials are renewed this long before they expire, so that none expires on its way.
@@ -34,8 +35,12 @@ const PAUSES: [u64; 7] = [0, 0, 1, 2, 4, 8, 15];
 
 /// The issuers in use. Contexts with the same plugin or the same OIDC login share one, so that
 /// fifty of them do not run it fifty times, nor spend a single-use refresh token twice.
-#[derive(Default)]
-pub(crate) struct Issuers(Mutex<HashMap<Arc<Provider>, Known>>);
+pub(crate) struct Issuers {
+    known: Mutex<HashMap<Arc<Provider>, Known>>,
+    pub(super) turns: Semaphore,
+    /// Owns the runs, which no single member may end.
+    tasks: Tasks,
+}
 
 struct Known {
     issuer: Weak<Issuer>,
@@ -66,8 +71,17 @@ pub(super) struct Grant {
 }
 
 impl Issuers {
+    pub(crate) fn new(tasks: &Tasks) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            known: Mutex::default(),
+            turns: Semaphore::new(cores.clamp(4, 16)),
+            tasks: tasks.clone(),
+        }
+    }
+
     pub(super) fn get(&self, provider: &Arc<Provider>, settings: &Settings) -> Arc<Issuer> {
-        let mut issuers = self.0.lock();
+        let mut issuers = self.known.lock();
         if let Some(issuer) = issuers.get(provider).and_then(|known| known.issuer.upgrade()) {
             return issuer;
         }
@@ -76,7 +90,7 @@ impl Issuers {
         let line = plugin.line.clone();
         let issuer = Arc::new(Issuer {
             provider: provider.clone(),
-            settings: settings.clone(),
+            settings: settings.owned_by(&self.tasks),
             latest: Flight::default(),
             runs_unaccepted: AtomicUsize::new(0),
             history: Arc::new(History { plugin, session: oidc::Session::default() }),
@@ -108,7 +122,7 @@ impl Issuer {
                 .map(Arc::new)
             }
         };
-        self.latest.get(|last| self.stands(last), start).await
+        self.latest.get(&self.settings.tasks, |last| self.stands(last), start).await
     }
 
     pub(super) fn accepted(&self) {
@@ -125,7 +139,7 @@ impl Issuer {
 
 impl Drop for Issuer {
     fn drop(&mut self) {
-        let mut issuers = self.settings.issuers.0.lock();
+        let mut issuers = self.settings.issuers.known.lock();
         // A new issuer may already have taken the place.
         if issuers.get(&self.provider).is_some_and(|known| known.issuer.strong_count() == 0) {
             issuers.remove(&self.provider);

@@ -6,6 +6,7 @@ mod files;
 mod issuer;
 mod oidc;
 mod process;
+mod turns;
 
 use std::{sync::Arc, time::Duration};
 

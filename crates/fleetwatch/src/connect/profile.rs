@@ -2,10 +2,7 @@
 //!
 //! Nothing here implements `Debug`, so nothing here can reach a log by accident.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{path::PathBuf, sync::Arc};
 
 use http::{HeaderName, HeaderValue};
 
@@ -63,15 +60,6 @@ pub(super) struct ClientCertificate {
 pub(super) enum Provider {
     Exec(Exec),
     Oidc(Oidc),
-}
-
-impl Provider {
-    pub(super) fn command(&self) -> Option<&Path> {
-        match self {
-            Self::Exec(plugin) => Some(&plugin.command),
-            Self::Oidc(_) => None,
-        }
-    }
 }
 
 #[derive(PartialEq, Eq, Hash)]

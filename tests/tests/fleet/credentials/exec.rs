@@ -130,14 +130,14 @@ async fn members_with_the_same_plugin_share_one_run() {
 
 /// The runtime has one thread, so a plugin that blocked it would stop everything.
 #[tokio::test]
-async fn plugins_that_hang_start_a_few_at_a_time_and_hold_up_no_other_command() {
+async fn plugins_that_hang_start_a_few_at_a_time_and_hold_up_no_other_command_or_login() {
     const HANGING: usize = 100;
     let cluster = local(PAGED).await;
     let (admin, namespace) = (cluster.kubeconfig(), cluster.namespace().await);
     let (registry, hanging) = (ClusterRegistry::new(quick()), Plugin::running("exec sleep 600"));
     for index in 0..HANGING {
         let mut user = hanging.user();
-        user["exec"]["env"] = json!([{"name": "CLUSTER", "value": index.to_string()}]);
+        user["exec"]["args"].as_array_mut().unwrap().push(json!(index.to_string()));
         registry
             .insert(Member::new(format!("hanging-{index}"), connection(&admin.with_user(user))));
     }
@@ -145,10 +145,16 @@ async fn plugins_that_hang_start_a_few_at_a_time_and_hold_up_no_other_command() 
     eventually("the first plugins", || async { hanging.runs() }, |runs| *runs > 0).await;
 
     let healthy = Plugin::issuing(json!({"token": admin.token()}));
-    let mut user = healthy.user();
-    user["exec"]["command"] = json!("/bin/sh");
-    registry.insert(Member::new("healthy", connection(&admin.with_user(user))));
-    reaches(&informer, "healthy", CacheState::Synced).await;
+    for (field, value) in
+        [("command", json!("/bin/sh")), ("env", json!([{"name": "PROFILE", "value": "other"}]))]
+    {
+        let mut user = healthy.user();
+        user["exec"][field] = value;
+        registry.insert(Member::new(field, connection(&admin.with_user(user))));
+    }
+    for member in ["command", "env"] {
+        reaches(&informer, member, CacheState::Synced).await;
+    }
     assert!(hanging.runs() < HANGING, "all the others went first");
 
     within("the registry to stop", registry.stop()).await;

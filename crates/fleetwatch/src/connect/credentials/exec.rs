@@ -4,26 +4,19 @@ use std::{
     borrow::Cow,
     io,
     pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::{
-    process::Command,
-    sync::{Semaphore, SemaphorePermit},
-    time::timeout,
-};
+use tokio::{process::Command, time::timeout};
 
 use super::{
     bearer, files,
     issuer::Grant,
     process::{self, Output},
+    turns::TURN,
 };
 use crate::{
     Error, Reason,
@@ -35,33 +28,12 @@ use crate::{
     },
 };
 
-/// A plugin that is still running after this long is waiting for something, and lets the next start.
-const TURN: Duration = Duration::from_secs(2);
-
-/// Where a plugin stands when it asks for a turn.
+/// What one run of a plugin leaves for the next.
+#[derive(Default)]
 pub(super) struct Record {
-    /// Of the plugins with one command, only one at a time waits for a turn. So commands
-    /// alternate, and a hundred that hang on one cloud's login do not go before another cloud's.
-    pub(super) line: Arc<Semaphore>,
+    /// It outlasted its turn and then failed. Such a plugin takes no further turns, which would
+    /// only make healthy ones wait for it again.
     hung: AtomicBool,
-}
-
-impl Record {
-    pub(super) fn new(line: Option<Arc<Semaphore>>) -> Self {
-        Self {
-            line: line.unwrap_or_else(|| Arc::new(Semaphore::new(1))),
-            hung: AtomicBool::new(false),
-        }
-    }
-
-    async fn turn<'a>(&self, turns: &'a Semaphore) -> Option<SemaphorePermit<'a>> {
-        // One that hung last time would only make the healthy ones wait for it again.
-        if self.hung.load(Relaxed) {
-            return None;
-        }
-        let _front = self.line.acquire().await;
-        turns.acquire().await.ok()
-    }
 }
 
 #[derive(Serialize)]
@@ -123,18 +95,20 @@ pub(super) async fn run(
         .envs(plugin.env.iter().cloned())
         .env("KUBERNETES_EXEC_INFO", question(plugin).await?);
 
-    let turn = record.turn(&settings.issuers.turns).await;
+    let has_hung = record.hung.load(Relaxed);
+    let turn = if has_hung { None } else { settings.issuers.turns.take(plugin).await };
     let mut output = Output::default();
-    let ended = {
+    let (ended, was_slow) = {
         let mut run = pin!(timeout(settings.exec_timeout, process::run(command, &mut output)));
         let early = timeout(TURN, &mut run).await;
         drop(turn);
         match early {
-            Ok(ended) => ended,
-            Err(_) => run.await,
+            Ok(ended) => (ended, false),
+            Err(_) => (run.await, true),
         }
     };
-    record.hung.store(ended.is_err(), Relaxed);
+    let has_succeeded = matches!(&ended, Ok(Ok(status)) if status.success());
+    record.hung.store(ended.is_err() || was_slow && !has_succeeded, Relaxed);
 
     let fault = match ended {
         Ok(Ok(status)) if status.success() => match read(plugin, &output.stdout) {

@@ -14,9 +14,8 @@ use http::HeaderValue;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
-use tokio::sync::Semaphore;
 
-use super::{exec, oidc};
+use super::{exec, oidc, turns::Turns};
 use crate::{
     Error,
     connect::{
@@ -36,15 +35,10 @@ const PAUSES: [u64; 7] = [0, 0, 1, 2, 4, 8, 15];
 /// The issuers in use. Contexts with the same plugin or the same OIDC login share one, so that
 /// fifty of them do not run it fifty times, nor spend a single-use refresh token twice.
 pub(crate) struct Issuers {
-    known: Mutex<HashMap<Arc<Provider>, Known>>,
-    pub(super) turns: Semaphore,
+    known: Mutex<HashMap<Arc<Provider>, Weak<Issuer>>>,
+    pub(super) turns: Turns,
     /// Owns the runs, which no single member may end.
     tasks: Tasks,
-}
-
-struct Known {
-    issuer: Weak<Issuer>,
-    line: Arc<Semaphore>,
 }
 
 pub(super) struct Issuer {
@@ -56,6 +50,7 @@ pub(super) struct Issuer {
 }
 
 /// What one run leaves for the next.
+#[derive(Default)]
 struct History {
     plugin: exec::Record,
     session: oidc::Session,
@@ -75,27 +70,24 @@ impl Issuers {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             known: Mutex::default(),
-            turns: Semaphore::new(cores.clamp(4, 16)),
+            turns: Turns::new(cores.clamp(4, 16)),
             tasks: tasks.clone(),
         }
     }
 
     pub(super) fn get(&self, provider: &Arc<Provider>, settings: &Settings) -> Arc<Issuer> {
         let mut issuers = self.known.lock();
-        if let Some(issuer) = issuers.get(provider).and_then(|known| known.issuer.upgrade()) {
+        if let Some(issuer) = issuers.get(provider).and_then(Weak::upgrade) {
             return issuer;
         }
-        let sibling = issuers.iter().find(|(other, _)| other.command() == provider.command());
-        let plugin = exec::Record::new(sibling.map(|(_, known)| known.line.clone()));
-        let line = plugin.line.clone();
         let issuer = Arc::new(Issuer {
             provider: provider.clone(),
             settings: settings.owned_by(&self.tasks),
             latest: Flight::default(),
             runs_unaccepted: AtomicUsize::new(0),
-            history: Arc::new(History { plugin, session: oidc::Session::default() }),
+            history: Arc::default(),
         });
-        issuers.insert(provider.clone(), Known { issuer: Arc::downgrade(&issuer), line });
+        issuers.insert(provider.clone(), Arc::downgrade(&issuer));
         issuer
     }
 }
@@ -141,7 +133,7 @@ impl Drop for Issuer {
     fn drop(&mut self) {
         let mut issuers = self.settings.issuers.known.lock();
         // A new issuer may already have taken the place.
-        if issuers.get(&self.provider).is_some_and(|known| known.issuer.strong_count() == 0) {
+        if issuers.get(&self.provider).is_some_and(|issuer| issuer.strong_count() == 0) {
             issuers.remove(&self.provider);
         }
     }

@@ -38,6 +38,9 @@ pub(super) struct Credentials {
     tasks: Tasks,
     files: Flight<Arc<Loaded>>,
     issuer: Option<Arc<Issuer>>,
+    /// The grant that this server last accepted. It serves until it is due, so that another
+    /// member's server, by refusing it, cannot make this one wait for a plugin or fail with it.
+    last_good_grant: Mutex<Option<Arc<Grant>>>,
     tls: Mutex<Option<(Ingredients, Tls)>>,
     /// The token file's last content that the server accepted. Half a token looks like a whole
     /// one, so only the server can tell that the file is not finished.
@@ -67,6 +70,7 @@ impl Credentials {
                 .provider
                 .as_ref()
                 .map(|provider| settings.issuers.get(provider, settings)),
+            last_good_grant: Mutex::default(),
             tls: Mutex::default(),
             last_good_token: Mutex::default(),
         }
@@ -89,8 +93,9 @@ impl Credentials {
     }
 
     pub(super) fn accepted(&self, presented: &Presented) {
-        if let Some(issuer) = &self.issuer {
-            issuer.accepted();
+        if let (Some(issuer), Some(grant)) = (&self.issuer, &presented.grant) {
+            issuer.accepted(grant);
+            *self.last_good_grant.lock() = Some(grant.clone());
         }
         if self.profile.login.token_file.is_some() {
             self.last_good_token.lock().clone_from(&presented.authorization);
@@ -100,6 +105,7 @@ impl Credentials {
     pub(super) fn refused(&self, presented: &Presented) {
         if let Some(grant) = &presented.grant {
             grant.refuse();
+            self.last_good_grant.lock().take_if(|good| Arc::ptr_eq(good, grant));
         }
         self.last_good_token
             .lock()
@@ -115,9 +121,10 @@ impl Credentials {
             });
         }
         let loaded = self.load(file_lifetime).await?;
-        let grant = match &self.issuer {
-            Some(issuer) => Some(issuer.grant().await?),
-            None => None,
+        let last_good = self.last_good_grant.lock().clone().filter(|grant| !grant.is_due());
+        let grant = match (last_good, &self.issuer) {
+            (None, Some(issuer)) => Some(issuer.grant().await?),
+            (last_good, _) => last_good,
         };
         let granted = grant.as_deref();
         let authorization =

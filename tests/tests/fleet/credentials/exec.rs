@@ -9,7 +9,9 @@ use std::{
 use fleetwatch::{CacheState, ClusterRegistry, Member, Reason, Wait};
 use fleetwatch_tests::{connection, quick};
 use futures::future::try_join_all;
+use http::Response;
 use k8s_openapi::jiff::Timestamp;
+use kube::client::Body;
 use serde_json::json;
 use testkit::{PAGED, eventually, eventually_eq, local, within};
 
@@ -17,7 +19,7 @@ use super::{
     plugin::{Plugin, V1},
     witness::{config_maps, reaches},
 };
-use crate::transport::{assert_says, failure, username};
+use crate::transport::{assert_says, failure, front::Front, username};
 
 fn in_seconds(seconds: u64) -> String {
     Timestamp::try_from(SystemTime::now() + Duration::from_secs(seconds))
@@ -126,6 +128,24 @@ async fn members_with_the_same_plugin_share_one_run() {
         within("the sync", config_maps(&registry, &namespace).wait_synced(Wait::synced())).await;
     assert_eq!(report.caches().len(), 3);
     assert_eq!(plugin.runs(), 1);
+}
+
+#[tokio::test]
+async fn one_members_401_does_not_take_a_shared_token_from_another() {
+    let admin = local(PAGED).await.kubeconfig().clone();
+    let plugin = Plugin::running("cat credential && rm credential");
+    plugin.issue(json!({"token": admin.token()}));
+    let (registry, healthy) = (ClusterRegistry::new(quick()), admin.with_user(plugin.user()));
+    registry.insert(Member::new("healthy", connection(&healthy)));
+    let client = registry.get("healthy").unwrap().client();
+    assert_eq!(username(&client).await.unwrap(), "admin");
+
+    let refuse = |_| async { Response::builder().status(401).body(Body::empty()).unwrap() };
+    let front = Front::start(&["h2"], refuse).await;
+    registry
+        .insert(Member::new("sick", connection(&healthy.via(front.address).with_ca(&front.ca))));
+    eventually("the plugin to run again", || async { plugin.runs() }, |runs| *runs > 1).await;
+    assert_eq!(username(&client).await.unwrap(), "admin");
 }
 
 /// The runtime has one thread, so a plugin that blocked it would stop everything.

@@ -117,8 +117,11 @@ impl Issuer {
         self.latest.get(&self.settings.tasks, |last| self.stands(last), start).await
     }
 
-    pub(super) fn accepted(&self) {
-        self.runs_unaccepted.store(0, Relaxed);
+    pub(super) fn accepted(&self, grant: &Grant) {
+        // Otherwise a healthy member would keep cutting short the pauses of one that is refused.
+        if !grant.refused.load(Relaxed) {
+            self.runs_unaccepted.store(0, Relaxed);
+        }
     }
 
     fn stands(&self, last: &Outcome<Arc<Grant>>) -> bool {

@@ -95,18 +95,8 @@ impl Route {
     }
 
     async fn tcp(&self, address: &Address) -> Result<Stream, Error> {
-        let mut connector = HttpConnector::new();
-        connector.set_nodelay(true);
-        // The connector shares this time among the host's addresses, so one dead address does not hide the rest.
-        connector.set_connect_timeout(Some(self.settings.connect_timeout));
-        // HTTP/1.1 has no pings, so the kernel's stand in for them. It counts whole seconds.
-        let seconds =
-            |time: Duration| Some(time.clamp(Duration::from_secs(1), Duration::from_secs(3600)));
-        connector.set_keepalive(seconds(self.settings.ping_interval));
-        connector.set_keepalive_interval(seconds(self.settings.ping_timeout / KEEPALIVE_PROBES));
-        connector.set_keepalive_retries(Some(KEEPALIVE_PROBES));
-        let stream =
-            connector.oneshot(address.socket()).await.map_err(|error| self.failed(&error))?;
+        let connecting = connector(&self.settings).oneshot(address.socket());
+        let stream = connecting.await.map_err(|error| self.failed(&error))?;
         Ok(Box::new(stream.into_inner()))
     }
 
@@ -161,6 +151,25 @@ impl Route {
     }
 }
 
+fn connector(settings: &Settings) -> HttpConnector {
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
+    // The connector shares this time among the host's addresses, so one dead address does not hide the rest.
+    connector.set_connect_timeout(Some(settings.connect_timeout));
+    // HTTP/1.1 has no pings, so the kernel's stand in for them. It counts whole seconds.
+    let seconds = |time: Duration| Duration::from_secs(time.as_secs().clamp(1, 3600));
+    let idle = seconds(settings.ping_interval);
+    let interval = seconds(settings.ping_timeout / KEEPALIVE_PROBES);
+    connector.set_keepalive(Some(idle));
+    connector.set_keepalive_interval(Some(interval));
+    connector.set_keepalive_retries(Some(KEEPALIVE_PROBES));
+    // The kernel sends no keepalive while a request is unacknowledged, and would go on resending
+    // that for a quarter of an hour.
+    #[cfg(target_os = "linux")]
+    connector.set_tcp_user_timeout(Some(idle + interval * KEEPALIVE_PROBES));
+    connector
+}
+
 type Opened = future::Ready<io::Result<TokioIo<Stream>>>;
 
 /// A connector that is always ready and hands out a stream that is already open.
@@ -171,4 +180,30 @@ fn opened(
     tower::service_fn(move |_| {
         future::ready(stream.take().ok_or_else(|| io::ErrorKind::NotConnected.into()))
     })
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use socket2::SockRef;
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::{Options, context::Tasks};
+
+    /// Loopback never loses a packet, so this asks the kernel what it would do.
+    #[tokio::test]
+    async fn the_kernel_gives_up_on_a_silent_peer_no_later_than_pings_would() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let uri: Uri = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
+        let settings = Settings::new(&Options::default(), &Tasks::new());
+        let stream = connector(&settings).oneshot(uri).await.unwrap().into_inner();
+        let socket = SockRef::from(&stream);
+
+        assert!(socket.keepalive().unwrap());
+        let probing =
+            socket.tcp_keepalive_interval().unwrap() * socket.tcp_keepalive_retries().unwrap();
+        let while_idle = socket.tcp_keepalive_time().unwrap() + probing;
+        assert!(while_idle <= settings.ping_interval + settings.ping_timeout);
+        assert_eq!(socket.tcp_user_timeout().unwrap(), Some(while_idle));
+    }
 }

@@ -14,6 +14,7 @@ use k8s_openapi::api::{
     core::v1::ConfigMap,
 };
 use kube::{Api, Client, ResourceExt, api::WatchEvent};
+use serde_json::json;
 use testkit::{Authority, Kubeconfig, PAGED, Port, Relay, eventually_eq, local, within};
 
 use self::{
@@ -117,6 +118,25 @@ async fn a_server_without_http2_gets_a_connection_for_each_watch_and_reuses_the_
         }
         drop((client, watches));
         eventually_eq("the connections to close", 0, || async { relay.open() }).await;
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_names_its_own_user_gets_nothing_of_the_kubeconfigs() {
+    let cluster = local(PAGED).await;
+    let (admin, user) = (cluster.kubeconfig(), cluster.user().await);
+    let masked = admin
+        .with_user(json!({"token": admin.token(), "as": "ann", "as-groups": ["system:masters"]}));
+    for (kubeconfig, header, value) in [
+        (admin, "authorization", format!("Bearer {}", user.token())),
+        (&masked, "impersonate-user", "bob".to_owned()),
+    ] {
+        let client = connection(kubeconfig).client();
+        let secrets = || http::Request::get("/api/v1/namespaces/default/secrets");
+        client.request_text(secrets().body(Vec::new()).unwrap()).await.unwrap();
+        let own = secrets().header(header, value).body(Vec::new()).unwrap();
+        let error = client.request_text(own).await.unwrap_err();
+        assert!(matches!(&error, kube::Error::Api(status) if status.code == 403), "{error}");
     }
 }
 

@@ -134,12 +134,19 @@ impl Own {
             .await
             .map_err(|error| from_kube("cannot read the request", &error))?;
         head.headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
-        for (name, value) in &self.profile.impersonation {
-            head.headers.append(name, value.clone());
+        // As in client-go, a request that says who sends it is left as it is. Anything else would
+        // lend the kubeconfig's rights, or its groups, to another user.
+        if !head.headers.contains_key("impersonate-user") {
+            for (name, value) in &self.profile.impersonation {
+                head.headers.append(name, value.clone());
+            }
         }
         let request = Request::from_parts(head, body);
 
         let presented = self.credentials.current().await?;
+        if request.headers().contains_key(header::AUTHORIZATION) {
+            return self.pool.send(&request, presented.tls.as_ref()).await;
+        }
         let answer = self.attempt(&request, &presented).await;
         if !is_refusal(&answer) {
             return answer;

@@ -30,14 +30,17 @@ fn in_seconds(seconds: u64) -> String {
 #[tokio::test]
 async fn a_plugin_runs_once_when_first_needed() {
     let admin = local(PAGED).await.kubeconfig().clone();
-    let plugin =
-        Plugin::issuing(json!({"token": admin.token(), "expirationTimestamp": in_seconds(3600)}));
-    let client = connection(&admin.with_user(plugin.user())).client();
-    assert_eq!(plugin.runs(), 0);
-    for _ in 0..2 {
-        try_join_all((0..10).map(|_| username(&client))).await.unwrap();
+    // The last two are how plugins say that a token never expires.
+    for expiry in [&*in_seconds(3600), "0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z"] {
+        let plugin =
+            Plugin::issuing(json!({"token": admin.token(), "expirationTimestamp": expiry}));
+        let client = connection(&admin.with_user(plugin.user())).client();
+        assert_eq!(plugin.runs(), 0);
+        for _ in 0..2 {
+            try_join_all((0..10).map(|_| username(&client))).await.unwrap();
+        }
+        assert_eq!(plugin.runs(), 1, "{expiry}");
     }
-    assert_eq!(plugin.runs(), 1);
 }
 
 #[tokio::test]

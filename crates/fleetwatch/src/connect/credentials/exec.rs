@@ -205,7 +205,10 @@ fn read(plugin: &Exec, stdout: &[u8]) -> Result<Grant, Cow<'static, str>> {
         (None, None) => return Err("printed neither a token nor a certificate".into()),
         _ => return Err("printed only one of a certificate and its key".into()),
     };
-    let expiry = set(status.expiration_timestamp).map(|time| time.parse::<Timestamp>()).transpose();
+    // Both mean never: the first is Go's zero time, and the last can be past a `Timestamp`'s range.
+    let is_never = |time: &str| time.starts_with("0001-01-01") || time.starts_with("9999-");
+    let expiry = set(status.expiration_timestamp).filter(|time| !is_never(time));
+    let expiry = expiry.map(|time| time.parse::<Timestamp>()).transpose();
     let expiry =
         expiry.map_err(|_| "printed an expirationTimestamp that is not in RFC 3339 form")?;
     Ok(Grant::new(token, identity, expiry))

@@ -311,6 +311,8 @@ async fn what_kubectl_refuses_is_refused_with_the_file_the_context_and_the_field
     let ca = bench.write("ca.crt", admin.ca().unwrap());
     let user = |stanza| admin.with_user(stanza);
     let certificate = STANDARD.encode(admin.ca().unwrap());
+    let closed = Port::reserve().unwrap();
+    let bare_issuer = json!({"idp-issuer-url": closed.address().to_string(), "client-id": "k", "refresh-token": "r"});
     for (field, kubeconfig) in [
         (
             "certificate-authority-data",
@@ -346,6 +348,7 @@ async fn what_kubectl_refuses_is_refused_with_the_file_the_context_and_the_field
                 json!({"exec": {"command": "true", "apiVersion": V1, "interactiveMode": "Always"}}),
             ),
         ),
+        ("idp-issuer-url", user(json!({"auth-provider": {"name": "oidc", "config": bare_issuer}}))),
         ("gke-gcloud-auth-plugin", user(json!({"auth-provider": {"name": "gcp"}}))),
     ] {
         let (ours, theirs) = bench.read(kubeconfig.text()).await;

@@ -309,6 +309,10 @@ impl Part<'_, User> {
         }
         let (issuer, _) = Address::parse(&config.idp_issuer_url)
             .map_err(|fault| format!("auth-provider.config.idp-issuer-url {fault}"))?;
+        // A bare host would be taken for plain HTTP, and be sent the refresh token in the clear.
+        if !config.idp_issuer_url.contains("://") || !matches!(issuer.scheme(), "http" | "https") {
+            return Err("auth-provider.config.idp-issuer-url must begin with https://".to_owned());
+        }
         // Here kubectl lets the data win, and takes the path from the working directory.
         let data = &config.idp_certificate_authority_data;
         let inline = self.pem(

@@ -89,6 +89,8 @@ fn no_failure_shows_a_credential_even_at_the_trace_level() {
             Plugin::issuing(json!({"clientCertificateData": SECRET, "clientKeyData": identity.key})),
             Plugin::running(&format!("echo {SECRET}")),
             Plugin::running(&format!("echo {SECRET}; echo token={SECRET} >&2; exit 1")),
+            // Only 4 KiB are kept, which end within the long token.
+            Plugin::running(&format!("printf '%04080d {SECRET}%032d' 0 0 >&2; exit 1")),
         ];
         let echoing = json!({"exec": {
             "apiVersion": V1, "command": "sh", "args": ["-c", "echo \"$0 $KEY\" >&2; exit 1", SECRET],

@@ -227,6 +227,9 @@ fn complaint(plugin: &Exec, output: &Output) -> String {
     let known: Vec<&str> = given.chain([&*stdout]).collect();
     let ends_word = |c: char| !c.is_alphanumeric() && !"-_.+/~".contains(c);
     let stderr = String::from_utf8_lossy(&output.stderr);
+    // What a cut leaves of the last word may be too short to look like a token.
+    let was_cut = output.stderr.len() == process::KEPT_STDERR_BYTES;
+    let stderr = stderr.trim_end_matches(|c| was_cut && !ends_word(c));
     let mut shown = String::new();
     for piece in stderr.trim().split_inclusive(ends_word) {
         let word = piece.trim_end_matches(ends_word).trim_end_matches('.');

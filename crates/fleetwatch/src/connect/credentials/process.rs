@@ -13,7 +13,7 @@ use tokio::{
 };
 
 const MAX_STDOUT_BYTES: usize = 1 << 20;
-const KEPT_STDERR_BYTES: usize = 4096;
+pub(super) const KEPT_STDERR_BYTES: usize = 4096;
 /// How long output may trail the exit. A daemon that was left behind holds the pipes open for ever.
 const GRACE: Duration = Duration::from_millis(500);
 

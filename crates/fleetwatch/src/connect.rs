@@ -29,9 +29,21 @@ use crate::{Error, Options, Reason, context::Tasks};
 
 /// How to reach one cluster: an address and credentials.
 ///
+/// ```no_run
+/// use fleetwatch::{ClusterRegistry, Connection, Member, Trust};
+///
+/// # async fn example(registry: ClusterRegistry, secret: &[u8]) -> Result<(), fleetwatch::Error> {
+/// let home = Connection::infer(None, None).await?;
+/// registry.insert(Member::new("home", home));
+///
+/// let edge = Connection::from_kubeconfig(secret, None, &Trust::untrusted())?;
+/// registry.insert(Member::new("edge", edge));
+/// # Ok(()) }
+/// ```
+///
 /// A connection is a description, cheap to clone. It opens no socket, reads no credential file
 /// and runs no plugin until a request needs it. Two connections are equal if their addresses and
-/// credentials are. `Debug` shows the address alone.
+/// credentials are, whatever their namespaces. `Debug` shows the address alone.
 ///
 /// # Rotation
 ///
@@ -39,6 +51,13 @@ use crate::{Error, Options, Reason, context::Tasks};
 /// sees them as they were at most a second earlier, and a file that is missing or half-written
 /// leaves its last good content in use. What an exec plugin or an OIDC provider issued is renewed
 /// before it expires. A 401 refreshes the credentials at once. None of this ends a running watch.
+/// The kubeconfig itself is read once; [`Kubeconfigs`](crate::Kubeconfigs) follows its edits.
+///
+/// # Cancellation
+///
+/// Sockets and plugins belong to the manager or client that was made from a connection, so
+/// dropping the connection ends nothing. A request that is dropped leaves a dial or a plugin
+/// running for the next. Dropping the future of a method here has no effect but to lose its result.
 #[derive(Clone)]
 pub struct Connection {
     kind: Kind,
@@ -59,7 +78,8 @@ enum Kind {
 impl Connection {
     /// Sends every request through `client`, with whatever transport and retries that has.
     ///
-    /// Such a connection is equal only to its own clones.
+    /// Its sockets remain the client's, so stopping a manager does not close them. Such a
+    /// connection is equal only to its own clones.
     pub fn from_client(client: kube::Client) -> Self {
         Self {
             namespace: Some(client.default_namespace().into()),
@@ -135,9 +155,13 @@ impl Connection {
         self.namespace.as_deref()
     }
 
-    /// Makes a client, which has sockets of its own and shares them with its clones.
+    /// Makes a client, which has sockets of its own and shares them with its clones. They close
+    /// when the last clone and the last response are dropped. A member's connection is better
+    /// shared through [`InformerManager::client`](crate::InformerManager::client).
     ///
-    /// When the client gets no answer, its `kube::Error::Service` holds an [`Error`].
+    /// A request's own `Authorization` or `Impersonate-User` header takes the place of the
+    /// kubeconfig's token or impersonation, but not of its client certificate. When the client gets
+    /// no answer, its `kube::Error::Service` holds an [`Error`].
     ///
     /// # Panics
     ///

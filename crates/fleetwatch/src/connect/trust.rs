@@ -14,14 +14,28 @@ use crate::Error;
 /// How far the author of a kubeconfig is trusted.
 ///
 /// A kubeconfig can run any command, and send any local file to a server as its token. That is as
-/// it should be for the user's own files, and dangerous for one that came out of a Secret. The
-/// default is [`Trust::untrusted`].
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// it should be for the user's own files, and dangerous for one that came out of a Secret.
+///
+/// ```
+/// use fleetwatch::{Connection, Reason, Trust};
+///
+/// let kubeconfig = b"
+/// clusters: [{name: eu, cluster: {server: 'https://eu.example.com'}}]
+/// users: [{name: me, user: {tokenFile: token}}]
+/// contexts: [{name: eu, context: {cluster: eu, user: me}}]
+/// ";
+/// let read = |trust| Connection::from_kubeconfig(kubeconfig, None, &trust);
+/// assert!(read(Trust::local()).is_ok());
+/// assert_eq!(read(Trust::untrusted()).unwrap_err().reason(), Reason::InvalidKubeconfig);
+/// ```
+///
+/// Trust limits what is read and run on this machine. It does not limit which server or proxy a
+/// kubeconfig with inline credentials makes it connect to.
+#[derive(Clone, Debug)]
 pub struct Trust(Level);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 enum Level {
-    #[default]
     Untrusted,
     Plugins(ExecPolicy),
     Local,
@@ -29,12 +43,18 @@ enum Level {
 
 /// The exec plugins that an untrusted kubeconfig may run.
 ///
-/// ```yaml
+/// ```
+/// use fleetwatch::{ExecPolicy, Trust};
+///
+/// let policy = ExecPolicy::parse(br#"
 /// plugins:
 /// - command: aws
 ///   args: [--region, "*", eks, get-token, --cluster-name, "*", --output, json]
 ///   env: [AWS_PROFILE]
 ///   servers: ["https://*.eks.amazonaws.com"]
+/// "#)?;
+/// let trust = Trust::with_exec_policy(policy);
+/// # Ok::<(), fleetwatch::Error>(())
 /// ```
 ///
 /// A plugin runs if one entry allows all of the following.
@@ -48,7 +68,7 @@ enum Level {
 /// - `proxies`, which is optional, has a pattern for any `proxy-url`: whoever chooses both the proxy
 ///   and the certificate authority can read the credentials. For the same reason,
 ///   `insecure-skip-tls-verify` is never allowed with a plugin.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct ExecPolicy(Arc<[Rule]>);
 
 #[derive(Deserialize)]
@@ -57,7 +77,7 @@ struct PolicyFile {
     plugins: Vec<Rule>,
 }
 
-#[derive(PartialEq, Eq, Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Rule {
     command: String,
@@ -71,7 +91,7 @@ struct Rule {
 }
 
 /// Each part is matched by itself, so that a `*` in the host cannot reach into a path.
-#[derive(PartialEq, Eq, Deserialize)]
+#[derive(Deserialize)]
 #[serde(try_from = "String")]
 struct UrlPattern {
     scheme: String,
@@ -97,7 +117,7 @@ impl Trust {
     }
 
     pub(super) fn is_local(&self) -> bool {
-        self.0 == Level::Local
+        matches!(self.0, Level::Local)
     }
 
     /// The error says what the policy lacks. It quotes no argument, since those can be secret.

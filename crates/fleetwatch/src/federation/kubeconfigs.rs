@@ -51,6 +51,11 @@ const SETTLE: Duration = Duration::from_millis(250);
 /// by a symbolic link. A file that is missing, broken or half-written keeps its last good members,
 /// and is among the registry's problems. A context that has never been usable is a member whose
 /// caches are unavailable, and say why.
+///
+/// # Lifetime
+///
+/// Nothing is read before [`feed`](Self::feed). From then on the registry owns the work, which ends
+/// when the registry stops or is dropped.
 #[derive(Clone, Debug, Default)]
 #[must_use = "nothing is read until `feed` is called"]
 pub struct Kubeconfigs {
@@ -65,6 +70,8 @@ impl Kubeconfigs {
     }
 
     /// The files that kubectl reads: those that `$KUBECONFIG` lists, or else `~/.kube/config`.
+    ///
+    /// A pod's own cluster is not among them; [`Connection::infer`](crate::Connection::infer) finds it.
     pub fn from_env() -> Self {
         Self::new().merged(default_files())
     }
@@ -108,6 +115,13 @@ impl Kubeconfigs {
     }
 
     /// Keeps `registry` supplied with the members, for as long as it runs.
+    ///
+    /// It returns at once. A wait for sync that begins afterwards first awaits the first reading.
+    /// What cannot be read is among the registry's [problems](ClusterRegistry::problems).
+    ///
+    /// # Panics
+    ///
+    /// If there is no tokio runtime, neither here nor where the registry was made.
     pub fn feed(self, registry: &ClusterRegistry) {
         let scanner = Scanner::new(self);
         registry.feed("kubeconfigs", |source: Source| async move {

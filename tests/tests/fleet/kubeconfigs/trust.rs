@@ -51,7 +51,7 @@ fn files_providers_and_plugins_are_refused_even_where_they_would_go_unused() {
     for (field, kubeconfig) in
         users.map(|(field, user)| (field, plain.with_user(user))).into_iter().chain([ca])
     {
-        for trust in [Trust::default(), policy(POLICY)] {
+        for trust in [Trust::untrusted(), policy(POLICY)] {
             let error = read(&kubeconfig, &trust).unwrap_err();
             assert_says(&error, Reason::InvalidKubeconfig, field);
             assert_says(&error, Reason::InvalidKubeconfig, "untrusted");

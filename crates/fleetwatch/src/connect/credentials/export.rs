@@ -40,6 +40,7 @@ impl Connection {
     }
 
     /// The same cluster and credentials at another address, without the kubeconfig's `proxy-url`.
+    /// Its `tls-server-name` stays.
     ///
     /// # Errors
     ///

@@ -6,6 +6,8 @@ use anyhow::{Context, Result};
 use fleetwatch::Connection;
 use fleetwatch_hub::Hub;
 
+use crate::names::namespace;
+
 const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
 #[derive(Debug, clap::Args)]
@@ -41,14 +43,4 @@ fn pod_namespace() -> Option<String> {
     env::var_os("KUBERNETES_SERVICE_HOST").filter(|host| !host.is_empty())?;
     let from_file = || namespace(fs::read_to_string(POD_NAMESPACE_FILE).ok()?.trim()).ok();
     env::var("POD_NAMESPACE").ok().and_then(|name| namespace(&name).ok()).or_else(from_file)
-}
-
-/// Parses an argument that names a namespace.
-pub(crate) fn namespace(name: &str) -> Result<String, &'static str> {
-    let well_formed = (1..=63).contains(&name.len())
-        && name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
-        && name.trim_matches('-') == name;
-    well_formed.then(|| name.to_owned()).ok_or(
-        "a namespace has 1 to 63 lower-case letters, digits and dashes, and no dash at either end",
-    )
 }

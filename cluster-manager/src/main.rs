@@ -8,6 +8,7 @@ mod fleet;
 mod hub;
 mod logging;
 mod membership;
+mod names;
 mod remote;
 mod run;
 mod serve;

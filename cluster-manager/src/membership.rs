@@ -102,15 +102,6 @@ impl Member {
     }
 }
 
-/// Parses a member's name, which has to serve as an object's name and as a label's value.
-fn name(text: &str) -> Result<String, &'static str> {
-    let well_formed = text.len() <= 63 && text.split('.').all(|part| hub::namespace(part).is_ok());
-    well_formed.then(|| text.to_owned()).ok_or(
-        "a member's name has 1 to 63 lower-case letters, digits, dashes and dots, with a letter \
-         or a digit at each end and beside each dot",
-    )
-}
-
 /// Each step can be repeated, so a signal may end the work anywhere.
 async fn interruptible(
     work: impl Future<Output = Result<()>>,

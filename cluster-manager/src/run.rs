@@ -24,7 +24,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use self::{controller::Controller, election::Election, writer::Writer};
 use crate::{
     exit::Exit,
-    hub,
+    hub, names,
     remote::Remote,
     serving::{self, Served},
 };
@@ -37,7 +37,7 @@ pub(crate) struct Args {
     #[arg(default_value = Inventory::MemberCluster.name())]
     sources: Vec<Inventory>,
     /// Another namespace in which other tools' inventories and their Secrets are read (repeatable)
-    #[arg(long = "source-namespace", value_name = "NAMESPACE", value_parser = hub::namespace)]
+    #[arg(long = "source-namespace", value_name = "NAMESPACE", value_parser = names::namespace)]
     source_namespaces: Vec<String>,
     #[command(flatten)]
     hub: hub::Args,

@@ -3,14 +3,14 @@
 use anyhow::Result;
 use fleetwatch::{FieldSelector, LabelSelector, Watch};
 
-use crate::exit::Usage;
+use crate::{exit::Usage, names};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Scope")]
 pub(super) struct Args {
     /// Only this namespace. Repeatable [default: all]
-    #[arg(short, long, value_name = "NS", value_delimiter = ',', value_parser = namespace)]
+    #[arg(short, long, value_name = "NS", value_delimiter = ',', value_parser = names::namespace)]
     namespace: Vec<String>,
     /// Every namespace, which is the default
     #[arg(short = 'A', long, conflicts_with = "namespace")]
@@ -47,12 +47,4 @@ impl Args {
         let watch = pointers.try_fold(watch, |watch, pointer| watch.drop_field(pointer));
         Ok(watch.map_err(|error| Usage(format!("--drop-field: {error}")))?)
     }
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let well_formed = (1..=63).contains(&text.len()) && text.chars().all(is_allowed);
-    well_formed
-        .then(|| text.to_owned())
-        .ok_or("a namespace has 1 to 63 lower-case letters, digits and dashes")
 }

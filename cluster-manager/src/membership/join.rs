@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Member, Membership, account::Account, entry::Record};
 use crate::{
     exit::{Exit, Usage},
-    hub,
+    hub, names,
     remote::{self, Remote},
     terminal, units,
 };
@@ -24,7 +24,7 @@ const POLL: Duration = Duration::from_millis(250);
 #[group(skip)]
 pub(crate) struct Args {
     /// The member's name in the fleet
-    #[arg(value_parser = super::name)]
+    #[arg(value_parser = names::member)]
     name: String,
     /// The member's kubeconfig
     #[arg(long, value_name = "FILE")]
@@ -33,7 +33,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "CONTEXT")]
     member_context: Option<String>,
     /// Confine the hub to this namespace of the member (repeatable) [default: all]
-    #[arg(long = "member-namespace", value_name = "NAMESPACE", value_parser = hub::namespace)]
+    #[arg(long = "member-namespace", value_name = "NAMESPACE", value_parser = names::namespace)]
     member_namespaces: Vec<String>,
     /// The address at which the hub reaches the member [default: the kubeconfig's]
     #[arg(long, value_name = "URL")]

@@ -6,13 +6,13 @@ use anyhow::{Context, Result, ensure};
 use tokio_util::sync::CancellationToken;
 
 use super::{Member, Membership, account};
-use crate::{exit::Exit, hub, terminal};
+use crate::{exit::Exit, hub, names, terminal};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub(crate) struct Args {
     /// The member's name in the fleet
-    #[arg(value_parser = super::name)]
+    #[arg(value_parser = names::member)]
     name: String,
     /// The member's kubeconfig, to remove the ServiceAccount there too
     #[arg(long, value_name = "FILE")]

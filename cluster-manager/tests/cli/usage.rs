@@ -48,6 +48,7 @@ async fn each_malformed_argument_is_bad_usage_and_is_named() {
         (&["watch", "pods/web"], "not a resource name"),
         (&["watch", "pods,"], "not a resource name"),
         (&["watch", "pods", "-n", "Shop"], "lower-case"),
+        (&["watch", "pods", "-n", "shop-"], "no dash at either end"),
         (&["watch", "pods", "-l", "a in b"], "--selector"),
         (&["watch", "pods", "-l", &long], "64 KiB"),
         (&["watch", "pods", "--field-selector", "a"], "--field-selector"),

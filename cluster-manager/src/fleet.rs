@@ -44,7 +44,7 @@ pub(crate) struct Args {
 #[group(skip)]
 #[command(next_help_heading = "Limits")]
 pub(crate) struct Limits {
-    /// The packed bytes that one member may hold
+    /// The memory that one member's objects may take; past it, its caches stop growing
     #[arg(long, value_name = "SIZE", default_value = "4Gi", value_parser = units::bytes)]
     max_member_bytes: usize,
 }

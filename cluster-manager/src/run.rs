@@ -32,11 +32,11 @@ use crate::{
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub(crate) struct Args {
-    /// Where the hub lists the members; of two that list one name, the first wins (repeatable)
+    /// Where the hub lists the members; of two that list one name, the first wins. Repeatable
     #[arg(long = "source", value_name = "SOURCE", value_parser = inventory())]
     #[arg(default_value = Inventory::MemberCluster.name())]
     sources: Vec<Inventory>,
-    /// Another namespace in which other tools' inventories and their Secrets are read (repeatable)
+    /// Another namespace in which other tools' inventories and their Secrets are read. Repeatable
     #[arg(long = "source-namespace", value_name = "NAMESPACE", value_parser = names::namespace)]
     source_namespaces: Vec<String>,
     #[command(flatten)]

@@ -10,15 +10,15 @@ use crate::{exit::Usage, names};
 #[command(next_help_heading = "Scope")]
 pub(super) struct Args {
     /// Only this namespace. Repeatable [default: all]
-    #[arg(short, long, value_name = "NS", value_delimiter = ',', value_parser = names::namespace)]
+    #[arg(short, long, value_name = "NAMESPACE", value_delimiter = ',', value_parser = names::namespace)]
     namespace: Vec<String>,
     /// Every namespace, which is the default
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
-    /// Only objects with these labels, such as app=web,tier!=db
+    /// Only objects with these labels, such as app=web,tier!=db. Repeatable
     #[arg(short = 'l', long)]
     selector: Vec<LabelSelector>,
-    /// Only objects with these fields, such as status.phase=Running
+    /// Only objects with these fields, such as status.phase=Running. Repeatable
     #[arg(long, value_name = "SELECTOR")]
     field_selector: Vec<FieldSelector>,
     /// Cache nothing but each object's metadata

@@ -32,13 +32,13 @@ pub(crate) struct Args {
     /// The member's context in that kubeconfig [default: the current one]
     #[arg(long, value_name = "CONTEXT")]
     member_context: Option<String>,
-    /// Confine the hub to this namespace of the member (repeatable) [default: all]
+    /// Confine the hub to this namespace of the member. Repeatable [default: all]
     #[arg(long = "member-namespace", value_name = "NAMESPACE", value_parser = names::namespace)]
     member_namespaces: Vec<String>,
     /// The address at which the hub reaches the member [default: the kubeconfig's]
     #[arg(long, value_name = "URL")]
     member_server: Option<String>,
-    /// A label for WatchTargets to select the member by (repeatable)
+    /// A label for WatchTargets to select the member by. Repeatable
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     labels: Vec<(String, String)>,
     /// Let the ServiceAccount read Secrets too, and API groups that are installed later
@@ -53,7 +53,7 @@ pub(crate) struct Args {
     /// How long to wait for the hub to report the member Ready
     #[arg(long, value_name = "TIME", value_parser = units::duration, default_value = "1m")]
     timeout: Duration,
-    /// Do not wait for that
+    /// Do not wait for the hub to report the member Ready
     #[arg(long, conflicts_with = "timeout")]
     no_wait: bool,
     #[command(flatten)]

@@ -14,7 +14,7 @@ use fleetwatch_hub::AccessProviders;
 #[group(skip)]
 #[command(next_help_heading = "Policy")]
 pub(super) struct Args {
-    /// An API group that targets may watch; the core group is "" or core (repeatable) [default: all]
+    /// An API group that targets may watch; the core group is "" or core. Repeatable [default: all]
     #[arg(long = "allow-group", value_name = "GROUP", value_parser = group)]
     allow_groups: Vec<String>,
     /// Let a target name Secrets. Wildcards never include them

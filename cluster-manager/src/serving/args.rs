@@ -73,7 +73,7 @@ struct Limits {
     /// How long a paged list can be continued
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = units::duration)]
     max_snapshot_age: Duration,
-    /// The log of changes that watches read; one that falls off it gets 410
+    /// The memory for recent changes, which watches read; one that falls further behind gets 410
     #[arg(long, value_name = "SIZE", default_value = "64Mi", value_parser = units::bytes)]
     max_log_bytes: usize,
 }

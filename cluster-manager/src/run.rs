@@ -16,7 +16,7 @@ mod writer;
 
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use fleetwatch::ClusterRegistry;
+use fleetwatch::{ClusterRegistry, Options};
 use fleetwatch_hub::{Hub, Inventory};
 use futures::FutureExt;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -58,15 +58,16 @@ fn inventory() -> impl TypedValueParser<Value = Inventory> {
 pub(crate) async fn run(mut args: Args, shutdown: CancellationToken) -> Result<Exit> {
     let providers = args.policy.access_providers()?;
     let (trust, connection) = (args.policy.trust()?, args.hub.connection().await?);
-    let hub = Hub::new(connection.clone())
+    let namespace = args.hub.namespace();
+    let hub = Hub::new(connection.clone(), Options::default())
         .with_access_providers(providers)
-        .with_namespace(args.hub.namespace())
+        .with_namespace(&namespace)
         .with_source_namespaces(&args.source_namespaces)
         .with_trust(trust);
-    tracing::info!(server = connection.server(), namespace = hub.namespace(), "reading the hub");
+    tracing::info!(server = connection.server(), namespace, "reading the hub");
     if let Some(name) = &args.tls_secret {
         let remote = Remote::new("hub", &connection);
-        let share = args.serving.share_certificate(&remote, hub.namespace(), name);
+        let share = args.serving.share_certificate(&remote, &namespace, name);
         let Some(shared) = shutdown.run_until_cancelled(share).await else {
             return Ok(Exit::Success);
         };
@@ -85,7 +86,7 @@ pub(crate) async fn run(mut args: Args, shutdown: CancellationToken) -> Result<E
     let lacking = prerequisites::lacking(hub.manager(), member_clusters.is_some());
     let controller = Controller::new(&hub, &registry, member_clusters, args.policy.policy());
     let (informer, hold_until) = (controller.informer(), controller.planned().boxed());
-    let election = Election::new(&hub)?;
+    let election = Election::new(hub.manager(), &namespace)?;
     let writer = Writer::new(hub.manager(), election.identity(), controller.updates());
     let controller = AbortOnDropHandle::new(tokio::spawn(controller.run()));
 

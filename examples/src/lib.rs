@@ -12,8 +12,8 @@ mod manual {
     #[doc = include_str!("../../docs/controllers.md")]
     struct Controllers;
 
-    #[doc = include_str!("../../docs/inventories.md")]
-    struct Inventories;
+    #[doc = include_str!("../../docs/hub.md")]
+    struct Hub;
 
     #[doc = include_str!("../../docs/library.md")]
     struct Library;

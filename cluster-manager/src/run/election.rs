@@ -8,7 +8,6 @@ use std::{env, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use fleetwatch::InformerManager;
-use fleetwatch_hub::Hub;
 use jiff::Timestamp;
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
@@ -44,13 +43,13 @@ struct Candidate {
 }
 
 impl Election {
-    pub(super) fn new(hub: &Hub) -> Result<Self> {
+    pub(super) fn new(hub: &InformerManager, namespace: &str) -> Result<Self> {
         let host = env::var("HOSTNAME").unwrap_or_else(|_| LEASE.to_owned());
         let random =
             getrandom::u64().map_err(|error| anyhow!("cannot get a random number: {error}"))?;
         Ok(Self {
-            hub: hub.manager().clone(),
-            namespace: hub.namespace().to_owned(),
+            hub: hub.clone(),
+            namespace: namespace.to_owned(),
             candidate: Candidate { identity: format!("{host}_{random:016x}"), rival: None },
             outage: Outage::default(),
         })

@@ -8,11 +8,27 @@ use crate::{AccessProviders, Feed, Inventory, source};
 
 /// A cluster that holds the list of a fleet's members, and their credentials.
 ///
-/// What it holds is untrusted: Secrets are read only in the [hub namespace](Self::with_namespace)
-/// and the [source namespaces](Self::with_source_namespaces), and credentials that name a local
-/// file, an auth provider or an exec plugin are refused, unless [allowed](Self::with_trust).
+/// ```
+/// use fleetwatch::{ClusterRegistry, Connection, Options};
+/// use fleetwatch_hub::{Hub, Inventory};
 ///
-/// Clones, and all the sources fed from them, share one connection and one set of caches.
+/// # fn example(connection: Connection, registry: ClusterRegistry) {
+/// let hub = Hub::new(connection, Options::default()).with_source_namespaces(["argocd"]);
+/// hub.feed(Inventory::MemberCluster, &registry);
+/// hub.feed(Inventory::ArgoCd, &registry);
+/// # }
+/// ```
+///
+/// It is only ever read, and what it holds is untrusted. Secrets are read only in the
+/// [hub namespace](Self::with_namespace) and the [source namespaces](Self::with_source_namespaces).
+/// Credentials that name a local file, an auth provider or an exec plugin are refused, unless
+/// [allowed](Self::with_trust).
+///
+/// # Ordering, cancellation and drop
+///
+/// A source keeps the settings that the hub had when it was [fed](Self::feed). It runs until its
+/// registry stops, even if the hub is dropped. Clones and their sources share one connection and
+/// one set of caches, which end with the last of them.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Hub {
@@ -29,17 +45,14 @@ impl Hub {
 
     /// The hub at `connection`. It returns at once, and connects in the background.
     ///
+    /// `options` are for reading the hub. The members follow those of their registry.
+    ///
     /// # Panics
     ///
     /// Outside a tokio runtime.
-    pub fn new(connection: Connection) -> Self {
-        Self::from_manager(InformerManager::new(Member::new("hub", connection), Options::default()))
-    }
-
-    /// A hub that is read through `manager`, and shares its caches.
-    pub fn from_manager(manager: InformerManager) -> Self {
+    pub fn new(connection: Connection, options: Options) -> Self {
         Self {
-            manager,
+            manager: InformerManager::new(Member::new("hub", connection), options),
             namespace: Self::DEFAULT_NAMESPACE.to_owned(),
             source_namespaces: BTreeSet::new(),
             trust: Trust::untrusted(),
@@ -71,19 +84,9 @@ impl Hub {
         Self { access_providers, ..self }
     }
 
-    /// The manager through which the hub is read.
+    /// The manager through which the hub is read, for a program's own informers and clients.
     pub fn manager(&self) -> &InformerManager {
         &self.manager
-    }
-
-    /// The hub namespace.
-    pub fn namespace(&self) -> &str {
-        &self.namespace
-    }
-
-    /// The hub namespace and the source namespaces: the only ones in which Secrets are read.
-    pub fn namespaces(&self) -> BTreeSet<String> {
-        self.source_namespaces.iter().chain([&self.namespace]).cloned().collect()
     }
 
     /// Keeps the members that `inventory` lists in `registry`, until the registry stops. Of two
@@ -101,6 +104,15 @@ impl Hub {
     /// As [`ClusterRegistry::feed`].
     pub fn feed(&self, inventory: Inventory, registry: &ClusterRegistry) -> Feed {
         source::start(self, inventory, registry)
+    }
+
+    pub(crate) fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The hub namespace and the source namespaces: the only ones in which Secrets are read.
+    pub(crate) fn namespaces(&self) -> BTreeSet<String> {
+        self.source_namespaces.iter().chain([&self.namespace]).cloned().collect()
     }
 
     pub(crate) fn source_namespaces(&self) -> &BTreeSet<String> {

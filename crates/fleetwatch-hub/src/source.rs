@@ -8,71 +8,17 @@ mod follower;
 mod karmada;
 mod member_cluster;
 mod secret;
-mod secrets;
+mod vault;
 
-use std::{collections::BTreeSet, fmt, str::FromStr, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
-use fleetwatch::{ClusterRegistry, Connection, Error, Member, Object, Reason, Watch};
-use futures::{StreamExt, stream::BoxStream};
+use fleetwatch::{ClusterRegistry, Connection, Error, Member, Object, Watch};
 use k8s_openapi::api::core::v1::Secret;
 use tokio::sync::watch;
 
 pub use self::cluster_profile::AccessProviders;
-use self::{follower::Follower, secrets::Secrets};
-use crate::Hub;
-
-/// A way in which a hub lists clusters. It is parsed from, and shown as, its [name](Self::name).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Inventory {
-    /// `member-cluster`: Fleetwatch's own [`MemberCluster`](crate::MemberCluster) objects.
-    MemberCluster,
-    /// `secret`: Secrets with a kubeconfig, labelled for multicluster-runtime.
-    Secret,
-    /// `cluster-api`: Cluster API's `Cluster` objects, with their administrators' kubeconfigs.
-    ClusterApi,
-    /// `karmada`: Karmada's `Cluster` objects.
-    Karmada,
-    /// `argocd`: Argo CD's cluster Secrets.
-    ArgoCd,
-    /// `cluster-profile`: `ClusterProfile` objects, with [`AccessProviders`] or labelled Secrets.
-    ClusterProfile,
-}
-
-impl Inventory {
-    /// Every inventory.
-    pub const ALL: &[Self] = &[
-        Self::MemberCluster,
-        Self::Secret,
-        Self::ClusterApi,
-        Self::Karmada,
-        Self::ArgoCd,
-        Self::ClusterProfile,
-    ];
-
-    /// Its name, as `cluster-manager run --source` takes it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::MemberCluster => "member-cluster",
-            Self::Secret => "secret",
-            Self::ClusterApi => "cluster-api",
-            Self::Karmada => "karmada",
-            Self::ArgoCd => "argocd",
-            Self::ClusterProfile => "cluster-profile",
-        }
-    }
-
-    fn format(self) -> &'static dyn Format {
-        match self {
-            Self::MemberCluster => &member_cluster::MemberClusters,
-            Self::Secret => &secret::KubeconfigSecrets,
-            Self::ClusterApi => &cluster_api::ClusterApi,
-            Self::Karmada => &karmada::Karmada,
-            Self::ArgoCd => &argocd::ArgoCd,
-            Self::ClusterProfile => &cluster_profile::ClusterProfiles,
-        }
-    }
-}
+use self::{follower::Follower, vault::Secrets};
+use crate::{Feed, Hub, Inventory};
 
 /// How one inventory is read. Everything here is a decision alone, without I/O.
 trait Format: Send + Sync {
@@ -108,52 +54,17 @@ fn labelled_secrets(hub: &Hub, selector: &'static str) -> Watch {
     all.labels(selector).expect("the selector is a well-formed constant")
 }
 
-/// Tells how far a source has got. Dropping it does not stop the source.
-#[derive(Clone, Debug)]
-pub struct Feed(watch::Receiver<Arc<[Object]>>);
-
-impl Feed {
-    /// The inventory's objects, each at a version that the registry already reflects.
-    ///
-    /// The [origin](Member::origin) of an object's member is its kind, a space and its name, with
-    /// any namespace and a slash before that.
-    pub fn entries(&self) -> Vec<Object> {
-        self.0.borrow().to_vec()
-    }
-
-    /// Yields at once, and then whenever the entries have changed. It ends when the source does.
-    pub fn changes(&self) -> BoxStream<'static, ()> {
-        let mut entries = self.0.clone();
-        entries.mark_changed();
-        let next = |mut entries: watch::Receiver<_>| async {
-            entries.changed().await.ok().map(|()| ((), entries))
-        };
-        futures::stream::unfold(entries, next).boxed()
-    }
-}
-
 pub(crate) fn start(hub: &Hub, inventory: Inventory, registry: &ClusterRegistry) -> Feed {
+    let format: &'static dyn Format = match inventory {
+        Inventory::MemberCluster => &member_cluster::MemberClusters,
+        Inventory::Secret => &secret::KubeconfigSecrets,
+        Inventory::ClusterApi => &cluster_api::ClusterApi,
+        Inventory::Karmada => &karmada::Karmada,
+        Inventory::ArgoCd => &argocd::ArgoCd,
+        Inventory::ClusterProfile => &cluster_profile::ClusterProfiles,
+    };
     let (applied, feed) = watch::channel(Arc::default());
-    registry.feed(inventory.name(), |source| {
-        Follower::new(hub.clone(), inventory.format(), source, applied).run()
-    });
-    Feed(feed)
-}
-
-impl FromStr for Inventory {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        Self::ALL.iter().copied().find(|own| own.name() == name).ok_or_else(|| {
-            let known: Vec<_> = Self::ALL.iter().map(|own| own.name()).collect();
-            let message = format!("{name:?} is not a source; choose from {}", known.join(", "));
-            Error::new(Reason::InvalidInput, message)
-        })
-    }
-}
-
-impl fmt::Display for Inventory {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
+    registry
+        .feed(inventory.name(), |source| Follower::new(hub.clone(), format, source, applied).run());
+    Feed::new(feed)
 }

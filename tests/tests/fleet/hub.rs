@@ -1,8 +1,8 @@
 //! The custom resources, and a registry that is fed from them.
 
-use fleetwatch::{ClusterRegistry, Federation, InformerManager, Reason, Wait, Watch};
+use fleetwatch::{ClusterRegistry, Federation, Reason, Wait, Watch};
 use fleetwatch_hub::{Hub, Inventory, MemberCluster, MemberClusterSpec, SecretKeyRef};
-use fleetwatch_tests::{member, quick, synced};
+use fleetwatch_tests::{connection, quick, synced};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 use testkit::{Cluster, HUB, PAGED, PATIENCE, Rule, eventually, eventually_eq, unique};
@@ -43,7 +43,7 @@ async fn a_registry_follows_member_clusters_and_their_secrets() {
     let (relay, through_relay) = cluster.relay();
     relay.refuse();
     let registry = ClusterRegistry::new(quick());
-    let hub = Hub::from_manager(InformerManager::new(member("hub", &through_relay), quick()));
+    let hub = Hub::new(connection(&through_relay), quick());
     let hub = hub.with_namespace(home.name()).with_source_namespaces([elsewhere.name()]);
     hub.feed(Inventory::MemberCluster, &registry);
     let problems = || async { registry.problems() };
@@ -83,8 +83,7 @@ async fn secrets_that_may_not_be_read_fail_their_members_and_hold_up_no_wait() {
     let entry = cluster.apply(MemberCluster::new(&name, spec)).await;
 
     let registry = ClusterRegistry::new(quick());
-    Hub::new(fleetwatch_tests::connection(user.kubeconfig()))
-        .feed(Inventory::MemberCluster, &registry);
+    Hub::new(connection(user.kubeconfig()), quick()).feed(Inventory::MemberCluster, &registry);
     let all = Federation::new(registry.clone()).informer(Watch::of::<ConfigMap>());
     assert!(all.wait_synced(Wait::settled().timeout(PATIENCE)).await.is_settled());
     fails_with(&registry, &name, Reason::Forbidden).await;

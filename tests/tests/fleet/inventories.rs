@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fleetwatch::{ClusterRegistry, ExecPolicy, Reason, Trust};
 use fleetwatch_hub::{AccessProviders, Hub, Inventory};
-use fleetwatch_tests::{manager, quick};
+use fleetwatch_tests::{connection, quick};
 use serde_json::{Value, json};
 use testkit::{Cluster, Crd, HUB, Namespace, PAGED, User, eventually, eventually_eq};
 
@@ -32,7 +32,7 @@ impl Scene {
     }
 
     fn reader(&self) -> Hub {
-        let hub = Hub::from_manager(manager(self.hub.kubeconfig()));
+        let hub = Hub::new(connection(self.hub.kubeconfig()), quick());
         hub.with_namespace(self.own.name()).with_source_namespaces([self.source.name()])
     }
 

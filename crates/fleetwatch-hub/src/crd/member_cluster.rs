@@ -111,6 +111,14 @@ pub struct ResourceStatus {
 
 impl MemberClusterSpec {
     /// A member that is watched in every namespace, through its kubeconfig's current context.
+    ///
+    /// ```
+    /// use fleetwatch_hub::{MemberCluster, MemberClusterSpec, SecretKeyRef};
+    ///
+    /// let mut spec = MemberClusterSpec::new(SecretKeyRef::new("eu-1"));
+    /// spec.namespaces = vec!["shop".into()];
+    /// let member = MemberCluster::new("eu-1", spec);
+    /// ```
     pub fn new(kubeconfig_secret_ref: SecretKeyRef) -> Self {
         Self { kubeconfig_secret_ref, context: String::new(), namespaces: Vec::new() }
     }
@@ -126,7 +134,7 @@ impl SecretKeyRef {
     }
 
     /// The key that is named, or else the default one.
-    pub fn key_or_default(&self) -> &str {
+    pub(crate) fn key_or_default(&self) -> &str {
         if self.key.is_empty() { Self::DEFAULT_KEY } else { &self.key }
     }
 }

@@ -124,6 +124,15 @@ pub struct WatchTargetStatus {
 
 impl WatchTargetSpec {
     /// These resources, in every member.
+    ///
+    /// ```
+    /// use fleetwatch_hub::{ResourceRule, WatchTarget, WatchTargetSpec};
+    ///
+    /// let mut pods = ResourceRule::new("", "pods");
+    /// pods.metadata_only = true;
+    /// let spec = WatchTargetSpec::new([pods, ResourceRule::new("apps", "deployments")]);
+    /// let target = WatchTarget::new("workloads", spec);
+    /// ```
     pub fn new(resources: impl IntoIterator<Item = ResourceRule>) -> Self {
         Self { cluster_selector: None, resources: resources.into_iter().collect() }
     }

@@ -9,7 +9,7 @@ use super::{
     Format, Secrets,
     access::{self, Cluster, Exec, User, Variable, invalid},
     foreign_member, labelled_secrets,
-    secrets::Secret,
+    vault::Secret,
 };
 use crate::Hub;
 

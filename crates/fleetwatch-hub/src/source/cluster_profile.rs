@@ -21,6 +21,19 @@ const EXTRA_ENV: &str = "clusterprofiles.multicluster.x-k8s.io/exec/additional-e
 
 /// The exec plugins that obtain credentials for `ClusterProfile` objects, by provider name.
 ///
+/// ```
+/// use fleetwatch_hub::{AccessProviders, Hub};
+///
+/// # fn example(hub: Hub) -> Result<(), fleetwatch::Error> {
+/// let file = br#"{"providers": [{"name": "google", "execConfig": {
+///     "apiVersion": "client.authentication.k8s.io/v1beta1", "command": "gke-gcloud-auth-plugin"}}]}"#;
+/// let hub = hub.with_access_providers(AccessProviders::parse(file)?);
+/// # Ok(())
+/// # }
+/// ```
+///
+/// Of those that a profile offers, the first in the file is used. By default there are none.
+///
 /// A profile chooses the server that receives a plugin's credentials. So each plugin has to be in
 /// the hub's [exec policy](Hub::with_trust) too.
 #[derive(Clone, Default)]

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 
 use super::{
     Format,
-    secrets::{Reads, Vault},
+    vault::{Reads, Vault},
 };
 use crate::Hub;
 

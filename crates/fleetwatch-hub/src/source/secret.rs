@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fleetwatch::{Error, Member, Object, Watch};
 
-use super::{Format, Secrets, foreign_member, labelled_secrets, secrets::Secret};
+use super::{Format, Secrets, foreign_member, labelled_secrets, vault::Secret};
 use crate::Hub;
 
 pub(super) struct KubeconfigSecrets;

@@ -1,6 +1,7 @@
 //! Sources of members. Each inventory is a [`Format`], and one [`Follower`] runs any of them.
 
 mod access;
+mod any_case;
 mod argocd;
 mod cluster_api;
 mod cluster_profile;

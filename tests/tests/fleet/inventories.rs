@@ -208,7 +208,8 @@ async fn karmada_clusters_use_only_the_secrets_of_source_namespaces() {
 #[tokio::test]
 async fn argo_cd_secrets_work_with_tokens_certificates_and_allowed_plugins() {
     let scene = Scene::new().await;
-    let plugin = Plugin::issuing(json!({"token": scene.user.token()}));
+    let plugin = Plugin::running("echo \"$KUBERNETES_EXEC_INFO\" > info; cat credential");
+    plugin.issue(json!({"token": scene.user.token()}));
     let entry = async |name: &str, server: &str, config: String, namespaces: &str| {
         let labels = json!({"argocd.argoproj.io/secret-type": "cluster", "region": "eu"});
         let data =
@@ -220,7 +221,12 @@ async fn argo_cd_secrets_work_with_tokens_certificates_and_allowed_plugins() {
         config.to_string()
     };
     let (server, script) = (format!("{}/", scene.server()), plugin.user()["exec"]["args"].clone());
-    let exec = |env: Value| json!({"execProviderConfig": {"command": "sh", "args": script, "env": env, "apiVersion": V1}});
+    let exec = |env: Value| {
+        json!({"execProviderConfig": {
+            "command": "sh", "args": script, "env": env, "apiVersion": V1,
+            "provideClusterInfo": true, "config": {"clusterName": "told"},
+        }})
+    };
     let stranger = testkit::Authority::generate().client("stranger", "none");
     let certificate = json!({"tlsClientConfig": {
         "certData": BASE64_STANDARD.encode(stranger.certificate), "keyData": BASE64_STANDARD.encode(stranger.key),
@@ -260,6 +266,7 @@ async fn argo_cd_secrets_work_with_tokens_certificates_and_allowed_plugins() {
     assert!(scene.failure("aws").contains(r#""argocd-k8s-auth" is not allowed"#));
     assert!(!scene.failure("garbled").contains("hunter2"));
     assert_eq!(plugin.runs(), 1);
+    assert!(plugin.read("info").contains(r#""clusterName":"told""#));
 }
 
 #[tokio::test]

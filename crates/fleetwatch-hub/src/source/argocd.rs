@@ -4,17 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwatch::{Error, Member, Object, Watch};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
     Format, Secrets,
-    access::{self, Cluster, Exec, User, Variable, invalid},
+    access::{self, Cluster, Exec, Extension, User, Variable, invalid},
+    any_case::AnyCase,
     foreign_member, labelled_secrets,
     vault::Secret,
 };
 use crate::Hub;
 
-/// With no credentials, this tells Argo CD to use those of its own pod.
+/// For this server Argo CD takes the CA, and by default the token, from its own pod.
 const OWN_CLUSTER: &str = "https://kubernetes.default.svc";
+
+/// Where a kubeconfig keeps what a plugin is told about the cluster.
+const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
 
 pub(super) struct ArgoCd;
 
@@ -25,9 +30,9 @@ struct Config {
     username: Option<String>,
     password: Option<String>,
     proxy_url: Option<String>,
-    tls_client_config: Option<Tls>,
-    exec_provider_config: Option<ExecProvider>,
-    aws_auth_config: Option<AwsAuth>,
+    tls_client_config: Option<AnyCase<Tls>>,
+    exec_provider_config: Option<AnyCase<ExecProvider>>,
+    aws_auth_config: Option<AnyCase<AwsAuth>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -48,14 +53,15 @@ struct ExecProvider {
     env: Option<BTreeMap<String, String>>,
     api_version: Option<String>,
     install_hint: Option<String>,
+    provide_cluster_info: Option<bool>,
+    /// Its shape is known only to the plugin.
+    config: Option<Value>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct AwsAuth {
     cluster_name: Option<String>,
-    /// Go ignores the case of keys, so both spellings are in use.
-    #[serde(rename = "roleARN", alias = "roleArn")]
     role_arn: Option<String>,
     profile: Option<String>,
 }
@@ -78,9 +84,9 @@ impl Format for ArgoCd {
         let name = name.unwrap_or_else(|| entry.name().to_owned());
         let server = text("server").trim_end_matches('/').to_owned();
         let access = Config::parse(&text("config")).map(|config| config.into_access(&server));
-        if server == OWN_CLUSTER && access.as_ref().is_ok_and(|(_, user)| is_anonymous(user)) {
+        if server == OWN_CLUSTER && access.as_ref().is_ok_and(needs_a_pod) {
             return Err(invalid(
-                "it stands for Argo CD's own cluster, and has no credentials; \
+                "it stands for Argo CD's own cluster, and lacks the credentials or the CA; \
                  join that cluster with a MemberCluster instead",
             ));
         }
@@ -93,9 +99,13 @@ impl Format for ArgoCd {
     }
 }
 
-fn is_anonymous(user: &User) -> bool {
+/// Whether the credentials or the CA are left to the pod that connects.
+fn needs_a_pod((cluster, user): &(Cluster, User)) -> bool {
+    let is_unset = |value: &Option<String>| value.as_deref().is_none_or(str::is_empty);
     let secrets = [&user.token, &user.password, &user.client_key_data];
-    user.exec.is_none() && secrets.iter().all(|secret| secret.as_deref().is_none_or(str::is_empty))
+    let is_verified = cluster.insecure_skip_tls_verify != Some(true);
+    (user.exec.is_none() && secrets.into_iter().all(is_unset))
+        || (is_verified && is_unset(&cluster.certificate_authority_data))
 }
 
 impl Config {
@@ -104,23 +114,28 @@ impl Config {
             return Ok(Self::default());
         }
         // serde's own message could quote a token.
-        serde_json::from_str(json).map_err(|error| {
+        serde_json::from_str::<AnyCase<Self>>(json).map(|config| config.0).map_err(|error| {
             let (line, column) = (error.line(), error.column());
-            invalid(format!(
-                "the Secret's key \"config\" is malformed at line {line}, column {column}"
-            ))
+            invalid(match error.is_data() {
+                true => "the Secret's key \"config\" has a value of the wrong type".to_owned(),
+                false => format!(
+                    "the Secret's key \"config\" is malformed at line {line}, column {column}"
+                ),
+            })
         })
     }
 
     fn into_access(self, server: &str) -> (Cluster, User) {
-        let tls = self.tls_client_config.unwrap_or_default();
+        let AnyCase(tls) = self.tls_client_config.unwrap_or_default();
+        let for_plugin = self.exec_provider_config.as_ref().and_then(|own| own.0.config.clone());
+        let extension = Extension { name: EXEC_EXTENSION.to_owned(), extension: for_plugin };
         let cluster = Cluster {
             server: Some(server.to_owned()),
             tls_server_name: tls.server_name,
             insecure_skip_tls_verify: tls.insecure,
             certificate_authority_data: tls.ca_data,
             proxy_url: self.proxy_url,
-            extensions: None,
+            extensions: extension.extension.is_some().then(|| vec![extension]),
         };
         let user = User {
             client_certificate_data: tls.cert_data,
@@ -129,8 +144,8 @@ impl Config {
         };
         // This is the order in which Argo CD prefers them.
         let user = match (self.aws_auth_config, self.exec_provider_config) {
-            (Some(aws), _) => User { exec: Some(aws.into()), ..user },
-            (None, Some(provider)) => User { exec: Some(provider.into()), ..user },
+            (Some(AnyCase(aws)), _) => User { exec: Some(aws.into()), ..user },
+            (None, Some(AnyCase(provider))) => User { exec: Some(provider.into()), ..user },
             (None, None) => User {
                 token: self.bearer_token,
                 username: self.username,
@@ -152,7 +167,7 @@ impl From<ExecProvider> for Exec {
             args: provider.args,
             env: Some(variables.collect()),
             install_hint: provider.install_hint,
-            provide_cluster_info: None,
+            provide_cluster_info: provider.provide_cluster_info,
         }
     }
 }
@@ -180,22 +195,37 @@ impl From<AwsAuth> for Exec {
 mod tests {
     use super::*;
 
-    fn user(config: &str) -> User {
-        Config::parse(config).unwrap().into_access("").1
+    fn access(config: &str) -> (Cluster, User) {
+        Config::parse(config).unwrap().into_access("")
     }
 
     #[test]
-    fn an_entry_without_credentials_is_told_from_one_with() {
-        assert!(is_anonymous(&user("")));
-        assert!(is_anonymous(&user(
-            r#"{"bearerToken": "", "tlsClientConfig": {"insecure": false}}"#
-        )));
-        assert!(!is_anonymous(&user(r#"{"bearerToken": "t"}"#)));
+    fn an_entry_stands_alone_only_with_credentials_and_a_way_to_trust_the_server() {
+        for (config, stands_alone) in [
+            ("", false),
+            (r#"{"bearerToken": "", "tlsClientConfig": {"caData": "c"}}"#, false),
+            (r#"{"bearerToken": "t", "tlsClientConfig": {"insecure": false}}"#, false),
+            (r#"{"bearerToken": "t", "tlsClientConfig": {"insecure": true}}"#, true),
+            (r#"{"bearerToken": "t", "tlsClientConfig": {"caData": "c"}}"#, true),
+        ] {
+            assert_eq!(!needs_a_pod(&access(config)), stands_alone, "{config}");
+        }
+    }
+
+    #[test]
+    fn keys_are_read_in_any_letter_case_but_variables_keep_theirs() {
+        let (cluster, user) = access(
+            r#"{"proxyURL": "p", "TLSClientConfig": {"CAData": "c"},
+                "execproviderconfig": {"Env": {"Command": "v"}}}"#,
+        );
+        assert_eq!(cluster.proxy_url.as_deref(), Some("p"));
+        assert_eq!(cluster.certificate_authority_data.as_deref(), Some("c"));
+        assert_eq!(user.exec.unwrap().env.unwrap()[0].name, "Command");
     }
 
     #[test]
     fn aws_settings_become_arguments_and_outrank_a_token() {
-        let user = user(
+        let (_, user) = access(
             r#"{"bearerToken": "t", "awsAuthConfig": {"clusterName": "c", "roleARN": "r", "profile": ""}}"#,
         );
         assert_eq!(

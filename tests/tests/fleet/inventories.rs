@@ -138,22 +138,28 @@ async fn labelled_secrets_are_members_and_are_followed() {
 }
 
 #[tokio::test]
-async fn a_cluster_api_cluster_joins_once_it_has_its_kubeconfig() {
+async fn a_cluster_api_cluster_joins_once_it_has_its_kubeconfig_and_its_control_plane() {
     let scene = Scene::new().await;
     scene.reader().feed(Inventory::ClusterApi, &scene.registry);
     scene.reports("does not serve clusters.cluster.x-k8s.io").await;
     let crd = scene.define("cluster.x-k8s.io", "v1beta2", "Cluster", "Namespaced").await;
-    let mut entry = crd.object(scene.source.name(), "prod", json!({}));
+    let mut entry =
+        crd.object(scene.source.name(), "prod", json!({"controlPlaneRef": {"name": "prod"}}));
     entry["metadata"]["labels"] = json!({"tier": "prod"});
     let entry = scene.hub.apply(entry).await;
     scene.reports("it is being provisioned").await;
     scene.has_members([]).await;
 
+    let initialized = |status: &str| json!({"phase": "Provisioned", "conditions": [{"type": "ControlPlaneInitialized", "status": status}]});
+    scene.hub.patch_status(&entry, initialized("False")).await;
+    scene.reports("its control plane is not initialized").await;
+    scene.has_members([]).await;
+
+    scene.hub.patch_status(&entry, initialized("True")).await;
     let data = json!({"value": scene.kubeconfig()});
     let secret = scene.secret(scene.source.name(), "prod-kubeconfig", json!({}), data).await;
     scene.has_members([("prod", READY)]).await;
     assert_eq!(scene.label("prod", "tier").as_deref(), Some("prod"));
-    scene.hub.patch_status(&entry, json!({"phase": "Provisioned"})).await;
     scene.hub.delete(&secret).await;
     scene.has_members([("prod", Some(Reason::SecretNotFound))]).await;
     scene.hub.delete(&entry).await;

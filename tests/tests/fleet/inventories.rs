@@ -129,12 +129,14 @@ async fn labelled_secrets_are_members_and_are_followed() {
         .hub
         .patch(&twin, json!({"metadata": {"annotations": {"fleetwatch.dev/qualify-name": "true"}}}))
         .await;
-    scene.hub.delete(&eu).await;
+    scene.hub.patch(&eu, json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+    scene.hub.kubectl().run(["delete", "secret/eu", "-n", source, "--wait=false"]).await;
     scene.secret(source, "local", marked.clone(), good.clone()).await;
     scene.secret(source, "keyless", marked, good).await;
     scene
         .has_members([(&format!("{}.eu", scene.own), READY), ("local", READY), ("keyless", READY)])
         .await;
+    scene.hub.patch(&eu, json!({"metadata": {"finalizers": null}})).await;
 }
 
 #[tokio::test]

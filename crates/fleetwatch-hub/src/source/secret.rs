@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fleetwatch::{Error, Member, Object, Watch};
+use fleetwatch::{Error, Member, Object, Reason, Watch};
 
 use super::{Format, Secrets, foreign_member, labelled_secrets, vault::Secret};
 use crate::Hub;
@@ -19,6 +19,9 @@ impl Format for KubeconfigSecrets {
     }
 
     fn member(&self, entry: &Object, _: &Secrets<'_>, hub: &Hub) -> Result<Member, Error> {
+        if entry.field::<String>("/metadata/deletionTimestamp")?.is_some() {
+            return Err(Error::new(Reason::Stopped, "it is deleted, and waits for its finalizers"));
+        }
         let connection = Secret::decode(entry)?.kubeconfig("kubeconfig", None, hub.trust());
         Ok(foreign_member(entry, entry.name(), connection))
     }

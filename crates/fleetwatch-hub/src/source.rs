@@ -8,6 +8,7 @@ mod cluster_profile;
 mod follower;
 mod karmada;
 mod member_cluster;
+mod prerequisite;
 mod secret;
 mod vault;
 
@@ -65,7 +66,12 @@ pub(crate) fn start(hub: &Hub, inventory: Inventory, registry: &ClusterRegistry)
         Inventory::ClusterProfile => &cluster_profile::ClusterProfiles,
     };
     let (applied, feed) = watch::channel(Arc::default());
-    registry
-        .feed(inventory.name(), |source| Follower::new(hub.clone(), format, source, applied).run());
+    let hub = hub.clone();
+    registry.feed(inventory.name(), |source| async move {
+        let entries = format.entries(&hub);
+        if prerequisite::served(hub.manager(), entries.resource(), &source).await {
+            Follower::new(hub, format, source, applied).run().await;
+        }
+    });
     Feed::new(feed)
 }

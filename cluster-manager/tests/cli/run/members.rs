@@ -33,7 +33,8 @@ async fn each_failure_of_a_member_has_its_own_reason_and_affects_no_other() {
     let policy = seat.files.write("policy", json!({"plugins": [allowed]}).to_string()).unwrap();
     let elsewhere = hub.namespace().await;
     let _grant = seat.user.grant(Rule::read("", "secrets").within(&elsewhere)).await;
-    let program = seat.program().args(["--source", "secret", "--source", "member-cluster"]);
+    let program =
+        seat.program().args(["--source=secret", "--source=member-cluster", "--source=cluster-api"]);
     let running =
         program.flag("--source-namespace", elsewhere.name()).flag("--exec-policy", policy).spawn();
 
@@ -115,6 +116,8 @@ async fn each_failure_of_a_member_has_its_own_reason_and_affects_no_other() {
 
     let shown = hub.kubectl().run(["get", "fleetwatch,events", "-oyaml"]).await;
     let logged = running.terminate().await.exited(0).stderr;
+    let absent = logged.lines().filter(|line| line.contains("clusters.cluster.x-k8s.io"));
+    assert_eq!(absent.count(), 1, "an inventory that is not installed is one warning: {logged}");
     for token in [good.token().unwrap(), "wrong-token"] {
         assert!(!shown.contains(token) && !logged.contains(token));
     }

@@ -1,12 +1,9 @@
 //! Keeps a source's members equal to an inventory.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
 use fleetwatch::{
-    CacheId, CacheStatus, Error, Informer, Key, Member, Object, Query, Reason, Source, SyncReport,
+    CacheStatus, Error, Informer, Key, Member, Object, Query, Reason, Source, SyncReport,
 };
 use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -29,8 +26,8 @@ pub(super) struct Follower {
     inventory: Informer,
     vault: Vault,
     entries: BTreeMap<Key, Entry>,
-    /// The hub's caches that fail, in the words of their first failure of that kind.
-    failures: HashMap<CacheId, Error>,
+    /// What cannot be read in the hub, in the words of its first failure of that kind.
+    failures: BTreeMap<String, Error>,
 }
 
 struct Entry {
@@ -70,7 +67,6 @@ impl Follower {
             self.apply(snapshot.objects());
         }
         let mut problems: Vec<_> = self.failures.values().cloned().collect();
-        problems.sort_by(|a, b| a.message().cmp(b.message()));
         problems.extend(self.entries.values().filter_map(|entry| entry.member.clone().err()));
         self.source.report(problems);
         if is_known {
@@ -122,22 +118,32 @@ impl Follower {
     fn note_failures<'a>(&mut self, caches: impl Iterator<Item = &'a CacheStatus>) {
         let mut before = std::mem::take(&mut self.failures);
         for (cache, error) in caches.filter_map(|cache| Some((cache, cache.error()?))) {
-            let known = before.remove(cache.id()).filter(|known| known.reason() == error.reason());
-            let failure = known.unwrap_or_else(|| {
-                let message = format!("cannot read {} in the hub: {error}", cache.watch());
-                Error::new(error.reason(), message)
-            });
-            self.failures.insert(cache.id().clone(), failure);
+            let subject = match error.reason() {
+                // These are the same in every namespace.
+                Reason::NotServed | Reason::Unreachable | Reason::Unauthorized => {
+                    cache.resource_name()
+                }
+                _ => cache.watch().to_string(),
+            };
+            let known = before.remove(&subject).filter(|known| known.reason() == error.reason());
+            let failure = known.unwrap_or_else(|| unreadable(&subject, error));
+            self.failures.entry(subject).or_insert(failure);
         }
     }
 }
 
+pub(super) fn unreadable(subject: &impl Display, error: &Error) -> Error {
+    Error::new(error.reason(), format!("cannot read {subject} in the hub: {error}"))
+}
+
+/// Whether the hub has answered that there will be no data.
+pub(super) fn is_refusal(error: &Error) -> bool {
+    use Reason::{Forbidden, InvalidInput, NotServed, Rejected, TooLarge};
+    matches!(error.reason(), NotServed | Forbidden | Rejected | InvalidInput | TooLarge)
+}
+
 /// Whether each cache has data, or has been told by the hub that it will get none.
 fn is_conclusive(report: &SyncReport) -> bool {
-    use Reason::{Forbidden, InvalidInput, NotServed, Rejected, TooLarge};
-    let is_refused = |error: &Error| {
-        matches!(error.reason(), NotServed | Forbidden | Rejected | InvalidInput | TooLarge)
-    };
     let mut caches = report.caches().iter();
-    report.is_settled() && caches.all(|c| c.state().has_data() || c.error().is_some_and(is_refused))
+    report.is_settled() && caches.all(|c| c.state().has_data() || c.error().is_some_and(is_refusal))
 }

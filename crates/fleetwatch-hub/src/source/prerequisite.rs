@@ -1,0 +1,38 @@
+//! The wait for a hub to serve an inventory's resource.
+
+use fleetwatch::{Error, InformerManager, ResourceName, Source};
+use futures::StreamExt;
+
+use super::follower::{is_refusal, unreadable};
+
+/// Reports one problem until the hub serves `resource`, where an informer would fail, and log, in
+/// each namespace. Returns `false` if the hub's manager stops first.
+pub(super) async fn served(
+    hub: &InformerManager,
+    resource: &ResourceName,
+    source: &Source,
+) -> bool {
+    // An earlier discovery may be older than the definition. The outcome is read below.
+    let _ = hub.discover().await;
+    let (mut changes, mut following, mut reported) = (hub.changes(), None, None);
+    while changes.next().await.is_some() {
+        let resolved: Option<Result<_, Error>> = match hub.discovery_error() {
+            Some(error) => Some(Err(error)),
+            None => hub.discovery().map(|discovery| discovery.resolve(resource)),
+        };
+        let error = match resolved {
+            Some(Ok(_)) => return true,
+            Some(Err(error)) => error,
+            None => continue,
+        };
+        // While this is held, a new definition shows within seconds.
+        following.get_or_insert_with(|| hub.discovery_changes());
+        if reported.replace(error.reason()) != Some(error.reason()) {
+            source.report(vec![unreadable(resource, &error)]);
+            if is_refusal(&error) {
+                source.loaded();
+            }
+        }
+    }
+    false
+}

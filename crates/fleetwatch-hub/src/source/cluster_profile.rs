@@ -12,10 +12,6 @@ use super::{
 };
 use crate::Hub;
 
-const PROFILE_LABEL: &str = "x-k8s.io/cluster-profile";
-const CONSUMER_LABEL: &str = "x-k8s.io/cluster-inventory-consumer";
-const CONSUMER: &str = "fleetwatch";
-
 const EXTRA_ARGS: &str = "clusterprofiles.multicluster.x-k8s.io/exec/additional-args";
 const EXTRA_ENV: &str = "clusterprofiles.multicluster.x-k8s.io/exec/additional-envs";
 
@@ -149,8 +145,7 @@ impl Format for ClusterProfiles {
                 )
             }),
             None => {
-                let selector = format!("{PROFILE_LABEL}={name},{CONSUMER_LABEL}={CONSUMER}");
-                let secret = secrets.labelled(entry.namespace().unwrap_or_default(), &selector);
+                let secret = secrets.of_profile(entry.namespace().unwrap_or_default(), name);
                 secret.and_then(|secret| secret.kubeconfig("Config", None, hub.trust())).map_err(|error| {
                     let offered: Vec<_> = offers.iter().map(|offer| &offer.name).collect();
                     let message = format!(

@@ -7,7 +7,10 @@ use fleetwatch::{
 };
 use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use tokio::sync::watch;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 use super::{
     Format,
@@ -18,6 +21,9 @@ use crate::Hub;
 /// Changes that are already queued share one pass, up to this many.
 const BATCH: usize = 1024;
 
+/// A pass is followed by a pause this many times as long, which bounds its share of a core.
+const REST: u32 = 4;
+
 pub(super) struct Follower {
     hub: Hub,
     format: &'static dyn Format,
@@ -25,9 +31,19 @@ pub(super) struct Follower {
     applied: watch::Sender<Arc<[Object]>>,
     inventory: Informer,
     vault: Vault,
+    /// Whether a Secret may have changed since the entries were last held against the vault.
+    secrets_changed: bool,
     entries: BTreeMap<Key, Entry>,
     /// What cannot be read in the hub, in the words of its first failure of that kind.
     failures: BTreeMap<String, Error>,
+    /// The problems that the registry has, and whether the members were known.
+    reported: Option<(Vec<Error>, bool)>,
+}
+
+#[derive(PartialEq)]
+enum Change {
+    Entry,
+    Secret,
 }
 
 struct Entry {
@@ -45,15 +61,31 @@ impl Follower {
     ) -> Self {
         let inventory = hub.manager().informer(format.entries(&hub));
         let vault = Vault::new(&hub, format.secret_namespaces(&hub));
-        let (entries, failures) = Default::default();
-        Self { hub, format, source, applied, inventory, vault, entries, failures }
+        let (secrets_changed, entries, failures, reported) = Default::default();
+        Self {
+            hub,
+            format,
+            source,
+            applied,
+            inventory,
+            vault,
+            secrets_changed,
+            entries,
+            failures,
+            reported,
+        }
     }
 
     pub(super) async fn run(mut self) {
-        let informers = [&self.inventory].into_iter().chain(self.vault.informer());
-        let mut changes = stream::select_all(informers.map(Informer::events)).ready_chunks(BATCH);
-        while changes.next().await.is_some() {
+        let entries = self.inventory.events().map(|_| Change::Entry).boxed();
+        let secrets = self.vault.informer().map(|own| own.events().map(|_| Change::Secret).boxed());
+        let mut changes =
+            stream::select_all([entries].into_iter().chain(secrets)).ready_chunks(BATCH);
+        while let Some(batch) = changes.next().await {
+            self.secrets_changed |= batch.contains(&Change::Secret);
+            let began = Instant::now();
             self.pass();
+            sleep(began.elapsed() * REST).await;
         }
     }
 
@@ -68,18 +100,28 @@ impl Follower {
         }
         let mut problems: Vec<_> = self.failures.values().cloned().collect();
         problems.extend(self.entries.values().filter_map(|entry| entry.member.clone().err()));
-        self.source.report(problems);
-        if is_known {
-            self.source.loaded();
+        // Each report wakes all who wait on the registry.
+        let report = Some((problems.clone(), is_known));
+        if report != self.reported {
+            self.reported = report;
+            self.source.report(problems);
+            if is_known {
+                self.source.loaded();
+            }
         }
     }
 
     fn apply(&mut self, objects: &[Object]) {
         let mut before = std::mem::take(&mut self.entries);
         let (mut objects_changed, mut members_changed) = (false, false);
+        let secrets_changed = std::mem::take(&mut self.secrets_changed);
         for object in objects {
-            let entry = match before.remove(&object.key()) {
-                Some(old) if old.object.ptr_eq(object) && self.vault.confirms(&old.reads) => old,
+            let key = object.key();
+            let stands = |old: &Entry| {
+                old.object.ptr_eq(object) && (!secrets_changed || self.vault.confirms(&old.reads))
+            };
+            let entry = match before.remove(&key) {
+                Some(old) if stands(&old) => old,
                 old => {
                     let new = self.read(object);
                     objects_changed = true;
@@ -87,7 +129,7 @@ impl Follower {
                     new
                 }
             };
-            self.entries.insert(object.key(), entry);
+            self.entries.insert(key, entry);
         }
         if members_changed || !before.is_empty() {
             self.source.replace(self.entries.values().filter_map(|e| e.member.clone().ok()));

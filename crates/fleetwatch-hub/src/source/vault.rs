@@ -6,8 +6,8 @@ use std::{
 };
 
 use fleetwatch::{
-    CacheStatus, Connection, Error, Informer, LabelSelector, Lookup, Object, Query, Reason, Trust,
-    Watch,
+    CacheStatus, Connection, Error, Index, Informer, LabelSelector, Lookup, Object, Query, Reason,
+    Trust, Watch,
 };
 use k8s_openapi::{ByteString, api::core::v1};
 use serde::Deserialize;
@@ -17,12 +17,17 @@ use crate::Hub;
 /// Helm keeps each revision of a release in a large Secret, beside those that matter here.
 const NOT_RELEASES: &str = "type!=helm.sh/release.v1";
 
+const PROFILE_LABEL: &str = "x-k8s.io/cluster-profile";
+const CONSUMER: &str = "x-k8s.io/cluster-inventory-consumer=fleetwatch";
+
 /// The cached Secrets of some namespaces.
 pub(super) struct Vault {
     /// `None` if there are no namespaces.
     informer: Option<Informer>,
     hub: String,
     namespaces: BTreeSet<String>,
+    /// Every entry looks for its own Secret, and must not go through all the others.
+    by_profile: Index,
 }
 
 /// One entry's way into the vault. It notes what was read, so that the entry is looked at again
@@ -43,7 +48,11 @@ struct Read {
 
 enum Which {
     Named(String),
-    Labelled(LabelSelector),
+    /// Among those of one `ClusterProfile`.
+    Labelled {
+        profile: String,
+        selector: LabelSelector,
+    },
 }
 
 /// A Secret's values. It has no `Debug`, so that they cannot reach a log.
@@ -59,7 +68,12 @@ impl Vault {
             let all = Watch::of::<v1::Secret>().namespaces(&namespaces);
             hub.manager().informer(all.clone().fields(NOT_RELEASES).unwrap_or(all))
         });
-        Self { informer, hub: hub.manager().name().to_owned(), namespaces }
+        Self {
+            informer,
+            hub: hub.manager().name().to_owned(),
+            namespaces,
+            by_profile: Index::label(PROFILE_LABEL),
+        }
     }
 
     pub(super) fn informer(&self) -> Option<&Informer> {
@@ -82,12 +96,20 @@ impl Vault {
     fn read(&self, namespace: &str, which: &Which) -> Result<Object, Error> {
         match which {
             Which::Named(name) => self.find(namespace, name),
-            Which::Labelled(selector) => self.select(namespace, selector),
+            Which::Labelled { profile, selector } => self.select(namespace, profile, selector),
         }
     }
 
-    fn select(&self, namespace: &str, selector: &LabelSelector) -> Result<Object, Error> {
-        let query = Query::all().namespace(namespace).label_selector(selector.clone());
+    fn select(
+        &self,
+        namespace: &str,
+        profile: &str,
+        selector: &LabelSelector,
+    ) -> Result<Object, Error> {
+        let query = Query::all()
+            .namespace(namespace)
+            .index(&self.by_profile, profile)
+            .label_selector(selector.clone());
         let snapshot = self.informer().map(|informer| informer.snapshot(&query));
         let mut caches = snapshot.iter().flat_map(|snapshot| snapshot.report().caches());
         if let Some(cache) = caches.find(|cache| !cache.state().has_data()) {
@@ -148,9 +170,10 @@ impl Secrets<'_> {
         self.read(namespace, Which::Named(name.to_owned()))
     }
 
-    /// The one Secret that matches a label selector.
-    pub(super) fn labelled(&self, namespace: &str, selector: &str) -> Result<Secret, Error> {
-        self.read(namespace, Which::Labelled(selector.parse()?))
+    /// The one Secret that is labelled as Fleetwatch's, for the `ClusterProfile` of that name.
+    pub(super) fn of_profile(&self, namespace: &str, profile: &str) -> Result<Secret, Error> {
+        let selector = format!("{PROFILE_LABEL}={profile},{CONSUMER}").parse()?;
+        self.read(namespace, Which::Labelled { profile: profile.to_owned(), selector })
     }
 
     fn read(&self, namespace: &str, which: Which) -> Result<Secret, Error> {

@@ -10,6 +10,7 @@ mod outage;
 mod plan;
 mod policy;
 mod prerequisites;
+mod seat;
 mod status;
 mod target;
 mod writer;

@@ -1,16 +1,22 @@
 //! Keeps the caches equal to what the targets ask for, and says what each status should be.
+//!
+//! A pass glances at every member, but plans and reviews only those that have changed.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use fleetwatch::{
-    CacheStatus, ClusterRegistry, ClusterSelector, Discovery, Federation, Informer,
-    InformerManager, Query, Watch, WatchSet,
+    CacheStatus, ClusterRegistry, ClusterSelector, Federation, Informer, Object, Query, Watch,
+    WatchSet,
 };
-use fleetwatch_hub::{Feed, Hub, MemberCluster, WatchTarget};
-use futures::{
-    FutureExt, StreamExt,
-    stream::{self, BoxStream},
-};
+use fleetwatch_hub::{Feed, Hub, WatchTarget};
+use futures::{FutureExt, StreamExt, stream};
 use kube::ResourceExt;
 use tokio::{
     sync::watch,
@@ -19,11 +25,12 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    plan::{self, Plan, Precedents, Site},
+    plan::{self, Precedents},
     policy::Policy,
-    status::{self, Observation},
+    seat::Seat,
+    status,
     target::Target,
-    writer::Update,
+    writer::{Update, Updates},
 };
 
 /// The least pause between passes, so that changes which come together cost one write.
@@ -39,23 +46,17 @@ pub(super) struct Controller {
     watch_targets: Informer,
     /// Each key is a member's name, since what the targets come to differs between members.
     watches: WatchSet,
-    /// The oldest first.
+    /// The hub's targets as they were last read, by name.
+    read: Vec<Object>,
+    /// Those that could be decoded, the oldest first.
+    objects: Vec<WatchTarget>,
+    /// What each of those asks for.
     targets: Vec<Target>,
+    /// `None` while no member needs them, and after a change to a target.
+    precedents: Option<Precedents>,
     seats: BTreeMap<String, Seat>,
     planned: CancellationToken,
-    updates: watch::Sender<Arc<[Update]>>,
-}
-
-struct Seat {
-    manager: InformerManager,
-    site: Site,
-    /// What the site's catalog was last made from.
-    discovery: Option<Discovery>,
-    /// `None` while it has to be made anew.
-    plan: Option<Plan>,
-    /// Held while a wildcard applies, because that keeps discovery closely followed. The changes
-    /// themselves also wake the registry's stream.
-    following: Option<BoxStream<'static, Discovery>>,
+    updates: watch::Sender<Updates>,
 }
 
 impl Controller {
@@ -71,7 +72,10 @@ impl Controller {
             member_clusters,
             watch_targets: hub.manager().informer(Watch::of::<WatchTarget>()),
             watches: WatchSet::new(Federation::new(registry.clone())),
+            read: Vec::new(),
+            objects: Vec::new(),
             targets: Vec::new(),
+            precedents: None,
             seats: BTreeMap::new(),
             planned: CancellationToken::new(),
             updates: watch::Sender::default(),
@@ -90,7 +94,7 @@ impl Controller {
     }
 
     /// The objects whose status in the hub is not what it should be.
-    pub(super) fn updates(&self) -> watch::Receiver<Arc<[Update]>> {
+    pub(super) fn updates(&self) -> watch::Receiver<Updates> {
         self.updates.subscribe()
     }
 
@@ -111,48 +115,51 @@ impl Controller {
         // These are read before the members, which then are at least as new.
         let is_loaded = self.registry.is_loaded();
         let entries = self.member_clusters.as_ref().map(Feed::entries).unwrap_or_default();
-        let objects = self.read_targets();
-        if let Some(objects) = &objects {
-            self.adopt(objects);
-        }
+        let has_targets = self.read_targets();
         self.seat_members();
         self.replan();
-        let Some(objects) = objects.filter(|_| is_loaded) else {
+        if !is_loaded || !has_targets {
             self.updates.send_replace(Arc::default());
             return;
-        };
+        }
         if !self.planned.is_cancelled() && !self.seats.values().any(Seat::awaits_discovery) {
             self.planned.cancel();
         }
-        let entries = entries.iter().filter_map(|entry| entry.decode::<MemberCluster>().ok());
-        self.updates.send_replace(self.review(entries, objects));
+        let updates = self.review(&entries);
+        self.updates.send_replace(updates);
     }
 
-    /// The targets, the oldest first; `None` while they are not known.
-    fn read_targets(&self) -> Option<Vec<WatchTarget>> {
+    /// Takes in the targets, and returns whether they are known.
+    fn read_targets(&mut self) -> bool {
         let snapshot = self.watch_targets.snapshot(&Query::all());
         let is_known = |cache: &CacheStatus| {
             cache.state().has_data() || (cache.is_not_served() && self.planned.is_cancelled())
         };
         if !snapshot.report().is_settled() || !snapshot.report().caches().iter().all(is_known) {
-            return None;
+            return false;
         }
-        let decoded = snapshot.objects().iter().filter_map(|object| {
+        let mut read: Vec<_> = snapshot.into_iter().collect();
+        read.sort_by(|a, b| a.name().cmp(b.name()));
+        if read.len() != self.read.len() || read.iter().zip(&self.read).any(|(a, b)| !a.ptr_eq(b)) {
+            self.read = read;
+            self.parse_targets();
+        }
+        true
+    }
+
+    fn parse_targets(&mut self) {
+        let decoded = self.read.iter().filter_map(|object| {
             let warn = |error: &_| tracing::warn!("{error}; install this release's CRDs");
             object.decode::<WatchTarget>().inspect_err(warn).ok()
         });
-        let mut objects: Vec<_> = decoded.collect();
-        objects.sort_by_cached_key(|object| (object.creation_timestamp(), object.name_any()));
-        Some(objects)
-    }
-
-    fn adopt(&mut self, objects: &[WatchTarget]) {
+        self.objects = decoded.collect();
+        self.objects.sort_by_cached_key(|object| (object.creation_timestamp(), object.name_any()));
         let parse =
             |object: &WatchTarget| Target::new(&object.name_any(), &object.spec, &self.policy);
-        let targets: Vec<_> = objects.iter().map(parse).collect();
+        let targets: Vec<_> = self.objects.iter().map(parse).collect();
         if targets != self.targets {
-            self.targets = targets;
-            self.seats.values_mut().for_each(|seat| seat.plan = None);
+            (self.targets, self.precedents) = (targets, None);
+            self.seats.values_mut().for_each(Seat::discard_plan);
         }
     }
 
@@ -160,91 +167,55 @@ impl Controller {
         let mut before = std::mem::take(&mut self.seats);
         let mut any_changed = false;
         for manager in self.registry.members() {
-            let known = before.remove(manager.name()).filter(|seat| !seat.manager.is_stopped());
-            let mut seat = known.unwrap_or_else(|| Seat::new(manager));
+            let known = before.remove_entry(manager.name()).filter(|(_, seat)| !seat.is_stopped());
+            let (name, mut seat) =
+                known.unwrap_or_else(|| (manager.name().to_owned(), Seat::new(manager)));
             any_changed |= seat.refresh();
-            self.seats.insert(seat.site.name.clone(), seat);
+            self.seats.insert(name, seat);
         }
         for name in before.keys() {
             self.watches.withdraw(name);
         }
-        if any_changed || !before.is_empty() {
-            let borrowers = self.seats.values_mut().filter(|seat| seat.site.catalog.has_unseen());
-            borrowers.for_each(|seat| seat.plan = None);
+        if any_changed || !before.is_empty() || self.precedents.is_none() {
+            self.find_precedents();
+        }
+    }
+
+    /// Has the members that follow the precedents planned anew, if those are not what they were.
+    fn find_precedents(&mut self) {
+        let borrows = |seat: &Seat| seat.site().catalog.has_unseen();
+        let precedents = self.seats.values().any(borrows).then(|| {
+            let fleet: Vec<_> = self.seats.values().map(Seat::site).collect();
+            Precedents::new(&fleet, &self.targets, &self.policy)
+        });
+        if precedents != self.precedents {
+            self.precedents = precedents;
+            self.seats.values_mut().filter(|seat| borrows(seat)).for_each(Seat::discard_plan);
         }
     }
 
     fn replan(&mut self) {
-        let fleet: Vec<_> = self.seats.values().map(|seat| &seat.site).collect();
-        let due = self.seats.values().filter(|seat| seat.plan.is_none()).map(|seat| &seat.site);
-        let precedents = match due.clone().any(|site| site.catalog.has_unseen()) {
-            true => Precedents::new(&fleet, &self.targets, &self.policy),
-            false => Precedents::default(),
-        };
-        let plan = |site| plan::plan(site, &self.targets, &precedents, &self.policy);
-        let plans: Vec<_> = due.map(|site| (site.name.clone(), plan(site))).collect();
-        for (name, plan) in plans {
-            let (watches, member) = (plan.watches.iter().cloned(), ClusterSelector::names([&name]));
+        let none = Precedents::default();
+        let precedents = self.precedents.as_ref().unwrap_or(&none);
+        for (name, seat) in self.seats.iter_mut().filter(|(_, seat)| seat.needs_plan()) {
+            let plan = plan::plan(seat.site(), &self.targets, precedents, &self.policy);
+            let (watches, member) = (plan.watches.iter().cloned(), ClusterSelector::names([name]));
             if let Err(error) = self.watches.declare(name.clone(), watches, member) {
                 tracing::error!(cluster = name, "cannot start the watches: {error}");
             }
-            let Some(seat) = self.seats.get_mut(&name) else { continue };
-            let follow =
-                || seat.following.take().unwrap_or_else(|| seat.manager.discovery_changes());
-            seat.following = plan.has_wildcards.then(follow);
-            seat.plan = Some(plan);
+            seat.adopt(plan);
         }
     }
 
-    fn review(
-        &self,
-        entries: impl Iterator<Item = MemberCluster>,
-        objects: Vec<WatchTarget>,
-    ) -> Arc<[Update]> {
-        let observed = self.seats.iter().filter_map(|(name, seat)| {
-            Some((name.as_str(), Observation::of(&seat.manager, seat.plan.as_ref()?)))
+    fn review(&mut self, entries: &[Object]) -> Updates {
+        let entries: HashMap<_, _> = entries.iter().map(|entry| (entry.name(), entry)).collect();
+        let seats = self.seats.iter_mut();
+        let reviews: Vec<_> =
+            seats.filter_map(|(name, seat)| seat.review(entries.get(&**name).copied())).collect();
+        let targets = self.objects.iter().zip(&self.targets).filter_map(|(object, target)| {
+            let standings = reviews.iter().filter_map(|review| review.standings.get(&target.name));
+            Update::target(object, status::of_target(object, target, standings)).map(Arc::new)
         });
-        let observed: BTreeMap<_, _> = observed.collect();
-        let members = entries.filter_map(|entry| {
-            let status = status::of_member(&entry, observed.get(&*entry.name_any())?)?;
-            Update::member(entry, status)
-        });
-        let targets = objects.into_iter().zip(&self.targets).filter_map(|(object, target)| {
-            let status = status::of_target(&object, target, observed.values());
-            Update::target(object, status)
-        });
-        targets.chain(members).collect()
-    }
-}
-
-impl Seat {
-    fn new(manager: InformerManager) -> Self {
-        let site = Site { name: manager.name().to_owned(), ..Site::default() };
-        Self { manager, site, discovery: None, plan: None, following: None }
-    }
-
-    /// Takes in the member as it is now. Returns whether that calls for a new plan.
-    fn refresh(&mut self) -> bool {
-        let Self { manager, site, .. } = self;
-        let (labels, namespaces) = (manager.labels(), manager.namespaces());
-        let mut changed = labels != site.labels || namespaces != site.namespaces;
-        (site.labels, site.namespaces) = (labels, namespaces);
-        let discovery = manager.discovery();
-        if discovery != self.discovery {
-            site.catalog = site.catalog.after(discovery.as_ref());
-            changed = true;
-        }
-        self.discovery = discovery;
-        if changed {
-            self.plan = None;
-        }
-        changed
-    }
-
-    /// Whether a wildcard waits for the outcome of the member's first discovery.
-    fn awaits_discovery(&self) -> bool {
-        self.following.is_some()
-            && self.discovery.is_none()
-            && self.manager.discovery_error().is_none()
+        targets.chain(reviews.iter().filter_map(|review| review.update.clone())).collect()
     }
 }

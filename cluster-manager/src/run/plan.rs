@@ -37,8 +37,8 @@ pub(super) struct Plan {
 /// One target's part in a plan.
 #[derive(Debug, Default)]
 pub(super) struct Stake {
-    /// Each resource with its namespaces, which are none for all of them.
-    pub(super) needs: Vec<(GroupResource, BTreeSet<String>)>,
+    /// By the name of each resource, the namespaces of each rule for it: none for all of them.
+    pub(super) needs: BTreeMap<String, Vec<BTreeSet<String>>>,
     /// The first place in which it gave way.
     pub(super) conflict: Option<Error>,
     /// Whether a wildcard may match more than is known.
@@ -50,18 +50,20 @@ pub(super) struct Stake {
 type Matches<'a> = BTreeMap<&'a GroupResource, &'a Served>;
 
 /// What each wildcard matches across the fleet, by its target's name and its index.
-#[derive(Default)]
-pub(super) struct Precedents<'a>(BTreeMap<(&'a str, usize), Matches<'a>>);
+#[derive(Default, PartialEq, Eq)]
+pub(super) struct Precedents(BTreeMap<(String, usize), BTreeMap<GroupResource, Served>>);
 
-impl<'a> Precedents<'a> {
-    pub(super) fn new(fleet: &[&'a Site], targets: &'a [Target], policy: &Policy) -> Self {
+impl Precedents {
+    pub(super) fn new(fleet: &[&Site], targets: &[Target], policy: &Policy) -> Self {
         let mut found = BTreeMap::new();
         for target in targets {
             for rule in target.rules.iter().filter(|rule| rule.is_wildcard()) {
                 let sites = fleet.iter().filter(|site| site.is_selected_by(target));
                 let mut matches = Matches::new();
                 matches.extend(sites.flat_map(|site| site.expand(rule, policy)));
-                found.insert((target.name.as_str(), rule.index), matches);
+                let owned =
+                    matches.into_iter().map(|(name, served)| (name.clone(), served.clone()));
+                found.insert((target.name.clone(), rule.index), owned.collect());
             }
         }
         Self(found)
@@ -75,7 +77,7 @@ impl<'a> Precedents<'a> {
 pub(super) fn plan(
     site: &Site,
     targets: &[Target],
-    precedents: &Precedents<'_>,
+    precedents: &Precedents,
     policy: &Policy,
 ) -> Plan {
     let mut shares = BTreeMap::<GroupResource, Share<'_>>::new();
@@ -87,8 +89,8 @@ pub(super) fn plan(
                 false => vec![(&rule.pattern, site.catalog.resources.get(&rule.pattern))],
                 true => {
                     has_wildcards = true;
-                    let elsewhere = precedents.0.get(&(target.name.as_str(), rule.index));
-                    let mut found = elsewhere.cloned().unwrap_or_default();
+                    let elsewhere = precedents.0.get(&(target.name.clone(), rule.index));
+                    let mut found: Matches<'_> = elsewhere.into_iter().flatten().collect();
                     found.retain(|resource, _| site.catalog.unseen.covers(resource.group()));
                     found.extend(site.expand(rule, policy));
                     stake.note_wildcard(site, rule, found.is_empty(), policy);
@@ -104,7 +106,7 @@ pub(super) fn plan(
                     let explain = || clash.explain(claim, resource, &site.name);
                     stake.conflict.get_or_insert_with(explain);
                 }
-                stake.needs.push((resource.clone(), namespaces));
+                stake.needs.entry(resource.to_string()).or_default().push(namespaces);
             }
         }
         stakes.insert(target.name.clone(), stake);

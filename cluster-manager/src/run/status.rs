@@ -7,7 +7,10 @@ use fleetwatch::{CacheState, CacheStatus, Discovery, Error, Health, InformerMana
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-pub(super) use self::{member::of_member, target::of_target};
+pub(super) use self::{
+    member::of_member,
+    target::{Standing, of_target, standings},
+};
 use super::plan::{Plan, Stake};
 
 pub(super) const READY: &str = "Ready";

@@ -33,6 +33,9 @@ const ROUND: usize = 16;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
 
+/// The objects whose status in the hub is not what it should be.
+pub(super) type Updates = Arc<[Arc<Update>]>;
+
 /// An object with a new status. It has the version that this was worked out from, so the hub
 /// refuses it if the object has changed since.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,9 +62,11 @@ impl Update {
     }
 
     /// `None` if the object has this status already.
-    pub(super) fn target(mut object: WatchTarget, status: WatchTargetStatus) -> Option<Self> {
-        let old = object.status.replace(status);
-        (object.status != old).then(|| Self::Target(Box::new(object)))
+    pub(super) fn target(object: &WatchTarget, status: WatchTargetStatus) -> Option<Self> {
+        let status = Some(status).filter(|status| object.status.as_ref() != Some(status))?;
+        let mut object = Box::new(object.clone());
+        object.status = Some(status);
+        Some(Self::Target(object))
     }
 
     fn uid(&self) -> &str {
@@ -76,12 +81,12 @@ impl Update {
 pub(super) struct Writer {
     hub: InformerManager,
     identity: String,
-    updates: watch::Receiver<Arc<[Update]>>,
+    updates: watch::Receiver<Updates>,
 }
 
 /// An update stays on offer until the hub's cache shows it, and must not be sent again meanwhile.
 struct Attempt {
-    update: Update,
+    update: Arc<Update>,
     /// When to try again, if it failed.
     retry_at: Option<Instant>,
 }
@@ -90,7 +95,7 @@ impl Writer {
     pub(super) fn new(
         hub: &InformerManager,
         identity: &str,
-        updates: watch::Receiver<Arc<[Update]>>,
+        updates: watch::Receiver<Updates>,
     ) -> Self {
         Self { hub: hub.clone(), identity: identity.to_owned(), updates }
     }
@@ -103,10 +108,10 @@ impl Writer {
             let offered = Arc::clone(&updates.borrow_and_update());
             let by_uid: HashMap<_, _> = offered.iter().map(|u| (u.uid(), u)).collect();
             attempts.retain(|uid: &String, _| by_uid.contains_key(uid.as_str()));
-            let is_due = |update: &&Update| match attempts.get(update.uid()) {
+            let is_due = |update: &&Arc<Update>| match attempts.get(update.uid()) {
                 None => true,
                 Some(Attempt { retry_at: Some(at), .. }) => *at <= Instant::now(),
-                Some(Attempt { update: sent, .. }) => sent != *update,
+                Some(Attempt { update: sent, .. }) => !Arc::ptr_eq(sent, update) && sent != *update,
             };
             let due: Vec<_> = offered.iter().filter(is_due).take(ROUND).collect();
             if due.is_empty() {
@@ -121,7 +126,7 @@ impl Writer {
             let writes = due.iter().map(|update| self.write(&client, update, &events));
             for (update, outcome) in due.iter().zip(join_all(writes).await) {
                 let retry_at = statuses.note(outcome).is_none().then(|| Instant::now() + RETRY);
-                let attempt = Attempt { update: (*update).clone(), retry_at };
+                let attempt = Attempt { update: Arc::clone(update), retry_at };
                 attempts.insert(update.uid().to_owned(), attempt);
             }
         }

@@ -77,9 +77,17 @@ impl Status {
         let resolved: HashSet<_> =
             report.caches().iter().filter_map(CacheStatus::resource).collect();
         let mut caches = HashMap::<&str, BTreeMap<String, Vec<&CacheStatus>>>::new();
+        let mut borrowed = HashMap::new();
         for cache in report.caches() {
+            let name = match cache.resource() {
+                Some(_) => cache.resource_name(),
+                None => {
+                    let name = borrowed.entry(cache.watch().resource());
+                    name.or_insert_with(|| borrowed_name(cache, &resolved)).clone()
+                }
+            };
             let resources = caches.entry(cache.cluster()).or_default();
-            resources.entry(resource_name(cache, &resolved)).or_default().push(cache);
+            resources.entry(name).or_default().push(cache);
         }
         let member = |manager: &InformerManager| {
             let own = caches.remove(manager.name()).into_iter().flatten();
@@ -100,10 +108,7 @@ impl Status {
 
 /// A member that has never answered knows `deploy` only by that spelling, so it borrows the name
 /// that the others give it.
-fn resource_name(cache: &CacheStatus, resolved: &HashSet<&ResourceInfo>) -> String {
-    if cache.resource().is_some() {
-        return cache.resource_name();
-    }
+fn borrowed_name(cache: &CacheStatus, resolved: &HashSet<&ResourceInfo>) -> String {
     let alike = resolved.iter().filter(|info| cache.watch().resource().matches(info));
     let borrowed = alike.map(|info| info.group_resource().to_string()).min();
     borrowed.unwrap_or_else(|| cache.resource_name())

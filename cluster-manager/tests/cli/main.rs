@@ -9,5 +9,6 @@ mod run;
 mod serve;
 mod server;
 mod status;
+mod stored;
 mod usage;
 mod watch;

@@ -1,9 +1,10 @@
 //! The custom resources, and a registry that is fed from them.
 
 use fleetwatch::{ClusterRegistry, Federation, Reason, Wait, Watch};
-use fleetwatch_hub::{Hub, Inventory, MemberCluster, MemberClusterSpec, SecretKeyRef};
+use fleetwatch_hub::{Hub, Inventory, MemberCluster, MemberClusterSpec, SecretKeyRef, WatchTarget};
 use fleetwatch_tests::{connection, quick, synced};
 use k8s_openapi::api::core::v1::ConfigMap;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use testkit::{Cluster, HUB, PAGED, PATIENCE, Rule, eventually, eventually_eq, unique};
 
@@ -125,4 +126,21 @@ async fn the_hub_refuses_malformed_objects_and_explains_the_fields() {
         let explain = || async { kubectl.output(["explain", field]).await.stdout };
         eventually("the field is explained", explain, |out| out.contains(text)).await;
     }
+}
+
+/// The files have every field of release 0.1.0. Later ones must open them, so never edit them.
+#[tokio::test]
+async fn the_hub_and_the_types_keep_every_field_of_stored_objects() {
+    async fn check<K: Serialize + DeserializeOwned>(hub: &Cluster, text: &str) {
+        let mut stored: Value = serde_json::from_str(text).unwrap();
+        stored["metadata"]["name"] = unique("stored").into();
+        hub.create(&stored).await;
+        let kept = hub.patch_status(&stored, stored["status"].clone()).await;
+        hub.delete(&stored).await;
+        let typed = json!(serde_json::from_value::<K>(kept).unwrap());
+        assert_eq!((&typed["spec"], &typed["status"]), (&stored["spec"], &stored["status"]));
+    }
+    let hub = hub_with_crds().await;
+    check::<MemberCluster>(&hub, include_str!("hub/member-cluster.json")).await;
+    check::<WatchTarget>(&hub, include_str!("hub/watch-target.json")).await;
 }

@@ -1,0 +1,80 @@
+//! What release 0.1.0 leaves on disk and in clusters. Later ones must open it, so never edit it.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, KeyUsagePurpose};
+use serde_json::{Value, json};
+use testkit::{HUB, Kubectl, Port, unique};
+
+use crate::{members::Members, program::Program, server::Server};
+
+/// The certificate and the key of a new authority, in PEM.
+fn authority() -> (String, String) {
+    let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+    params.distinguished_name.push(DnType::CommonName, "fleetwatch-gateway-ca");
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+    (params.self_signed(&key).unwrap().pem(), key.serialize_pem())
+}
+
+#[tokio::test]
+async fn a_written_kubeconfig_and_its_authority_are_taken_over_as_they_are() {
+    let (members, port, (ca, key)) = (Members::new().await, Port::reserve().unwrap(), authority());
+    let kubeconfig = include_str!("stored/kubeconfig.yaml")
+        .replace("$URL", &format!("https://{}", port.address()))
+        .replace("$CA", &STANDARD.encode(&ca))
+        .replace("$TOKEN", &"af".repeat(32));
+    let saved =
+        format!("The private CA of a Fleetwatch gateway. Do not share this file.\n{ca}{key}");
+    let [copy, ..] = [("copy", &kubeconfig), ("fleet", &kubeconfig), ("fleet.ca-key.pem", &saved)]
+        .map(|(name, text)| {
+            let file = members.scratch.write(name, text).unwrap();
+            fs::set_permissions(&file, Permissions::from_mode(0o600)).unwrap();
+            file
+        });
+
+    let _server = Server::ready(members.serve_at("cm", &port.address().to_string())).await;
+    let (kubectl, ns) = (Kubectl::new(copy), members.namespace.name());
+    assert!(kubectl.run(["get", "cm", "-A"]).await.contains("us-east"));
+    kubectl.run(["--context=fleet-qualified", "get", "cm", "settings@eu", "-n", ns]).await;
+    let parse = |text: &str| serde_saphyr::from_str::<Value>(text).unwrap();
+    assert_eq!(parse(&fs::read_to_string(members.written()).unwrap()), parse(&kubeconfig));
+}
+
+#[tokio::test]
+async fn leave_recognises_what_join_has_put_in_the_hub() {
+    let (hub, name) = (testkit::shared(HUB).await, unique("eu"));
+    for crd in fleetwatch_hub::crds() {
+        hub.wait_for_crd(&hub.apply(crd).await).await;
+    }
+    let (home, secret) = (hub.namespace().await, format!("member-{name}"));
+    let annotations = json!({
+        "fleetwatch.dev/joined-hub-namespace": home.name(),
+        "fleetwatch.dev/joined-server": "https://eu.example.com",
+        "fleetwatch.dev/joined-cluster-id": unique("uid"),
+        "fleetwatch.dev/joined-account": "fleetwatch-access/fleetwatch-eu-0123abcd",
+    });
+    let entry = json!({
+        "apiVersion": "fleetwatch.dev/v1alpha1", "kind": "MemberCluster",
+        "metadata": {"name": name, "annotations": annotations},
+        "spec": {"kubeconfigSecretRef": {"name": secret}},
+    });
+    let labels = json!({
+        "app.kubernetes.io/managed-by": "cluster-manager-join",
+        "fleetwatch.dev/hub": "0123abcd",
+        "fleetwatch.dev/member": name,
+    });
+    let metadata = json!({"namespace": home.name(), "name": secret, "labels": labels});
+    let secret =
+        hub.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})).await;
+    hub.apply(&entry).await;
+
+    let leave = Program::new(["leave", &name, "--hub-namespace", home.name()]);
+    let outcome = leave.flag("--hub-kubeconfig", hub.kubeconfig_path()).output().await;
+    outcome.exited(0).said("ServiceAccount fleetwatch-access/fleetwatch-eu-0123abcd stays");
+    assert_eq!((hub.fetch(&entry).await, hub.fetch(&secret).await), (None, None));
+}

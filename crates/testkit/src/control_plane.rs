@@ -13,6 +13,11 @@ use crate::{
 
 const SERVER_NAMES: &[&str] = &["127.0.0.1", "localhost", "kubernetes", "kubernetes.default.svc"];
 
+/// Selectable fields are alpha in 1.30. Its default way of serving watches logs each as complete at
+/// once and never again, which leaves [`Requests::open`](crate::Requests::open) nothing to count.
+const GATES_OF_1_30: &str =
+    "--feature-gates=CustomResourceFieldSelectors=true,APIServingWithRoutine=false";
+
 /// Options for a [`ControlPlane`].
 #[derive(Debug, Default)]
 #[must_use]
@@ -61,11 +66,15 @@ impl ControlPlaneBuilder {
     }
 
     /// As [`start`](Self::start), without the panic.
-    pub async fn try_start(self) -> Result<ControlPlane> {
+    pub async fn try_start(mut self) -> Result<ControlPlane> {
         let binaries = match self.binaries {
             Some(binaries) => binaries,
             None => spawn_blocking(Binaries::find).await??,
         };
+        let asked = binaries.clone();
+        if spawn_blocking(move || asked.minor_version()).await?? == 30 {
+            self.flags.insert(0, GATES_OF_1_30.into());
+        }
         let etcd = match self.etcd {
             Some(etcd) => etcd,
             None => Arc::new(Etcd::start(&binaries.etcd).await?),

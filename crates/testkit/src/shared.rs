@@ -2,10 +2,9 @@
 
 use std::{env, path::PathBuf};
 
-use anyhow::Result;
 use tokio::{sync::OnceCell, task::spawn_blocking};
 
-use crate::{Cluster, ControlPlane, ControlPlaneBuilder, tools::Binaries};
+use crate::{Cluster, ControlPlane, tools::Binaries};
 
 /// The shared cluster meant to play the hub.
 pub const HUB: usize = 0;
@@ -49,33 +48,20 @@ pub async fn local(index: usize) -> Cluster {
         STREAMING => builder.without_watch_cache().flag("--feature-gates=WatchList=true"),
         _ => builder,
     };
-    handle(cell, builder, Binaries::find).await
+    handle(cell.get_or_init(|| builder.start()).await)
 }
 
 /// A shared control plane of the Kubernetes version that the gateway imitates, whichever version
 /// the others have: for tests that compare the gateway's tables and fields with a server's.
 pub async fn reference() -> Cluster {
-    handle(&REFERENCE, ControlPlane::builder().name("reference"), Binaries::reference).await
-}
-
-async fn handle(
-    cell: &OnceCell<ControlPlane>,
-    builder: ControlPlaneBuilder,
-    find: fn() -> Result<Binaries>,
-) -> Cluster {
-    let start = move || async move {
-        let configure = move || configure(builder, find()?);
-        spawn_blocking(configure).await??.try_start().await
+    let start = || async {
+        let found = spawn_blocking(Binaries::reference).await.expect("look for Kubernetes");
+        let binaries = found.unwrap_or_else(|error| panic!("{error:#}"));
+        ControlPlane::builder().name("reference").binaries(binaries).start().await
     };
-    let plane = cell.get_or_try_init(start).await;
-    let plane = plane.unwrap_or_else(|error| panic!("cannot start a control plane: {error:#}"));
-    plane.with_kubeconfig(plane.kubeconfig().clone())
+    handle(REFERENCE.get_or_init(start).await)
 }
 
-fn configure(mut builder: ControlPlaneBuilder, binaries: Binaries) -> Result<ControlPlaneBuilder> {
-    // Later versions have `selectableFields` by default, and in the end refuse the gate's name.
-    if binaries.minor_version()? == 30 {
-        builder = builder.flag("--feature-gates=CustomResourceFieldSelectors=true");
-    }
-    Ok(builder.binaries(binaries))
+fn handle(plane: &ControlPlane) -> Cluster {
+    plane.with_kubeconfig(plane.kubeconfig().clone())
 }

@@ -30,6 +30,9 @@ use crate::{
 /// How many bytes are gathered before they are sent.
 const CHUNK: usize = 64 << 10;
 
+/// Room for a chunk and for the object that fills it, so that the buffer seldom has to grow.
+const CHUNK_ROOM: usize = CHUNK + CHUNK / 4;
+
 /// How many objects are looked at between two chances for other work.
 const STRIDE: usize = 512;
 

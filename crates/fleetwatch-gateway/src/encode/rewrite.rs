@@ -7,7 +7,7 @@ use memchr::memmem::Finder;
 
 use super::{
     append,
-    members::{elements, members},
+    members::{elements, later_members, members, split_at_object},
 };
 use crate::{index::Version, selection::CLUSTER_LABEL};
 
@@ -32,18 +32,15 @@ pub(super) struct Rewrite<'a> {
 impl Rewrite<'_> {
     /// Appends the whole object.
     pub(super) fn object(&self, json: &[u8], out: &mut Vec<u8>) {
-        let Some(metadata) = members(json).find(|member| *member.key() == *b"metadata") else {
+        let Some((before, metadata)) = split_at_object(json, b"metadata") else {
             return out.extend_from_slice(json);
         };
-        out.extend_from_slice(&json[..metadata.span.start]);
-        out.extend_from_slice(br#""metadata":"#);
-        self.metadata(metadata.value, out);
-        let rest = &json[metadata.span.end..];
+        out.extend_from_slice(before);
+        let rest = self.metadata(metadata, out);
         if SIGNS_OF_METADATA.iter().all(|sign| sign.find(rest).is_none()) {
             return out.extend_from_slice(rest);
         }
-        let later = members(json).filter(|member| member.span.start > metadata.span.start);
-        for member in later.filter(|member| *member.key() != *b"metadata") {
+        for member in later_members(rest).filter(|member| *member.key() != *b"metadata") {
             out.push(b',');
             out.extend_from_slice(member.whole);
         }
@@ -52,19 +49,22 @@ impl Rewrite<'_> {
 
     /// Appends the object as a `PartialObjectMetadata`.
     pub(super) fn partial(&self, json: &[u8], api_version: &str, out: &mut Vec<u8>) {
-        let metadata = members(json).find(|member| *member.key() == *b"metadata");
+        let metadata = split_at_object(json, b"metadata").map(|(_, metadata)| metadata);
         let _ = write!(
             out,
             r#"{{"kind":"PartialObjectMetadata","apiVersion":"{api_version}","metadata":"#
         );
-        self.metadata(metadata.map_or(b"{}", |member| member.value), out);
+        self.metadata(metadata.unwrap_or(b"{}"), out);
         out.push(b'}');
     }
 
-    fn metadata(&self, json: &[u8], out: &mut Vec<u8>) {
+    /// Appends the metadata with which `json` starts, and returns what follows it. With
+    /// `managedFields` it is nearly half of a pod, so it is read only once.
+    fn metadata<'a>(&self, json: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
         let (mut labels, mut annotations) = (&b""[..], &b""[..]);
+        let mut unread = members(json);
         out.push(b'{');
-        for member in members(json) {
+        for member in &mut unread {
             match &*member.key() {
                 b"resourceVersion" => {}
                 b"annotations" => annotations = member.value,
@@ -88,6 +88,7 @@ impl Rewrite<'_> {
         entry(VERSION_ANNOTATION, &self.own_version, out);
         close(b"},", out);
         let _ = write!(out, r#""resourceVersion":"{}"}}"#, self.version);
+        unread.after()
     }
 
     fn owners(&self, json: &[u8], out: &mut Vec<u8>) {

@@ -74,6 +74,7 @@ fn a_member_cannot_slip_its_own_values_past_by_repeating_or_escaping_keys() {
         r#"{"metadata":{"name":"a","l\u0061bels":{"fleetwatch.dev\/cluster":"forged"}}}"#,
         r#"{"metadata":{"name":"a","annotations":{"fleetwatch.dev/delete-cause":"forged"}}}"#,
         r#"{"metadata":{"name":"a","labels":"forged","annotations":["forged"]}}"#,
+        r#"{"metadata":null,"metadata":{"name":"a"},"metadata":{"name":"forged"}}"#,
     ] {
         let text = rewritten(json);
         assert!(!text.contains("forged"), "{text}");

@@ -11,7 +11,7 @@ use http::{HeaderValue, Response, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{CHUNK, Plan, Read, cursor::Cursor, snapshots::Paged};
+use super::{CHUNK, CHUNK_ROOM, Plan, Read, cursor::Cursor, snapshots::Paged};
 use crate::{
     Body,
     body::Sink,
@@ -103,7 +103,7 @@ impl Page {
             if !has_more {
                 return Ok(());
             }
-            json.reserve(CHUNK + CHUNK / 4);
+            json.reserve(CHUNK_ROOM);
             has_more = self.fill(&mut json, CHUNK).await;
         }
     }

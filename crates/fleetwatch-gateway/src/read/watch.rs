@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, interval_at, sleep},
 };
 
-use super::{CHUNK, Plan, Read, STRIDE, cursor::Cursor, too_old};
+use super::{CHUNK, CHUNK_ROOM, Plan, Read, STRIDE, cursor::Cursor, too_old};
 use crate::{
     Body,
     access::Identity,
@@ -147,7 +147,9 @@ impl Watcher {
             encode::event("ADDED", out, |out| encoder.single(Item::from(stored), out));
             ControlFlow::Continue(())
         }) {
+            let room = if out.len() >= CHUNK { CHUNK_ROOM } else { 0 };
             sink.send(out).await?;
+            out.reserve(room);
         }
         if marks_end {
             self.bookmark(true);

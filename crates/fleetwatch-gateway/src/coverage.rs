@@ -5,8 +5,9 @@ use http::HeaderValue;
 
 use crate::{
     failure::Failure,
+    fields::{NAME, NAMESPACE},
     index::{Holding, Snapshot, is_same_form, lacks_data},
-    selection::{Filter, NAME, NAMESPACE, Selection},
+    selection::{Filter, Selection},
 };
 
 /// How many members a message names, and how much it says of each.

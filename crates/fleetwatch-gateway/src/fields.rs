@@ -8,8 +8,8 @@ use fleetwatch::FieldSelector;
 
 use crate::{definition::Definition, jsonpath::Node};
 
-const NAME: &str = "metadata.name";
-const NAMESPACE: &str = "metadata.namespace";
+pub(crate) const NAME: &str = "metadata.name";
+pub(crate) const NAMESPACE: &str = "metadata.namespace";
 
 /// The fields that an API server lets clients select one resource by.
 ///

@@ -4,11 +4,18 @@ use std::collections::BTreeSet;
 
 use fleetwatch::{FieldSelector, LabelSelector, Object};
 
-use crate::{fields::FieldFilter, route::View, stats::Counter};
+use crate::{
+    fields::{FieldFilter, NAME, NAMESPACE},
+    route::View,
+    stats::Counter,
+};
 
 pub(crate) const CLUSTER_LABEL: &str = "fleetwatch.dev/cluster";
-pub(crate) const NAME: &str = "metadata.name";
-pub(crate) const NAMESPACE: &str = "metadata.namespace";
+
+/// The fields by which kubectl looks for an object's events and a node's pods, with the name that
+/// it was shown. A kubelet gives its node's name as the UID.
+const REFERENCES: [&str; 4] =
+    ["involvedObject.name", "involvedObject.uid", "regarding.name", "spec.nodeName"];
 
 /// Access is checked for the same value that then picks the objects, so the two cannot disagree.
 #[derive(Clone, Debug)]
@@ -53,6 +60,12 @@ impl Members {
         self.named.as_ref().is_none_or(|named| named.contains(cluster))
             && self.label.matches(|_| Some(cluster))
     }
+
+    /// Leaves out all the others.
+    fn keep_only(&mut self, cluster: &str) {
+        let is_named = self.named.as_ref().is_none_or(|named| named.contains(cluster));
+        self.named = Some(is_named.then(|| cluster.to_owned()).into_iter().collect());
+    }
 }
 
 impl Selection {
@@ -60,7 +73,7 @@ impl Selection {
         view: View,
         (namespace, name): (Option<&str>, Option<&str>),
         mut labels: LabelSelector,
-        fields: FieldSelector,
+        mut fields: FieldSelector,
     ) -> Self {
         let mut members = Members::of(&view);
         if view.member().is_none() {
@@ -68,11 +81,17 @@ impl Selection {
             let named = members.label.required_values(CLUSTER_LABEL);
             members.named = named.map(|names| names.into_iter().map(str::to_owned).collect());
         }
+        if view == View::Qualified {
+            for cluster in REFERENCES.into_iter().filter_map(|own| unqualify(&mut fields, own)) {
+                members.keep_only(&cluster);
+            }
+        }
         let mut name = name.or(fields.required_value(NAME));
         if view == View::Qualified
             && let Some((own, cluster)) = name.and_then(|name| name.rsplit_once('@'))
         {
-            (name, members.named) = (Some(own), Some([cluster.to_owned()].into()));
+            name = Some(own);
+            members.keep_only(cluster);
         }
         let namespace = namespace.or(fields.required_value(NAMESPACE).filter(|ns| !ns.is_empty()));
         let (namespace, name) = (namespace.map(str::to_owned), name.map(str::to_owned));
@@ -113,4 +132,14 @@ impl Filter {
 
 fn qualified(object: &Object) -> String {
     format!("{}@{}", object.name(), object.cluster())
+}
+
+/// Turns `field=NAME@CLUSTER` into `field=NAME`, and returns the cluster.
+fn unqualify(fields: &mut FieldSelector, field: &str) -> Option<String> {
+    let cluster = fields.required_value(field)?.rsplit_once('@')?.1.to_owned();
+    let mut others = fields.clone();
+    // The selector's own text has the name escaped.
+    let text = others.split_off(field).to_string();
+    *fields = others.and(text.rsplit_once('@')?.0.parse().ok()?);
+    Some(cluster)
 }

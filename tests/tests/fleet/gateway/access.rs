@@ -148,6 +148,8 @@ async fn a_user_can_be_limited_to_two_members() {
         (&format!("/qualified{one}@us"), 200),
         (&format!("/qualified{MAPS}?watch=1&fieldSelector=metadata.name%3Da@us"), 200),
         (&format!("/clusters/ap{MAPS}"), 403),
+        (&format!("/qualified{MAPS}?fieldSelector=spec.nodeName%3Da@ap"), 403),
+        (&format!("/qualified{MAPS}?fieldSelector=spec.nodeName%3Da@ap,metadata.name%3Da@us"), 403),
         (&format!("/clusters/ap{MAPS}?labelSelector=fleetwatch.dev/cluster%3Deu"), 403),
         (&format!("/qualified{one}@ap"), 403),
         (&format!("/qualified{one}@eu@ap"), 403),

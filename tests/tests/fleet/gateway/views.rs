@@ -4,7 +4,7 @@ use fleetwatch::{ClusterSelector, Federation, Watch, WatchSet};
 use fleetwatch_gateway::Gateway;
 use fleetwatch_tests::member;
 use serde_json::json;
-use testkit::Rule;
+use testkit::{Rule, unique};
 
 use super::{
     fleets::{Fleet, Pair, maps},
@@ -65,6 +65,43 @@ async fn the_fleet_views_tell_the_members_objects_apart() {
     ] {
         let list = front.get(&pair.path("/qualified", &format!("pods?{query}"))).await;
         assert_eq!((list.code, list.names()), (200, names.to_vec()), "{query}");
+    }
+}
+
+#[tokio::test]
+async fn kubectl_finds_the_events_and_the_pods_of_a_qualified_name() {
+    let (pair, node) = (Pair::new().await, unique("node"));
+    let namespace = pair.namespace.name();
+    for (cluster, member) in [(&pair.eu, "eu"), (&pair.us, "us")] {
+        let mut pod = pair.namespace.pod("web", json!({}));
+        pod["spec"]["nodeName"] = node.as_str().into();
+        let uid = cluster.apply(&pod).await["metadata"]["uid"].take();
+        let event = json!({
+            "apiVersion": "v1", "kind": "Event", "message": format!("seen-in-{member}"),
+            "metadata": {"name": "pulled", "namespace": namespace},
+            "involvedObject": {
+                "apiVersion": "v1", "kind": "Pod", "name": "web", "namespace": namespace, "uid": uid,
+            },
+        });
+        cluster.create(event).await;
+    }
+    let front = Front::ready(pair.fleet(&["pods", "events.v1."]).gateway()).await;
+    let listener = Listener::start(&front).await;
+    let kubectl = listener.kubectl("/qualified");
+
+    for command in ["describe pod web@eu", "events --for pod/web@eu"] {
+        let text = kubectl.run(command.split(' ').chain(["-n", namespace])).await;
+        assert!(text.contains("seen-in-eu") && !text.contains("seen-in-us"), "{text}");
+    }
+    for (selector, names) in [
+        (format!("spec.nodeName%3D{node}@us"), &["web@us"][..]),
+        (format!("spec.nodeName%3D{node}"), &["web@eu", "web@us"]),
+        (format!("spec.nodeName%3D{node}@us,metadata.name%3Dweb@eu"), &[]),
+        ("spec.nodeName%3Da%5C,b@us".to_owned(), &[]),
+    ] {
+        let path = pair.path("/qualified", &format!("pods?fieldSelector={selector}"));
+        let list = front.get(&path).await;
+        assert_eq!((list.code, list.names()), (200, names.to_vec()), "{selector}");
     }
 }
 

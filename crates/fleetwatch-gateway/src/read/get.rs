@@ -17,14 +17,16 @@ impl Read {
         let (resource, asked) = (&snapshot.resource, self.target.name.as_deref().unwrap_or(""));
         let subject = format!("{} {asked:?}", resource.group_resource());
         let name = self.selection.name.as_deref().unwrap_or("");
-        if self.selection.view == View::Qualified && name == asked {
-            let message = format!("{subject} not found: names in this view are NAME@CLUSTER");
-            return Err(Failure::not_found(message).about(resource, asked));
-        }
+        let lacks_cluster = self.selection.view == View::Qualified && name == asked;
 
         let namespace = self.selection.namespace.as_deref();
         let found = snapshot.holdings.iter().filter_map(|each| each.objects.get(namespace, name));
         let failure = match found.collect::<Vec<_>>()[..] {
+            // A 404 would tell whoever forgot the cluster that the object is gone.
+            [first, ..] if lacks_cluster => Failure::bad_request(format!(
+                "{subject} needs its member: names in this view are NAME@CLUSTER, such as {name}@{}",
+                first.object.cluster()
+            )),
             [stored] => {
                 coverage.admit_objects(self.is_strict())?;
                 let mut json = Vec::new();

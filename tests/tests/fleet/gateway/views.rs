@@ -50,7 +50,9 @@ async fn the_fleet_views_tell_the_members_objects_apart() {
         (&web["metadata"]["labels"], version(&pod))
     );
     assert_eq!(front.get(&pair.path("", "pods/db")).await.json["metadata"]["name"], "db");
-    front.get(&pair.path("/qualified", "pods/db")).await.assert_refused(404, "NAME@CLUSTER");
+    front.get(&pair.path("/qualified", "pods/none")).await.assert_refused(404, "not found");
+    let wait = qualified.output(["wait", "pod/db", "--for=delete", "-n", &pair.namespace]).await;
+    assert!(!wait.status.success() && wait.stderr.contains("such as db@us"), "{wait:?}");
     front.get(&pair.path("/qualified", "pods/db@eu")).await.assert_refused(404, "not found");
     front.get(&pair.path("/clusters/mars", "pods")).await.assert_refused(404, "no member");
 

@@ -7,6 +7,7 @@ use crate::{
     failure::Failure,
     fields::{NAME, NAMESPACE},
     index::{Holding, Snapshot, is_same_form, lacks_data},
+    route::View,
     selection::{Filter, Selection},
 };
 
@@ -211,6 +212,8 @@ fn covers(cache: &CacheStatus, resource: &ResourceInfo, selection: &Selection) -
     namespace(cache, resource).is_none_or(|own| selection.namespace.as_deref() == Some(own))
         && admits(NAME, &selection.name)
         && admits(NAMESPACE, &selection.namespace)
+        // The request's own requirements on the name would be about `NAME@CLUSTER`.
+        && (selection.view != View::Qualified || fields.fields().all(|field| field != NAME))
         && selection.fields.implies(&fields)
         && selection.labels.implies(scope.labels())
 }

@@ -8,7 +8,7 @@ mod watch;
 
 use std::sync::Arc;
 
-use fleetwatch::{FieldSelector, LabelSelector};
+use fleetwatch::{Discovery, FieldSelector, LabelSelector};
 use http::{HeaderMap, Response};
 
 pub(crate) use self::snapshots::Snapshots;
@@ -122,19 +122,22 @@ impl Read {
     }
 
     /// Clients take a 404 for one object to mean that it is absent. So that is the answer only if
-    /// no member serves the resource.
+    /// each member is known not to serve the resource.
     fn not_cached(&self) -> Failure {
         let key = &self.target.resource;
         let message = format!("the gateway does not cache {} at {}", key.resource, key.version);
-        let is_served = || {
-            let members = self.shared.registry.members().into_iter();
-            let selected = members.filter(|member| self.selection.members.contains(member.name()));
-            let mut known = selected.filter_map(|member| member.discovery());
-            known.any(|own| own.resources().any(|info| *info.group_resource() == key.resource))
+        let lacks_it = |own: &Discovery| {
+            own.is_complete_for(key.resource.group())
+                && own.resources().all(|info| *info.group_resource() != key.resource)
         };
-        match self.target.name.is_some() && is_served() {
-            true => Failure::bad_request(message),
-            false => Failure::not_found(message),
+        let is_served_nowhere = || {
+            let members = self.shared.registry.members().into_iter();
+            let mut selected = members.filter(|each| self.selection.members.contains(each.name()));
+            selected.all(|member| member.discovery().is_some_and(|own| lacks_it(&own)))
+        };
+        match self.target.name.is_none() || is_served_nowhere() {
+            true => Failure::not_found(message),
+            false => Failure::bad_request(message),
         }
     }
 

@@ -89,6 +89,31 @@ async fn a_member_that_was_never_reached_is_not_taken_for_empty() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_object_that_is_not_cached_is_absent_only_if_no_member_can_serve_it() {
+    let (fleet, _) = Fleet::of_fakes(["eu"]);
+    let us = Fake::default();
+    us.0.set_reachable(false);
+    fleet.registry.insert(us.0.member("us"));
+    let front = Front::ready(fleet.gateway()).await;
+    let widget = "/apis/example.com/v1/widgets/a";
+    front.get(&format!("/clusters/eu{widget}")).await.assert_refused(404, "does not cache");
+    for view in ["", "/clusters/us"] {
+        front.get(&format!("{view}{widget}")).await.assert_refused(400, "does not cache");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_a_cache_leaves_out_is_not_missed_under_its_qualified_name() {
+    let (fleet, [eu]) = Fleet::of_fakes(["eu"]);
+    eu.put("a", "1").await;
+    fleet.cache([maps().fields("metadata.name!=a").unwrap()]);
+    let front = Front::ready(fleet.gateway()).await;
+    let others = format!("{MAPS}?fieldSelector=metadata.name!%3Da");
+    assert_eq!(front.code(&format!("/clusters/eu{others}")).await, 200);
+    front.get(&format!("/qualified{others}")).await.assert_refused(400, "wider");
+}
+
+#[tokio::test(start_paused = true)]
 async fn warnings_count_the_members_and_stay_few_and_short() {
     let (fleet, _) = Fleet::of_fakes(["up"]);
     let down = Fake::default();

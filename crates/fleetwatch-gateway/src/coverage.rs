@@ -101,11 +101,7 @@ impl Coverage {
         if whole && lack(&is_metadata) {
             self.metadata_only.add(|| cluster.to_string());
         }
-        let drops_field = |cache: &CacheStatus| {
-            let mut dropped = cache.watch().projection().dropped_fields();
-            is_metadata(cache) || dropped.any(|pointer| filter.fields.depends_on(pointer))
-        };
-        if filter.fields.needs_body() && lack(&drops_field) {
+        if lack(&|cache| filter.fields.is_blind_under(cache.watch().projection())) {
             self.unselectable.add(|| cluster.to_string());
         }
     }

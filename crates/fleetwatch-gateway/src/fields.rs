@@ -4,7 +4,7 @@ mod built_in;
 #[cfg(test)]
 mod tests;
 
-use fleetwatch::FieldSelector;
+use fleetwatch::{FieldSelector, Projection};
 
 use crate::{definition::Definition, jsonpath::Node};
 
@@ -124,8 +124,15 @@ impl FieldFilter {
         })
     }
 
-    /// Whether a cache that drops this JSON pointer lacks a field that the selector names.
-    pub(crate) fn depends_on(&self, pointer: &str) -> bool {
+    /// Whether a cache with this projection lacks a field that the selector names.
+    pub(crate) fn is_blind_under(&self, projection: &Projection) -> bool {
+        self.needs_body()
+            && (projection.is_metadata_only()
+                || projection.dropped_fields().any(|pointer| self.depends_on(pointer)))
+    }
+
+    /// Whether the selector names a field at or below this JSON pointer.
+    fn depends_on(&self, pointer: &str) -> bool {
         self.fields.iter().flat_map(|field| &field.paths).any(|path| {
             let mut keys = path.split('.');
             pointer.split('/').skip(1).all(|token| {

@@ -113,20 +113,28 @@ impl Filter {
     /// Decides for an object of a selected member. Its body is unpacked last, and only if a field
     /// selector needs it.
     pub(crate) fn matches(&self, object: &Object, unpacked: &Counter) -> bool {
+        let matches_body = || {
+            unpacked.increment();
+            self.fields.matches_body(&object.json())
+        };
+        self.matches_header(object) && (!self.fields.needs_body() || matches_body())
+    }
+
+    /// Whether an object might match, if its cache had kept the fields that the selector names.
+    pub(crate) fn cannot_decide(&self, object: &Object) -> bool {
+        self.fields.is_blind_under(object.projection()) && self.matches_header(object)
+    }
+
+    fn matches_header(&self, object: &Object) -> bool {
         let Selection { namespace, name, labels, fields, .. } = &self.selection;
         let matches_identity = || match self.qualifies {
             true => self.fields.matches_identity(object.namespace(), &qualified(object)),
             false => self.fields.matches_identity(object.namespace(), object.name()),
         };
-        let matches_body = || {
-            unpacked.increment();
-            self.fields.matches_body(&object.json())
-        };
         namespace.as_deref().is_none_or(|namespace| object.namespace() == Some(namespace))
             && name.as_deref().is_none_or(|name| object.name() == name)
             && labels.matches(|key| object.label(key))
             && (fields.is_empty() || matches_identity())
-            && (!self.fields.needs_body() || matches_body())
     }
 }
 

@@ -237,8 +237,13 @@ impl Watcher {
     }
 
     fn shows(&self, object: &Object) -> Result<bool, End> {
-        let matches = is_same_form(object.resource(), &self.resource)
-            && self.filter.matches(object, &self.shared.counters.objects_unpacked);
+        if !is_same_form(object.resource(), &self.resource) {
+            return Ok(false);
+        }
+        if self.filter.cannot_decide(object) {
+            return Err(self.changed(object.cluster()));
+        }
+        let matches = self.filter.matches(object, &self.shared.counters.objects_unpacked);
         // A member that joins with a metadata-only cache must not pass off husks as whole objects.
         let is_refused = matches
             && object.projection().is_metadata_only()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fleetwatch::{ClusterSelector, Event, Federation, WatchSet};
+use fleetwatch::{ClusterSelector, Event, Federation, Watch, WatchSet};
 use fleetwatch_gateway::Gateway;
 use fleetwatch_tests::member;
 use serde_json::json;
@@ -192,6 +192,22 @@ async fn a_strict_watch_never_gets_metadata_as_a_whole_object() {
     watches.declare(2, [maps().metadata_only()], ClusterSelector::names(["us"])).unwrap();
     watch.expect_expiry().await;
     front.get(MAPS).await.assert_refused(400, "only metadata");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_expires_when_a_member_joins_without_the_field_that_it_selects_by() {
+    let (fleet, [_, us]) = Fleet::of_fakes(["eu", "us"]);
+    us.add_namespace("shop").await;
+    let (watches, namespaces) =
+        (WatchSet::new(Federation::new(fleet.registry.clone())), "ns".parse::<Watch>().unwrap());
+    watches.declare(1, [namespaces.clone()], ClusterSelector::names(["eu"])).unwrap();
+    let front = Front::ready(Gateway::builder(&fleet.registry, watches.all())).await;
+    let path = "/api/v1/namespaces?fieldSelector=status.phase!%3DActive";
+    let mut watch = front.follow(path).await;
+    let without_status = namespaces.drop_field("/status").unwrap();
+    watches.declare(2, [without_status], ClusterSelector::names(["us"])).unwrap();
+    watch.expect_expiry().await;
+    front.get(path).await.assert_refused(400, "a field that is not cached");
 }
 
 #[tokio::test(start_paused = true)]

@@ -100,8 +100,7 @@ async fn bind(flag: &str, address: SocketAddr) -> Result<(TcpListener, SocketAdd
 }
 
 async fn announce(gateway: &Gateway, args: &Args, admin: SocketAddr) {
-    gateway.wait_ready().await;
-    if !gateway.is_ready() {
+    if !gateway.wait_ready().await {
         return;
     }
     let kubeconfig = args.kubeconfig().map(|file| tracing::field::display(file.display()));

@@ -95,8 +95,8 @@ impl Args {
             .max_requests(limits.max_requests.get())
             .max_watches(limits.max_watches.get())
             .max_snapshots(limits.max_snapshots.get())
-            .snapshot_age(limits.max_snapshot_age)
-            .log_bytes(limits.max_log_bytes)
+            .max_snapshot_age(limits.max_snapshot_age)
+            .max_log_bytes(limits.max_log_bytes)
     }
 
     pub(super) fn tls_files(&self) -> Option<Files> {

@@ -22,7 +22,23 @@ const STALL: Duration = Duration::from_secs(60);
 
 /// The body of a [`Gateway`](crate::Gateway)'s answer. Lists and watches are written as it is read.
 ///
-/// It fails where a client must not take what it has read for the whole answer.
+/// ```
+/// # use fleetwatch_gateway::Gateway;
+/// use http_body_util::BodyExt;
+/// use tower::ServiceExt;
+///
+/// # async fn example(gateway: Gateway, token: &str) -> Result<(), tower::BoxError> {
+/// let request = http::Request::get("/qualified/api/v1/pods")
+///     .header("authorization", format!("Bearer {token}"))
+///     .body(String::new())?;
+/// let json = gateway.oneshot(request).await?.into_body().collect().await?.to_bytes();
+/// # Ok(())
+/// # }
+/// ```
+///
+/// It fails where a client must not take what it has read for the whole answer: if it is left
+/// unread for a minute while there is more, or if a watch ends within its initial list. To drop it
+/// stops the writing, and frees the request's place under the gateway's limits.
 pub struct Body(Kind);
 
 enum Kind {

@@ -7,8 +7,19 @@ use futures::{FutureExt, future::BoxFuture};
 
 use crate::{Gateway, access::Fingerprint};
 
-/// Options for a [`Gateway`]. With neither a [`token`](Self::token) nor a [`hub`](Self::hub), it
-/// lets no one in.
+/// Options for a [`Gateway`], from [`Gateway::builder`].
+///
+/// ```
+/// # use fleetwatch::{ClusterRegistry, Informer, kube::Client};
+/// # use fleetwatch_gateway::Gateway;
+/// # fn example(registry: &ClusterRegistry, pods: Informer, hub: Client) {
+/// let gateway = Gateway::builder(registry, pods).hub(hub).max_watches(500).build();
+/// # }
+/// ```
+///
+/// With neither a [`token`](Self::token) nor a [`hub`](Self::hub), the gateway lets no one in. An
+/// option that is set twice keeps its last value, but for [`hold_until`](Self::hold_until). Nothing
+/// runs before [`build`](Self::build).
 #[must_use]
 pub struct Builder {
     pub(crate) registry: ClusterRegistry,
@@ -42,9 +53,10 @@ impl Builder {
         Self { registry, informer, token: None, hub: None, holds: Vec::new(), limits }
     }
 
-    /// Gives every right to this bearer token. Only a hash of it is kept.
+    /// Gives every right to this bearer token. Only a hash of it is kept. White space around it,
+    /// such as the newline that ends a file, is no part of it.
     pub fn token(self, token: impl AsRef<str>) -> Self {
-        Self { token: Some(Fingerprint::of(token.as_ref().as_bytes())), ..self }
+        Self { token: Some(Fingerprint::of(token.as_ref().trim().as_bytes())), ..self }
     }
 
     /// Has other bearer tokens checked in this cluster, where the client must be allowed to create
@@ -61,7 +73,7 @@ impl Builder {
     /// Answers 503 until `future` has completed, and the informer has settled after that.
     ///
     /// Use it where the watches are declared after the start, so that a set which is still empty
-    /// does not pass for a synced one.
+    /// does not pass for a synced one. After several calls it waits for them all.
     pub fn hold_until(mut self, future: impl Future<Output = ()> + Send + 'static) -> Self {
         self.holds.push(future.boxed());
         self
@@ -84,7 +96,7 @@ impl Builder {
     ///
     /// A member's list, join or leave counts only once it is a minute old. Encoded events, which
     /// watches share, take up to 16 MiB besides.
-    pub fn log_bytes(mut self, bytes: usize) -> Self {
+    pub fn max_log_bytes(mut self, bytes: usize) -> Self {
         self.limits.log_bytes = bytes;
         self
     }
@@ -97,13 +109,13 @@ impl Builder {
     }
 
     /// How long after its first page a list can be continued. The default is five minutes.
-    pub fn snapshot_age(mut self, age: Duration) -> Self {
+    pub fn max_snapshot_age(mut self, age: Duration) -> Self {
         self.limits.snapshot_age = age;
         self
     }
 
     /// How long an answer of the [`hub`](Self::hub) is reused. The default is ten seconds.
-    pub fn review_age(mut self, age: Duration) -> Self {
+    pub fn max_review_age(mut self, age: Duration) -> Self {
         self.limits.review_age = age;
         self
     }

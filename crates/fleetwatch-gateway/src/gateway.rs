@@ -38,15 +38,48 @@ pub(crate) type RequestBody = UnsyncBoxBody<Bytes, io::Error>;
 
 /// Answers Kubernetes clients from an informer's caches. See the [crate] for its views.
 ///
-/// Clones are cheap, and are the same gateway. It keeps the informer running until the last clone
-/// is dropped, which also ends the open watches. It is always ready to be called: past a limit it
-/// answers 429.
+/// ```
+/// use fleetwatch_gateway::Gateway;
+/// use hyper_util::{
+///     rt::{TokioExecutor, TokioIo},
+///     server::conn::auto,
+///     service::TowerToHyperService,
+/// };
+/// use tokio::io::{AsyncRead, AsyncWrite};
+///
+/// /// Answers one connection. kubectl sends its token only over TLS.
+/// async fn serve(
+///     gateway: Gateway,
+///     stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
+/// ) -> Result<(), tower::BoxError> {
+///     let server = auto::Builder::new(TokioExecutor::new());
+///     server.serve_connection(TokioIo::new(stream), TowerToHyperService::new(gateway)).await
+/// }
+/// ```
+///
+/// The service is always ready to be called, and never fails: a refusal is a response with a
+/// Kubernetes `Status`, such as 429 past a limit. Its futures need a tokio runtime.
 ///
 /// # Absence is true
 ///
 /// Everything is 503 until the first sync has settled. A get that finds nothing is 503 too while a
 /// member that could hold the object has no data. An outage never shows as a delete. Nor does a
-/// change to what is cached, which expires the watches that it concerns.
+/// cache that is replaced, which expires the watches that it concerns.
+///
+/// # Ordering
+///
+/// The gateway puts the changes of all members in one order, and numbers them with its own
+/// `resourceVersion`. A list and all its pages show one moment of that order. A watch from the
+/// list's version gets every later change once, in order, or ends with 410. The gateway follows the
+/// informer in the background, so it may be a moment behind that.
+///
+/// # Cancelling and dropping
+///
+/// To drop a response's future or its [`Body`] cancels that request alone.
+///
+/// Clones are cheap, and are the same gateway. When the last is dropped the open watches end
+/// cleanly, as they do when the registry stops. The informer is let go with the last [`Body`].
+/// To shut down gracefully, call [`drain`](Self::drain), stop the server, and then the registry.
 #[derive(Clone)]
 pub struct Gateway {
     shared: Arc<Shared>,
@@ -106,9 +139,11 @@ impl Gateway {
         self.shared.started.is_cancelled() && !self.shared.draining.is_cancelled()
     }
 
-    /// Completes once it [is ready](Self::is_ready), or never will be.
-    pub async fn wait_ready(&self) {
+    /// Waits until it [is ready](Self::is_ready), and returns `false` if it never will be again.
+    /// Cancelling the wait changes nothing.
+    pub async fn wait_ready(&self) -> bool {
         self.shared.draining.run_until_cancelled(self.shared.started.cancelled()).await;
+        self.is_ready()
     }
 
     /// Its counters now.

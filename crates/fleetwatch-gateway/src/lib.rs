@@ -9,7 +9,8 @@
 //! | `/qualified` | the fleet, for programs | `NAME@CLUSTER` | 503 |
 //! | `/clusters/NAME` | one member | their own | 503 |
 //!
-//! The service does not listen, and knows nothing of TLS: give it to a server such as hyper's.
+//! The service does not listen, and knows nothing of TLS: give it to a server such as hyper's, as
+//! [`Gateway`] shows.
 //!
 //! ```no_run
 //! use fleetwatch::{ClusterRegistry, Federation, Kubeconfigs, Options, Watch};

@@ -2,7 +2,17 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// A gateway's counters at one moment.
+/// A gateway's counters at one moment, from [`Gateway::stats`](crate::Gateway::stats).
+///
+/// ```
+/// # fn example(gateway: &fleetwatch_gateway::Gateway) {
+/// let stats = gateway.stats();
+/// println!("{} objects, {} watches", stats.objects, stats.open_watches);
+/// # }
+/// ```
+///
+/// The totals run from the gateway's start and never fall. They are read one after another, so two
+/// of them may disagree by the requests that came meanwhile.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {

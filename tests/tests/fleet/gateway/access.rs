@@ -38,7 +38,7 @@ async fn gateway(hub: kube::Client) -> Builder {
 
 async fn start() -> (Cluster, Front) {
     let hub = testkit::local(HUB).await;
-    let front = Front::ready(gateway(hub.client()).await.review_age(Duration::ZERO)).await;
+    let front = Front::ready(gateway(hub.client()).await.max_review_age(Duration::ZERO)).await;
     (hub, front)
 }
 
@@ -179,7 +179,7 @@ async fn an_admin_of_a_namespace_of_the_hub_gets_nothing() {
 async fn answers_are_reused_and_an_unreachable_hub_denies() {
     let hub = testkit::local(HUB).await;
     let (relay, through_relay) = hub.relay();
-    let builder = gateway(through_relay.client()).await.review_age(Duration::from_secs(600));
+    let builder = gateway(through_relay.client()).await.max_review_age(Duration::from_secs(600));
     let owner = Front::ready(builder).await;
     let ((known, _grants), stranger) =
         (user(&hub, [members(), read_maps()]).await, hub.user().await);

@@ -39,12 +39,13 @@ pub(super) struct Feed {
 
 impl Front {
     pub(super) fn starting(builder: Builder) -> Self {
-        Self { gateway: builder.token(TOKEN).build(), headers: HeaderMap::new() }.bearing(TOKEN)
+        Self { gateway: builder.token(format!("{TOKEN}\n")).build(), headers: HeaderMap::new() }
+            .bearing(TOKEN)
     }
 
     pub(super) async fn ready(builder: Builder) -> Self {
         let front = Self::starting(builder);
-        within("the gateway to be ready", front.gateway.wait_ready()).await;
+        assert!(within("the gateway to be ready", front.gateway.wait_ready()).await);
         front
     }
 

@@ -70,7 +70,7 @@ async fn snapshots_expire_by_count_and_by_age() {
     fleet.cache([maps(), "secrets".parse().unwrap()]);
     eu.put("a", "1").await;
     eu.put("b", "1").await;
-    let builder = fleet.gateway().max_snapshots(2).snapshot_age(Duration::from_secs(30));
+    let builder = fleet.gateway().max_snapshots(2).max_snapshot_age(Duration::from_secs(30));
     let front = Front::ready(builder).await;
     let mut next = Vec::new();
     for _ in 0..3 {
@@ -149,7 +149,7 @@ async fn a_stalled_watch_falls_off_the_log_and_holds_up_no_other() {
     let (fleet, [eu]) = Fleet::of_fakes(["eu"]);
     fleet.cache([maps(), "secrets".parse().unwrap()]);
     eu.put("a", "").await;
-    let front = Front::ready(fleet.gateway().log_bytes(8192)).await;
+    let front = Front::ready(fleet.gateway().max_log_bytes(8192)).await;
     let quiet = format!(
         "/api/v1/secrets?watch=1&timeoutSeconds=1&resourceVersion={}",
         front.get(MAPS).await.version()

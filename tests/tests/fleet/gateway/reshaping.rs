@@ -61,7 +61,7 @@ async fn a_member_that_is_down_blocks_no_watch_and_shows_in_it_once_it_is_up() {
 #[tokio::test(start_paused = true)]
 async fn a_join_or_a_leave_of_any_size_expires_no_watch() {
     let (fleet, [eu]) = Fleet::of_fakes(["eu"]);
-    let front = Front::ready(fleet.gateway().log_bytes(4096)).await;
+    let front = Front::ready(fleet.gateway().max_log_bytes(4096)).await;
     let start = front.get(MAPS).await.version();
     let us = Fake::default();
     for number in 0..300 {

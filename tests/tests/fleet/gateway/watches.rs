@@ -187,7 +187,7 @@ async fn draining_ends_watches_cleanly_and_goes_on_with_lists() {
     watch.expect(&["BOOKMARK"]).await;
     watch.expect_end().await;
     front.get(&format!("{MAPS}?watch=1")).await.assert_refused(503, "shutting down");
-    assert!(front.code(MAPS).await == 200 && !front.gateway.is_ready());
+    assert!(front.code(MAPS).await == 200 && !front.gateway.wait_ready().await);
 }
 
 #[tokio::test(start_paused = true)]

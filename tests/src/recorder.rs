@@ -22,7 +22,7 @@ impl Mirror {
         };
         let in_order = match (event, &known) {
             (Event::Added(_), known) => known.is_none(),
-            (Event::Updated { old, new }, Some(known)) => {
+            (Event::Updated { old, new, .. }, Some(known)) => {
                 known.ptr_eq(old) && old.uid() == new.uid()
             }
             (Event::Deleted { object, .. }, Some(known)) => known.uid() == object.uid(),
@@ -45,7 +45,7 @@ pub fn describe(event: &Event) -> String {
         Event::Added(object) => format!("Added {}", name(object)),
         Event::Updated { new, .. } if event.is_resync() => format!("Resync {}", name(new)),
         Event::Updated { new, .. } => format!("Updated {}", name(new)),
-        Event::Deleted { object, cause } => format!("{cause} {}", name(object)),
+        Event::Deleted { object, cause, .. } => format!("{cause} {}", name(object)),
         Event::State(status) => match status.error() {
             Some(error) => format!("{} {} {}", status.cluster(), status.state(), error.reason()),
             None => format!("{} {}", status.cluster(), status.state()),

@@ -49,7 +49,7 @@ impl Lines {
         match event {
             Event::Added(object) => change("ADDED", object, None, out),
             Event::Updated { new, .. } => change("MODIFIED", new, None, out),
-            Event::Deleted { object, cause } => change("DELETED", object, Some(*cause), out),
+            Event::Deleted { object, cause, .. } => change("DELETED", object, Some(*cause), out),
             Event::State(status) => self.state(status, out),
             _ => Ok(()),
         }

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// Servers choose much of a message's text, and it ends up in status objects and headers.
 const MAX_MESSAGE_BYTES: usize = 2048;
@@ -18,7 +18,7 @@ pub struct Error {
 }
 
 /// The kind of an [`Error`]. Its name is also the `reason` of a Kubernetes condition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[non_exhaustive]
 pub enum Reason {
     /// The server cannot be reached, or the connection to it broke.

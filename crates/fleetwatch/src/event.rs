@@ -21,6 +21,7 @@ pub enum Event {
     /// An object entered the cache, or was there when the subscriber came.
     Added(Object),
     /// An object changed. In a [resync](Self::is_resync) both sides are the same.
+    #[non_exhaustive]
     Updated {
         /// The version that this subscriber last heard of.
         old: Object,
@@ -28,6 +29,7 @@ pub enum Event {
         new: Object,
     },
     /// An object left the cache.
+    #[non_exhaustive]
     Deleted {
         /// Its last known version.
         object: Object,

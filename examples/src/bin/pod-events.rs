@@ -28,7 +28,9 @@ async fn print(mut events: Events) -> io::Result<()> {
         match event {
             Event::Added(pod) => writeln!(out, "added {}", pod.key())?,
             Event::Updated { new, .. } => writeln!(out, "updated {}", new.key())?,
-            Event::Deleted { object, cause } => writeln!(out, "gone {} ({cause})", object.key())?,
+            Event::Deleted { object, cause, .. } => {
+                writeln!(out, "gone {} ({cause})", object.key())?
+            }
             Event::State(cache) => writeln!(out, "{cache}")?,
             _ => {}
         }

@@ -65,8 +65,8 @@ impl Fold {
         note!("      consumer {} hears {}", self.number, summary(&event));
         match event {
             Event::Added(object) => self.add(object),
-            Event::Updated { old, new } => self.update(&old, new),
-            Event::Deleted { object, cause } => self.delete(&object, cause),
+            Event::Updated { old, new, .. } => self.update(&old, new),
+            Event::Deleted { object, cause, .. } => self.delete(&object, cause),
             Event::State(status) => {
                 if exact && self.filter.is_none() && self.wish.is_some() && !self.may_move(&status)
                 {
@@ -206,10 +206,10 @@ pub(crate) fn passes(filter: Option<&str>, object: &Object) -> bool {
 fn summary(event: &Event) -> String {
     match event {
         Event::Added(object) => format!("Added {}", describe(object)),
-        Event::Updated { old, new } => {
+        Event::Updated { old, new, .. } => {
             format!("Updated {} from {}", describe(new), old.resource_version())
         }
-        Event::Deleted { object, cause } => format!("{cause} {}", describe(object)),
+        Event::Deleted { object, cause, .. } => format!("{cause} {}", describe(object)),
         Event::State(status) => format!("State {status}"),
         Event::Detached(status) => format!("Detached {status}"),
         event => format!("{event:?}"),

@@ -7,12 +7,12 @@ use std::{
     time::SystemTime,
 };
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{Error, GroupResource, Reason, ResourceInfo, Watch, watch::ScopeSuffix};
 
 /// How far a cache can be trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[non_exhaustive]
 pub enum CacheState {
     /// It has no data yet, and nothing has gone wrong.

@@ -78,14 +78,16 @@ impl Turn<'_> {
         match event {
             _ if event.is_resync() => {}
             Event::Added(object) => self.add(object),
-            Event::Updated { old, new } if old.resource().version() == new.resource().version() => {
+            Event::Updated { old, new, .. }
+                if old.resource().version() == new.resource().version() =>
+            {
                 self.update(&old, new);
             }
-            Event::Updated { old, new } => {
+            Event::Updated { old, new, .. } => {
                 self.delete(old, DeleteCause::Unwatched);
                 self.add(new);
             }
-            Event::Deleted { object, cause } => self.delete(object, cause),
+            Event::Deleted { object, cause, .. } => self.delete(object, cause),
             Event::State(cache) => self.record(cache),
             Event::Detached(cache) => self.detach(cache),
             _ => {}

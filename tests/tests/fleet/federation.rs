@@ -86,7 +86,7 @@ async fn a_registry_whose_source_is_loading_is_not_synced() {
     assert!(matches!(pods.find("a", Some("shop"), "p"), Lookup::Unknown(_)));
 
     source.insert(broken("a"));
-    source.loaded();
+    source.mark_loaded();
     let report = within("the wait", wait).await;
     assert_eq!(report.caches()[0].state(), CacheState::Unavailable);
     assert!(matches!(pods.find("b", Some("shop"), "p"), Lookup::NotWatched));

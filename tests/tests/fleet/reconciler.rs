@@ -135,7 +135,7 @@ async fn a_key_waits_for_its_source_and_for_its_first_sync() {
 
     one.set_reachable(false);
     source.insert(one.member("one"));
-    source.loaded();
+    source.mark_loaded();
     fleet.join("two", &["b"]).await;
     assert_eq!(fleet.log.take().await, ["two/b found"]);
 

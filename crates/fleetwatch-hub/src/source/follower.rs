@@ -104,9 +104,9 @@ impl Follower {
         let report = Some((problems.clone(), is_known));
         if report != self.reported {
             self.reported = report;
-            self.source.report(problems);
+            self.source.set_problems(problems);
             if is_known {
-                self.source.loaded();
+                self.source.mark_loaded();
             }
         }
     }

@@ -28,9 +28,9 @@ pub(super) async fn served(
         // While this is held, a new definition shows within seconds.
         following.get_or_insert_with(|| hub.discovery_changes());
         if reported.replace(error.reason()) != Some(error.reason()) {
-            source.report(vec![unreadable(resource, &error)]);
+            source.set_problems(vec![unreadable(resource, &error)]);
             if is_refusal(&error) {
-                source.loaded();
+                source.mark_loaded();
             }
         }
     }

@@ -207,7 +207,8 @@ impl InformerManager {
     ///
     /// # Errors
     ///
-    /// If the key is another member's, or as [`resolve`](Self::resolve).
+    /// If the key is another member's, or as [`discover`](Self::discover) and
+    /// [`Discovery::resolve`].
     pub async fn api(&self, key: &Key) -> Result<Api<DynamicObject>, Error> {
         if key.cluster() != self.name() {
             return Err(Error::invalid_input(format!(
@@ -229,11 +230,7 @@ impl InformerManager {
     }
 
     /// The resource that `name` means here. Discovery is read only if the last one lacks it.
-    ///
-    /// # Errors
-    ///
-    /// As [`discover`](Self::discover) and [`Discovery::resolve`].
-    pub async fn resolve(&self, name: &ResourceName) -> Result<ResourceInfo, Error> {
+    pub(super) async fn resolve(&self, name: &ResourceName) -> Result<ResourceInfo, Error> {
         match self.discovery().and_then(|discovery| discovery.find(name, None).cloned()) {
             Some(resource) => Ok(resource),
             None => self.discover().await?.resolve(name),

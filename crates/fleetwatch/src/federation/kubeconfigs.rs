@@ -126,8 +126,8 @@ impl Kubeconfigs {
         let scanner = Scanner::new(self);
         registry.feed("kubeconfigs", |source: Source| async move {
             if let Err(error) = follow(scanner, &source).await {
-                source.report(vec![error.during("kubeconfigs are no longer followed")]);
-                source.loaded();
+                source.set_problems(vec![error.during("kubeconfigs are no longer followed")]);
+                source.mark_loaded();
             }
         });
     }
@@ -139,8 +139,8 @@ async fn follow(mut scanner: Scanner, source: &Source) -> Result<(), Error> {
         (findings, scanner) = blocking(move || (scanner.scan(), scanner)).await?;
         if let Some(Findings { claims, problems }) = findings {
             source.replace(claims.into_iter().map(member));
-            source.report(problems);
-            source.loaded();
+            source.set_problems(problems);
+            source.mark_loaded();
         }
         tokio::time::sleep(if scanner.is_settling() { SETTLE } else { POLL }).await;
     }

@@ -10,9 +10,31 @@ use crate::{Error, Member, Reason};
 
 /// One supplier of members, such as a set of kubeconfigs or an inventory in a hub.
 ///
-/// Sync waits wait until every source has [`loaded`](Self::loaded), so that an empty registry is
-/// not taken for a synced one. Dropping a source leaves its members in place and counts as loaded.
-/// It does not keep its registry running; after that has stopped its methods do nothing.
+/// ```
+/// use fleetwatch::{ClusterRegistry, Error, Member};
+///
+/// # async fn read_inventory() -> Result<Vec<Member>, Error> { Ok(Vec::new()) }
+/// # fn example(registry: ClusterRegistry) {
+/// registry.feed("inventory", async |source| {
+///     match read_inventory().await {
+///         Ok(members) => source.replace(members),
+///         Err(error) => source.set_problems(vec![error]),
+///     }
+///     source.mark_loaded();
+/// });
+/// # }
+/// ```
+///
+/// Sync waits wait until every source is [marked as loaded](Self::mark_loaded), so that an empty
+/// registry is not taken for a synced one. Each call has taken effect when it returns.
+///
+/// # Dropping
+///
+/// Dropping a source leaves its members and problems in place, and marks it as loaded unless a
+/// panic dropped it. A source does not keep its registry running; after that has stopped, its
+/// methods do nothing.
+///
+/// # Clashes
 ///
 /// Of two claims to one name the earlier source wins, then the [older](Member::created) member,
 /// then the one inserted first. The other is among the registry's
@@ -44,14 +66,14 @@ impl Source {
         self.with_fleet(|fleet| fleet.claim(|claims| claims.replace(self.id, members)));
     }
 
-    /// Says that the first load is complete. Call it even if that load failed, with a
-    /// [`report`](Self::report), unless waiting for the source is what users would want.
-    pub fn loaded(&self) {
+    /// Says that the first load is complete. Call it even if that load failed, with its
+    /// [problems](Self::set_problems), unless waiting for the source is what users would want.
+    pub fn mark_loaded(&self) {
         self.with_fleet(|fleet| fleet.update_source(self.id, |source| source.loaded = true));
     }
 
     /// Replaces this source's [problems](crate::ClusterRegistry::problems). New ones are logged.
-    pub fn report(&self, problems: Vec<Error>) {
+    pub fn set_problems(&self, problems: Vec<Error>) {
         self.with_fleet(|fleet| fleet.update_source(self.id, |source| source.problems = problems));
     }
 
@@ -65,10 +87,11 @@ impl Source {
 impl Drop for Source {
     fn drop(&mut self) {
         match std::thread::panicking() {
-            true => {
-                self.report(vec![Error::new(Reason::Stopped, "a source of members has panicked")])
-            }
-            false => self.loaded(),
+            true => self.set_problems(vec![Error::new(
+                Reason::Stopped,
+                "a source of members has panicked",
+            )]),
+            false => self.mark_loaded(),
         }
     }
 }

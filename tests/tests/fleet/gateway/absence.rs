@@ -30,12 +30,12 @@ async fn every_view_is_unavailable_until_the_first_sync_settles() {
         }
     };
     assert_unavailable().await;
-    source.loaded();
+    source.mark_loaded();
     assert_unavailable().await;
     let source = fleet.registry.source("later");
     release.send(()).unwrap();
     assert_unavailable().await;
-    source.loaded();
+    source.mark_loaded();
     front.gateway.wait_ready().await;
     assert_eq!(front.get(MAPS).await.names(), ["a"]);
 }

@@ -15,7 +15,7 @@ use std::sync::{
 
 pub use self::options::Options;
 pub(crate) use self::{
-    backoff::{Backoff, jitter},
+    backoff::{Backoff, Patience, jitter},
     budget::{Budget, Claim},
     observed::Observed,
     signal::Signal,

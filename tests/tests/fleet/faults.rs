@@ -13,4 +13,5 @@ mod outages;
 mod script;
 mod servers;
 mod swaps;
+mod throttling;
 mod watches;

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Error, Reason,
-    context::{Backoff, jitter},
+    context::{Backoff, Patience, jitter},
     informer::request::{self, JSON, Refusal},
 };
 
@@ -43,7 +43,7 @@ pub(super) async fn run(core: Arc<Core>) {
 /// Returns when another cluster has taken the member's place.
 async fn probe_until_replaced(core: &Arc<Core>) {
     let options = &core.host.context.options;
-    let mut backoff = Backoff::default();
+    let (mut backoff, mut patience) = (Backoff::default(), Patience::default());
     loop {
         let probe = core.link.begin_probe();
         let identity = tokio::select! {
@@ -51,6 +51,11 @@ async fn probe_until_replaced(core: &Arc<Core>) {
             () = core.link.swapped(&probe) => continue,
             identity = Box::pin(identify(&core.link, &probe, options.ping_timeout)) => identity,
         };
+        if let Some(pause) = identity.as_ref().err().and_then(|error| patience.excuse(error)) {
+            let _ = tokio::time::timeout(pause, core.link.swapped(&probe)).await;
+            continue;
+        }
+        patience.end();
         let known = core.health();
         let replaced = known.cluster_id().is_some_and(|known| match &identity {
             Ok(Identity::Known(uid)) => **uid != *known,

@@ -2,12 +2,18 @@
 
 use std::time::Duration;
 
-use crate::Error;
+use tokio::time::Instant;
+
+use crate::{Error, Reason};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(400);
 
 /// A server that asks for a longer pause than this is asked again sooner.
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(5);
+
+/// How long a first attempt may be put off, and the longest pause within that time.
+const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENT_PAUSE: Duration = Duration::from_secs(2);
 
 /// Doubles with each failure. The ceiling is given each time, since it depends on the failure.
 #[derive(Debug, Default)]
@@ -29,6 +35,42 @@ impl Backoff {
     }
 }
 
+/// Lets a server put off a first attempt for a while, before that counts as a failure.
+///
+/// kube-apiserver answers 429 until it has filled a resource's watch cache, which for a CRD it
+/// begins at the first request. While it starts, it also answers 503 with a time to retry after.
+#[derive(Debug, Default)]
+pub(crate) struct Patience {
+    /// Set by the first refusal.
+    end: Option<Instant>,
+    backoff: Backoff,
+}
+
+impl Patience {
+    /// The pause before another attempt, or `None` if `error` must show, as all later ones then do.
+    pub(crate) fn excuse(&mut self, error: &Error) -> Option<Duration> {
+        let now = Instant::now();
+        let left = self.end.get_or_insert(now + PATIENCE).saturating_duration_since(now);
+        let asked = error.retry_after().unwrap_or_default();
+        let is_put_off = match error.reason() {
+            Reason::Throttled => true,
+            Reason::ServerError => !asked.is_zero(),
+            _ => false,
+        };
+        if is_put_off && asked < left {
+            tracing::debug!(%error, "the server asks for a moment");
+            return Some(self.backoff.after(error, PATIENT_PAUSE).min(left));
+        }
+        self.end();
+        None
+    }
+
+    /// Excuses nothing from now on.
+    pub(crate) fn end(&mut self) {
+        self.end = Some(Instant::now());
+    }
+}
+
 /// A random duration below `max`.
 pub(crate) fn jitter(max: Duration) -> Duration {
     max.mul_f64(fastrand::f64())
@@ -37,7 +79,6 @@ pub(crate) fn jitter(max: Duration) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Reason;
 
     const CEILING: Duration = Duration::from_secs(5);
 

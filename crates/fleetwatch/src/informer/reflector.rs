@@ -37,7 +37,7 @@ use super::{Cache, request::Collection};
 use crate::{
     CacheState, Error, Reason, ResourceInfo,
     connect::ResponseBody,
-    context::{Backoff, Budget, Claim, Context, Turns},
+    context::{Backoff, Budget, Claim, Context, Patience, Turns},
     object::Packer,
 };
 
@@ -126,6 +126,10 @@ pub(crate) struct Reflector<U> {
     version: Option<String>,
     /// [`Upstream::moves`] when the cache was last listed or watched.
     moves: u64,
+    /// Whether a watch was refused without that showing in the cache's state.
+    was_put_off: bool,
+    /// Lasts until the first watch is open.
+    patience: Patience,
     backoff: Backoff,
     /// Since the version last advanced.
     failed_resumes: u32,
@@ -146,6 +150,8 @@ impl<U: Upstream> Reflector<U> {
             claim: allowance.budget.claim(),
             version: None,
             moves: 0,
+            was_put_off: false,
+            patience: Patience::default(),
             backoff: Backoff::default(),
             failed_resumes: 0,
             checks: Checks::default(),
@@ -195,7 +201,7 @@ impl<U: Upstream> Reflector<U> {
                 Ok(self.version.clone().map_or(State::Listing, State::Resuming))
             }
             State::Listing => {
-                self.moves = self.source.upstream.moves();
+                (self.moves, self.was_put_off) = (self.source.upstream.moves(), false);
                 let (version, stream) = self.list().await?;
                 (self.version, self.failed_resumes) = (Some(version.clone()), 0);
                 self.source.upstream.settled(true);
@@ -206,6 +212,7 @@ impl<U: Upstream> Reflector<U> {
                 Ok(State::Watching(Box::new(stream.map_err(|error| error.during("cannot watch"))?)))
             }
             State::Watching(stream) => {
+                self.patience.end();
                 self.follow(*stream).await?;
                 // The next connection may reach another server.
                 self.source.upstream.doubt();
@@ -228,7 +235,9 @@ impl<U: Upstream> Reflector<U> {
     /// Whether the watch that has just opened may be on another history than the cache.
     fn has_lost_contact(&mut self) -> bool {
         let moves = self.source.upstream.moves();
-        std::mem::replace(&mut self.moves, moves) != moves
+        let has_moved = std::mem::replace(&mut self.moves, moves) != moves;
+        std::mem::take(&mut self.was_put_off)
+            || has_moved
             || self.source.cache.state() != CacheState::Synced
     }
 
@@ -246,6 +255,7 @@ impl<U: Upstream> Reflector<U> {
             // A cache with data is only as good as new once its watch runs again.
             if !cache.state().has_data() {
                 cache.recover();
+                self.patience = Patience::default();
             }
         }
     }
@@ -253,6 +263,10 @@ impl<U: Upstream> Reflector<U> {
     /// Shows the failure, decides how to go on, and returns how long to pause first.
     async fn fail(&mut self, mut error: Error) -> Duration {
         let Source { upstream, cache, allowance, .. } = &*self.source;
+        if let Some(pause) = self.patience.excuse(&error) {
+            self.was_put_off = true;
+            return pause;
+        }
         upstream.doubt();
         upstream.failing(&error).await;
         let remedy = Remedy::for_reason(error.reason());
@@ -260,7 +274,7 @@ impl<U: Upstream> Reflector<U> {
         if remedy.relist || self.failed_resumes >= MAX_FAILED_RESUMES {
             (self.version, self.failed_resumes) = (None, 0);
         }
-        let ceiling = allowance.context.options.retry_interval * remedy.patience;
+        let ceiling = allowance.context.options.retry_interval * remedy.intervals;
         let pause = match error.reason() {
             // Another attempt costs a whole list, and will not fit any sooner.
             Reason::TooLarge => ceiling,
@@ -296,19 +310,19 @@ struct Remedy {
     relist: bool,
     suspects_version: bool,
     /// The longest pause, in retry intervals.
-    patience: u32,
+    intervals: u32,
 }
 
 impl Remedy {
     fn for_reason(reason: Reason) -> Self {
-        let resume = Self { relist: false, suspects_version: false, patience: 6 };
+        let resume = Self { relist: false, suspects_version: false, intervals: 6 };
         match reason {
-            Reason::Unreachable | Reason::Unauthorized => Self { patience: 1, ..resume },
+            Reason::Unreachable | Reason::Unauthorized => Self { intervals: 1, ..resume },
             Reason::Expired => Self { relist: true, ..resume },
             // A definition that comes back is another one, with objects of its own.
             Reason::NotServed => Self { relist: true, ..resume },
             // The watch would stop at the same event, and never reach the deletes behind it.
-            Reason::TooLarge => Self { relist: true, patience: 12, ..resume },
+            Reason::TooLarge => Self { relist: true, intervals: 12, ..resume },
             Reason::InvalidResponse | Reason::ServerError | Reason::Rejected => {
                 Self { suspects_version: true, ..resume }
             }

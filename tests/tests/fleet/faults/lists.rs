@@ -66,11 +66,12 @@ async fn a_long_streaming_list_is_not_mistaken_for_an_ignored_one() {
 
 #[tokio::test(start_paused = true)]
 async fn a_throttled_or_forbidden_streaming_list_is_not_retried_in_pages() {
-    for (code, reason) in [(429, Reason::Throttled), (403, Reason::Forbidden)] {
+    let throttled = (CacheState::Syncing, None);
+    for (code, state) in [(429, throttled), (403, unavailable(Reason::Forbidden))] {
         let mut script = Script::start(unchecked());
         script.expect("stream").await.fail(code, "Refused");
         script.expect("stream").await;
-        assert_eq!(script.state(), unavailable(reason));
+        assert_eq!(script.state(), state);
     }
 }
 

@@ -17,7 +17,7 @@ use super::fetch::Reader;
 use crate::{
     Error, GroupResource, Reason, ResourceInfo, Watch,
     cluster::{Core, link::Epoch},
-    context::{Backoff, Observed, jitter},
+    context::{Backoff, Observed, Patience, jitter},
     informer::{
         request::{self, Collection, Refusal, within},
         wire::Frame,
@@ -85,7 +85,7 @@ impl Rounds {
 pub(in crate::cluster) async fn refresh(core: &Arc<Core>, epoch: Epoch) {
     let (options, rounds) = (&core.host.context.options, &core.rounds);
     let mut reader = Reader::new(&core.link, epoch, options.ping_timeout);
-    let mut backoff = Backoff::default();
+    let (mut backoff, mut patience) = (Backoff::default(), Patience::default());
     let conclude = |round, outcome| {
         core.record_discovery(round, outcome);
         rounds.counts.send_modify(|counts| counts.answered = round);
@@ -94,6 +94,11 @@ pub(in crate::cluster) async fn refresh(core: &Arc<Core>, epoch: Epoch) {
         core.link.ready(epoch, |error| conclude(rounds.asked(), Err(error.clone()))).await;
         let round = rounds.asked();
         let outcome = Box::pin(reader.read()).await;
+        if let Some(pause) = outcome.as_ref().err().and_then(|error| patience.excuse(error)) {
+            sleep(pause).await;
+            continue;
+        }
+        patience.end();
         let retry = match &outcome {
             Ok(discovery) if discovery.0.server.is_starting => {
                 Some(Error::new(Reason::ServerError, "the server is starting"))

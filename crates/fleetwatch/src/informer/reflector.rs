@@ -10,7 +10,7 @@
 //! ```
 //!
 //! Two things can cut a step short: an [`Interruption`] from the member, and a [`check`]
-//! that finds the cache wrong.
+//! that finds the cache wrong or the watch silent.
 
 mod check;
 mod follow;
@@ -32,7 +32,10 @@ use http::{Request, Response};
 use kube::client::Body;
 use tokio::time::{sleep, timeout};
 
-use self::{check::Checks, follow::Stream};
+use self::{
+    check::{Checks, Differences, Finding},
+    follow::Stream,
+};
 use super::{Cache, request::Collection};
 use crate::{
     CacheState, Error, Reason, ResourceInfo,
@@ -169,6 +172,8 @@ impl<U: Upstream> Reflector<U> {
         let mut state = State::Waiting;
         let mut interruption = None;
         let mut check = pending().boxed();
+        // What a check has left for the next watch to explain.
+        let mut unexplained: Option<Differences> = None;
         loop {
             match state {
                 State::Waiting => interruption = None,
@@ -177,10 +182,17 @@ impl<U: Upstream> Reflector<U> {
                 }
                 // A check outlives a clean end of the watch, which may come sooner than its own.
                 State::Watching(_) if self.has_lost_contact() => {
+                    unexplained = None;
                     check = self.checks.start(&self.source, self.version.as_deref());
                 }
-                State::Watching(_) => {}
-                State::Failed(_) => (interruption, check) = (None, pending().boxed()),
+                State::Watching(_) => {
+                    if let Some(differences) = unexplained.take() {
+                        check = differences.judge();
+                    }
+                }
+                State::Failed(_) => {
+                    (interruption, check, unexplained) = (None, pending().boxed(), None);
+                }
             }
             state = tokio::select! {
                 biased;
@@ -188,7 +200,14 @@ impl<U: Upstream> Reflector<U> {
                     Interruption::Renew => State::Waiting,
                     Interruption::Lost(error) => State::Failed(error),
                 },
-                error = &mut check => State::Failed(error),
+                finding = &mut check => match finding {
+                    Finding::Wrong(error) => State::Failed(error),
+                    Finding::Silent(differences) => {
+                        (check, unexplained) = (pending().boxed(), Some(differences));
+                        self.source.upstream.doubt();
+                        State::Waiting
+                    }
+                },
                 next = Box::pin(self.step(state)) => next.unwrap_or_else(State::Failed),
             };
         }

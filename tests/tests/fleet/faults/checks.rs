@@ -7,7 +7,8 @@ use testkit::scripted::{Reply, Request};
 use tokio::time::{Instant, sleep};
 
 use super::script::{
-    IDENTITY, MINUTE, SECOND, SYNCED, Script, describe, idle, pod, scripted_member, stale, stream,
+    IDENTITY, MINUTE, SECOND, SYNCED, Script, bookmark, describe, idle, pod, scripted_member,
+    stale, stream,
 };
 
 /// A cache that has lost contact and resumed, its watch, and its check.
@@ -46,6 +47,7 @@ async fn every_kind_of_difference_leads_to_a_relist() {
     for (version, pods) in differences {
         let (mut script, watch, check) = resumed().await;
         check.list(version, pods.clone());
+        watch.event("BOOKMARK", bookmark(20));
         let relist = script.expect("stream").await;
         assert!(watch.is_abandoned());
         assert_eq!(script.state(), stale(Reason::Expired));
@@ -78,7 +80,53 @@ async fn a_check_outlives_watches_that_a_proxy_keeps_short() {
         watch = script.expect("watch from 10").await.stream();
     }
     check.list("20", [pod("a", 1)]);
+    watch.event("BOOKMARK", bookmark(20));
     script.expect("stream").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_was_dropped_silently_is_replaced_and_not_taken_for_a_restore() {
+    let (mut script, dropped, check) = resumed().await;
+    script.heard.clear();
+    check.list("20", [pod("a", 11)]);
+    let request = script.expect("watch from 10").await;
+    assert!(dropped.is_abandoned());
+    sleep(5 * SECOND).await;
+    let watch = request.stream();
+    watch.event("MODIFIED", pod("a", 11));
+    watch.event("DELETED", pod("b", 12));
+    script.expect_nothing(4 * MINUTE).await;
+    assert_eq!(script.heard.lines(), ["Updated one/a", "Deleted one/b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_difference_that_a_new_watch_does_not_explain_leads_to_a_relist() {
+    let (mut script, _silent, check) = resumed().await;
+    check.list("20", [pod("a", 1)]);
+    let _watch = script.expect("watch from 10").await.stream();
+    script.expect("stream").await;
+    assert!(script.message().contains("restore"), "{}", script.message());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_is_catching_up_is_waited_for() {
+    let (mut script, watch, check) = resumed().await;
+    check.list("30", [pod("a", 29), pod("b", 30)]);
+    for version in 11..30 {
+        watch.event("MODIFIED", pod("a", version));
+        script.expect_nothing(SECOND).await;
+    }
+    watch.event("MODIFIED", pod("b", 30));
+    script.expect_nothing(4 * MINUTE).await;
+    assert_eq!(script.state(), SYNCED);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_check_whose_list_expires_is_not_taken_for_a_restore() {
+    let (mut script, _watch, check) = resumed().await;
+    check.fail(410, "Expired");
+    script.expect("stream").await;
+    assert!(script.message().starts_with("cannot check the cache"), "{}", script.message());
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,7 +2,8 @@
 //!
 //! A restored etcd accepts a watch at a version from its other history, and then stays silent
 //! about the difference. So after lost contact the cache is compared with a list. The watch runs
-//! on meanwhile, so a difference counts only if no event for that object turns up.
+//! on meanwhile, so a difference counts only if no event for that object turns up: neither on this
+//! watch nor, if it has fallen silent short of the list's version, on a new one.
 
 use std::{
     future::pending,
@@ -27,7 +28,7 @@ use crate::{
     },
 };
 
-/// How long the watch gets to catch up with the list.
+/// How long a watch that is catching up with the list may make no progress.
 const GRACE: Duration = Duration::from_secs(2);
 
 /// With this many differences a relist is due whatever the watch still brings.
@@ -48,32 +49,59 @@ struct Latest {
     touched: Weak<Touched>,
 }
 
-/// The names that the watch has mentioned since a comparison began, as hashes.
+/// What the watch has brought since a comparison began.
 #[derive(Default)]
 struct Touched {
     hasher: RandomState,
+    /// Of the names that it has mentioned.
     hashes: Mutex<HashSet<u64>>,
+    /// A version that it has reached, if versions are numbers.
+    reached: Mutex<Option<u128>>,
+}
+
+/// A check under way. One that finds nothing wrong never ends.
+pub(super) type Check = BoxFuture<'static, Finding>;
+
+pub(super) enum Finding {
+    /// Only a relist can tell what the server holds.
+    Wrong(Error),
+    /// The watch may have died without a sign, as it can over HTTP/1.1. A new one has to tell.
+    Silent(Differences),
+}
+
+/// Where a list and the cache disagreed.
+pub(super) struct Differences {
+    suspects: HashSet<u64>,
+    /// The list's version, if it is a number.
+    listed: Option<u128>,
+    touched: Arc<Touched>,
 }
 
 impl Checks {
-    /// The check for a watch that resumes from `version`. It ends only if a relist is needed.
+    /// The check for a watch that resumes from `version`.
     pub(super) fn start<U: Upstream>(
         &self,
         source: &Arc<Source<U>>,
         version: Option<&str>,
-    ) -> BoxFuture<'static, Error> {
+    ) -> Check {
         let resumed_from = version.and_then(|version| version.parse().ok());
-        self.clone().check(Arc::clone(source), resumed_from).boxed()
+        self.clone().check(Arc::clone(source), resumed_from).then(or_pending).boxed()
     }
 
-    /// Notes an event, which leaves its object right whatever it was before.
-    pub(super) fn touch(&self, name: Name<'_>) {
+    /// Notes a bookmark, or an event, which leaves its object right whatever it was before.
+    pub(super) fn note(&self, name: Option<Name<'_>>, version: &str) {
         if let Some(touched) = self.0.lock().as_ref().and_then(|latest| latest.touched.upgrade()) {
-            touched.hashes.lock().insert(touched.hasher.hash_one(name));
+            touched.hashes.lock().extend(name.map(|name| touched.hasher.hash_one(name)));
+            let mut reached = touched.reached.lock();
+            *reached = version.parse().ok().or(*reached);
         }
     }
 
-    async fn check<U: Upstream>(self, source: Arc<Source<U>>, resumed_from: Option<u128>) -> Error {
+    async fn check<U: Upstream>(
+        self,
+        source: Arc<Source<U>>,
+        resumed_from: Option<u128>,
+    ) -> Option<Finding> {
         let interval = source.allowance.context.options.check_interval;
         let mut failures = 0;
         loop {
@@ -81,11 +109,16 @@ impl Checks {
             let now = Instant::now();
             sleep_until(earliest.unwrap_or(now).max(now) + jitter(interval / 10)).await;
             let error = match Box::pin(self.compare(&source, resumed_from)).await {
-                Ok(true) => return pending().await,
-                Ok(false) => {
-                    let message = "the cache differs from the server, as after a restore of etcd";
-                    return Error::new(Reason::Expired, message);
+                // A watch from the future is silent until the server gets there, however equal
+                // the two are now.
+                Ok(found)
+                    if found.listed.zip(resumed_from).is_some_and(|(now, then)| now < then) =>
+                {
+                    return Some(restored());
                 }
+                Ok(found) if found.are_explained().await => return None,
+                Ok(found) if found.is_watch_behind() => return Some(Finding::Silent(found)),
+                Ok(_) => return Some(restored()),
                 Err(error) => error.during("cannot check the cache"),
             };
             let cache = source.cache.spec();
@@ -94,25 +127,26 @@ impl Checks {
             let is_passing =
                 source.cache.state() != CacheState::Synced || error.reason() == Reason::Throttled;
             failures += u32::from(!is_passing);
-            if failures == MAX_FAILED_CHECKS {
-                return Error::new(Reason::Expired, error.message());
+            // A relist copes with both, or shows why it cannot.
+            let is_hopeless = matches!(error.reason(), Reason::TooLarge | Reason::Expired);
+            if is_hopeless || failures == MAX_FAILED_CHECKS {
+                return Some(Finding::Wrong(Error::new(Reason::Expired, error.message())));
             }
         }
     }
 
-    /// Whether the cache agrees with the server.
     async fn compare<U: Upstream>(
         &self,
         source: &Source<U>,
         resumed_from: Option<u128>,
-    ) -> Result<bool, Error> {
+    ) -> Result<Differences, Error> {
         let Source { upstream, cache, collection, allowance } = source;
         let watch = collection.watch.clone().metadata_only();
         let collection = Collection { resource: collection.resource.clone(), watch };
         let options = &allowance.context.options;
         let mut turn = allowance.turns.take().await;
 
-        let touched = Arc::<Touched>::default();
+        let touched = Arc::new(Touched { reached: resumed_from.into(), ..Touched::default() });
         *self.0.lock() = Some(Latest { began: Instant::now(), touched: Arc::downgrade(&touched) });
         let hasher = &touched.hasher;
         // A cached object is a suspect until the list shows it at the same version.
@@ -147,25 +181,50 @@ impl Checks {
             }
         };
         let listing = pages::read(upstream, &collection, Some(options.page_size), &mut turn, each);
-        let version = match timeout(options.list_timeout, listing).await {
-            Ok(Ok(version)) => version,
-            // A relist copes with both, or shows why it cannot.
-            Ok(Err(error)) if matches!(error.reason(), Reason::TooLarge | Reason::Expired) => {
-                return Ok(false);
-            }
-            Ok(Err(error)) => return Err(error),
-            Err(_) => return Ok(false),
-        };
-        drop(turn);
+        let version = timeout(options.list_timeout, listing).await.unwrap_or_else(|_| {
+            let message = format!("its list did not end within {:?}", options.list_timeout);
+            Err(Error::new(Reason::Expired, message))
+        })?;
+        Ok(Differences { suspects, listed: version.parse().ok(), touched })
+    }
+}
 
-        // A watch from the future is silent until the server gets there, however equal the two are now.
-        if version.parse::<u128>().ok().zip(resumed_from).is_some_and(|(now, then)| now < then) {
-            return Ok(false);
-        }
-        let is_explained = || suspects.is_subset(&touched.hashes.lock());
-        if !is_explained() {
+impl Differences {
+    /// The rest of the check, once a new watch is open.
+    pub(super) fn judge(self) -> Check {
+        async move { (!self.are_explained().await).then(restored) }.then(or_pending).boxed()
+    }
+
+    /// Whether the watch accounts for them all, before it catches up with the list or stops
+    /// advancing.
+    async fn are_explained(&self) -> bool {
+        let mut before = None;
+        while !self.suspects.is_subset(&self.touched.hashes.lock()) {
+            let reached = *self.touched.reached.lock();
+            if before.is_some_and(|before| reached <= before || !self.is_watch_behind()) {
+                return false;
+            }
+            before = Some(reached);
             sleep(GRACE).await;
         }
-        Ok(is_explained())
+        true
     }
+
+    fn is_watch_behind(&self) -> bool {
+        let reached = *self.touched.reached.lock();
+        reached.zip(self.listed).is_none_or(|(reached, listed)| reached < listed)
+    }
+}
+
+/// Comes after the check proper, so that what that holds is freed.
+async fn or_pending(finding: Option<Finding>) -> Finding {
+    match finding {
+        Some(finding) => finding,
+        None => pending().await,
+    }
+}
+
+fn restored() -> Finding {
+    let message = "the cache differs from the server, as after a restore of etcd";
+    Finding::Wrong(Error::new(Reason::Expired, message))
 }

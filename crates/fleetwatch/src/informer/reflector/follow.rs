@@ -11,6 +11,7 @@ use crate::{
     informer::{
         cache::Write,
         request::{self, Frames, Refusal, within},
+        store::Name,
         wire::{Change, Frame},
     },
 };
@@ -121,8 +122,10 @@ impl<U: Upstream> Reflector<U> {
     fn write(&mut self, frame: Frame<'_>) -> Option<Write> {
         match frame {
             Frame::Object(change, scanned) => {
-                self.advance(scanned.resource_version());
-                self.checks.touch((scanned.namespace(), scanned.name()));
+                self.advance(
+                    Some((scanned.namespace(), scanned.name())),
+                    scanned.resource_version(),
+                );
                 let object = self.packer.pack(&scanned);
                 Some(if change == Change::Deleted {
                     Write::Delete(object)
@@ -131,19 +134,20 @@ impl<U: Upstream> Reflector<U> {
                 })
             }
             Frame::Skipped { change, namespace, name, resource_version, error } => {
-                self.advance(resource_version.as_deref().unwrap_or_default());
-                self.checks.touch((namespace.as_deref(), name.as_deref().unwrap_or_default()));
+                let named = name.as_deref().map(|name| (namespace.as_deref(), name));
+                self.advance(named, resource_version.as_deref().unwrap_or_default());
                 Some(Write::Skip { namespace, name, deleted: change == Change::Deleted, error })
             }
             Frame::Bookmark { resource_version, .. } => {
-                self.advance(&resource_version);
+                self.advance(None, &resource_version);
                 None
             }
             Frame::Error(_) => None,
         }
     }
 
-    fn advance(&mut self, version: &str) {
+    fn advance(&mut self, name: Option<Name<'_>>, version: &str) {
+        self.checks.note(name, version);
         if !version.is_empty() && self.version.as_deref() != Some(version) {
             self.failed_resumes = 0;
             version.clone_into(self.version.get_or_insert_default());

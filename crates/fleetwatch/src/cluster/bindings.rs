@@ -99,6 +99,20 @@ impl State {
         self.bindings.values().any(|binding| !binding.next.is_empty())
     }
 
+    /// Has each forbidden list of all namespaces tried again, if its fallback can serve meanwhile.
+    ///
+    /// Rights may have been granted since, and a server that is starting may not have loaded them.
+    fn review_denials(&mut self) {
+        let Self { denied, bindings, .. } = self;
+        denied.retain(|resource| {
+            bindings.iter().any(|(watch, binding)| {
+                watch.scope().namespaces().is_empty()
+                    && binding.resource.as_ref().is_some_and(|own| own.group_resource() == resource)
+                    && !binding.shown.iter().any(|cache| cache.state().has_data())
+            })
+        });
+    }
+
     /// Whether a change to a CRD could concern a watch. A CRD's group has a dot.
     pub(super) fn depends_on_definitions(&self) -> bool {
         let depends =
@@ -147,6 +161,7 @@ impl Pass<'_> {
         }
         (self.state.discovery, self.state.round) = (Some(discovery.clone()), Some(round));
         self.state.discovery_error = None;
+        self.state.review_denials();
         self.rebind_all();
         self.state.caches.judge_placeholders(round, Ok(discovery));
     }

@@ -67,7 +67,8 @@ impl Member {
     }
 
     /// The namespace to watch where a list of all namespaces is forbidden. The cache's
-    /// [notice](crate::CacheStatus::notice) then says so.
+    /// [notice](crate::CacheStatus::notice) then says so. The wider list is tried again each time
+    /// that discovery is read, and takes over once it works.
     pub fn fallback_namespace(self, namespace: impl Into<String>) -> Self {
         Self { fallback_namespace: Some(namespace.into()), ..self }
     }

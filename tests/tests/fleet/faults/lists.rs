@@ -1,13 +1,15 @@
 //! Streaming lists, pages, and the relist that swaps a cache's objects.
 
-use fleetwatch::{CacheState, Lookup, Reason, Wait};
+use fleetwatch::{CacheState, InformerManager, Lookup, Reason, Wait, Watch};
+use fleetwatch_tests::{Recorder, synced};
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 use testkit::scripted::status;
 use tokio::time::{Instant, sleep};
 
 use super::script::{
-    MINUTE, SECOND, SYNCED, Script, close_list, heavy_pod, idle, page, pod, stream, unavailable,
-    unchecked,
+    MINUTE, SECOND, SYNCED, Script, close_list, heavy_pod, idle, page, pod, scripted_member,
+    stream, unavailable, unchecked,
 };
 
 #[tokio::test(start_paused = true)]
@@ -153,4 +155,30 @@ async fn pages_that_repeat_or_never_end_are_given_up() {
     assert!(request.is_abandoned());
     assert_eq!(script.state(), unavailable(Reason::InvalidResponse));
     assert!(script.message().contains("did not end within 60s"), "{}", script.message());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fallback_namespace_gives_way_once_all_namespaces_may_be_listed() {
+    let (member, mut server) = scripted_member("one");
+    let options = unchecked().discovery_interval(SECOND);
+    let manager = InformerManager::new(member.fallback_namespace("default"), options);
+    let pods = manager.informer(Watch::of::<Pod>());
+    let mut next = async |path: &str| {
+        let request = server.next().await;
+        assert_eq!(request.path(), path);
+        request
+    };
+    next("/api/v1/pods").await.fail(403, "Forbidden");
+    let narrow = stream(next("/api/v1/namespaces/default/pods").await, 10, &[pod("a", 1)]);
+    synced(&pods).await;
+    let heard = Recorder::of(pods.events());
+
+    next("/api/v1/pods").await.fail(403, "Forbidden");
+    let request = next("/api/v1/pods").await;
+    assert_eq!(heard.lines(), ["Added one/a", "one Synced"]);
+    let _wide = stream(request, 20, &[pod("a", 1), pod("b", 2)]);
+    heard.heard("Added one/b").await;
+    idle().await;
+    assert_eq!(pods.report().caches()[0].notice(), None);
+    assert!(narrow.is_abandoned());
 }

@@ -3,11 +3,12 @@
 //! Whoever sees a connection end raises a doubt. Nothing more is sent until a probe that began
 //! after the doubt has found the same cluster there.
 
-use std::sync::Arc;
+use std::{pin::Pin, sync::Arc, task::Poll};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, future::BoxFuture, stream};
 use http::{Request, Response};
-use http_body_util::BodyExt;
+use http_body::Body as _;
+use http_body_util::{BodyExt, StreamBody};
 use kube::client::Body;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -120,6 +121,38 @@ impl Link {
         Ok(response.map(|body| body.map_frame(note).boxed_unsync()))
     }
 
+    /// As [`send`](Self::send), for callers that follow no [`interruption`](Self::interruption).
+    ///
+    /// The request and its response fail when the epoch or the member ends, and when the member
+    /// stops answering where no ping would tell.
+    pub(super) async fn send_guarded(
+        &self,
+        epoch: Epoch,
+        request: Request<Body>,
+    ) -> Result<Response<ResponseBody>, Error> {
+        let has_pings = self.contact.borrow().transport.has_pings();
+        let mut cut = self
+            .next_interruption(move |cause| match cause {
+                Interruption::Lost(error) if !has_pings || error.reason() == Reason::Stopped => {
+                    Some(error.clone())
+                }
+                _ => None,
+            })
+            .fuse();
+        let response = tokio::select! {
+            biased;
+            error = &mut cut => return Err(error),
+            response = self.send(epoch, request) => response?,
+        };
+        Ok(response.map(|mut body| {
+            let frames = stream::poll_fn(move |cx| match Pin::new(&mut body).poll_frame(cx) {
+                Poll::Pending => cut.poll_unpin(cx).map(|error| Some(Err(error))),
+                frame => frame,
+            });
+            StreamBody::new(frames).boxed_unsync()
+        }))
+    }
+
     /// Waits until requests are let through, and tells of each failed probe meanwhile.
     pub(super) async fn ready(&self, epoch: Epoch, mut failed: impl FnMut(&Error)) {
         let (doubts, mut told) = (self.doubts(), None);
@@ -143,10 +176,17 @@ impl Link {
     }
 
     pub(super) fn interruption(&self) -> BoxFuture<'static, Interruption> {
+        self.next_interruption(|cause| Some(cause.clone()))
+    }
+
+    fn next_interruption<T: Send + 'static>(
+        &self,
+        pick: impl Fn(&Interruption) -> Option<T> + Send + 'static,
+    ) -> BoxFuture<'static, T> {
         let (interruptions, seen) =
             (Arc::clone(&self.interruptions), self.interruptions.borrow().0);
         let unseen =
-            move |(count, cause): &(u64, Interruption)| (*count > seen).then(|| cause.clone());
+            move |(count, cause): &(u64, Interruption)| pick(cause).filter(|_| *count > seen);
         async move { interruptions.when(unseen).await }.boxed()
     }
 
@@ -177,6 +217,7 @@ impl Link {
             contact.connection = Connection::unusable(stopped());
             contact.transport = Transport::new(&contact.connection, &self.settings);
         });
+        self.interrupt(Interruption::Lost(stopped()));
     }
 
     pub(super) fn begin_probe(&self) -> Probe {
@@ -197,6 +238,7 @@ impl Link {
     /// Ends the epoch. Call it before concluding the probe that found another cluster.
     pub(super) fn next_epoch(&self) {
         self.contact.send_modify(|contact| contact.epoch.0 += 1);
+        self.interrupt(Interruption::Lost(replaced()));
     }
 
     pub(super) fn conclude(&self, probe: &Probe, failure: Option<Error>) {
@@ -229,9 +271,7 @@ impl Contact {
         if self.stopped {
             Some(Err(stopped()))
         } else if self.epoch != epoch {
-            let message =
-                "another cluster now answers under this member's name; ask for a new client";
-            Some(Err(Error::new(Reason::Stopped, message)))
+            Some(Err(replaced()))
         } else if let Some(error) = &self.failure {
             Some(Err(error.clone()))
         } else {
@@ -239,4 +279,9 @@ impl Contact {
             (self.probed >= doubts.max(self.route)).then(|| Ok(self.transport.clone()))
         }
     }
+}
+
+fn replaced() -> Error {
+    let message = "another cluster now answers under this member's name; ask for a new client";
+    Error::new(Reason::Stopped, message)
 }

@@ -177,7 +177,8 @@ impl InformerManager {
     }
 
     /// A client that shares the member's connection, and goes on working when its credentials or
-    /// address change. While the member is down its requests fail at once.
+    /// address change. While the member is down its requests fail at once. Those under way,
+    /// watches too, fail when the member is found to be down, is stopped, or is another cluster.
     ///
     /// When it gets no answer, its `kube::Error::Service` holds an [`Error`].
     pub fn client(&self) -> Client {
@@ -185,7 +186,7 @@ impl InformerManager {
         let service = tower::service_fn(move |request| {
             let manager = manager.clone();
             async move {
-                let response = manager.core().link.send(epoch, request).await?;
+                let response = manager.core().link.send_guarded(epoch, request).await?;
                 // A response that is still being read keeps the manager, and so its socket, alive.
                 let hold = move |frame| {
                     let _ = &manager;

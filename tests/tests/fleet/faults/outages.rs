@@ -7,8 +7,9 @@ use std::sync::{
 
 use fleetwatch::{ClusterRegistry, Federation, Options, Reason, Watch};
 use fleetwatch_tests::synced;
-use futures::future::join_all;
+use futures::{StreamExt, future::join_all};
 use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
 use testkit::scripted::{Request, Server};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -124,4 +125,29 @@ async fn two_hundred_members_that_return_together_do_not_stampede() {
     resumed.sort();
     let shortest = resumed.windows(100).map(|half| half[99] - half[0]).min().unwrap();
     assert!(shortest > SECOND, "half of the fleet came back within {shortest:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clients_open_requests_fail_when_its_member_dies_silently_or_is_stopped() {
+    for is_stopped in [false, true] {
+        let (mut script, _watch) = Script::synced(Options::default()).await;
+        let (api, parameters) = (Api::<Pod>::all(script.manager.client()), Default::default());
+        let (events, _reply) = tokio::join!(api.watch(&parameters, "10"), async {
+            script.server.next().await.stream()
+        });
+        let mut events = events.unwrap().boxed();
+        let end = async {
+            let hanging = script.server.next().await;
+            match is_stopped {
+                true => script.manager.stop().await,
+                false => drop(script.server.intercept(IDENTITY)),
+            }
+            hanging
+        };
+        let everything = Default::default();
+        let all = async { tokio::join!(api.list(&everything), events.next(), end) };
+        let (list, event, _hanging) = timeout(20 * SECOND, all).await.expect("no wait for ever");
+        assert!(list.is_err());
+        assert!(matches!(event, Some(Err(_))), "{event:?}");
+    }
 }

@@ -126,6 +126,15 @@ async fn the_earlier_source_and_then_the_older_claim_win_a_name() {
 }
 
 #[tokio::test]
+async fn inserting_a_name_again_updates_it_whatever_its_origin() {
+    let registry = ClusterRegistry::new(quick());
+    registry.insert(broken("eu").origin("old.yaml"));
+    registry.insert(broken("eu").origin("new.yaml"));
+    assert_eq!(registry.get("eu").unwrap().origin(), "new.yaml");
+    assert_eq!(registry.problems(), []);
+}
+
+#[tokio::test]
 async fn two_names_for_one_cluster_are_reported() {
     let (cluster, registry) = (testkit::shared(PAGED).await, ClusterRegistry::new(quick()));
     ["a", "b"].into_iter().for_each(|name| registry.insert(member(name, cluster.kubeconfig())));
@@ -133,6 +142,9 @@ async fn two_names_for_one_cluster_are_reported() {
     eventually("the report", async || messages(&registry), is_reported).await;
     let uid = cluster.get("/api/v1/namespaces/kube-system").await["metadata"]["uid"].clone();
     assert_eq!(registry.get("a").unwrap().health().cluster_id(), uid.as_str());
+
+    registry.get("b").unwrap().stop().await;
+    assert_eq!(registry.problems(), []);
 }
 
 #[tokio::test]

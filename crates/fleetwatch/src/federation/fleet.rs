@@ -139,6 +139,10 @@ impl Fleet {
     pub(super) fn insert(&self, source: SourceId, member: Member) {
         let name = Arc::clone(&member.name);
         self.claim(|claims| {
+            if source == PROGRAM {
+                // It has one claim to a name, whatever the origin.
+                claims.remove(source, &name);
+            }
             claims.insert(source, member);
             [name]
         });
@@ -198,7 +202,7 @@ impl Fleet {
         let mut problems: Vec<_> = state.sources.iter().flat_map(|s| s.problems.clone()).collect();
         problems.extend(state.claims.clashes(|source| state.sources[source].name.clone()));
         let mut by_id = BTreeMap::new();
-        for (name, seat) in &state.seats {
+        for (name, seat) in state.seats.iter().filter(|(_, seat)| !seat.manager.is_stopped()) {
             let Some(id) = seat.manager.health().cluster_id().map(str::to_owned) else { continue };
             let first = *by_id.entry(id).or_insert(name);
             if first != name {

@@ -152,15 +152,19 @@ impl InformerManager {
     /// If the member cannot be reached, refuses, or has been stopped.
     pub async fn discover(&self) -> Result<Discovery, Error> {
         let core = self.core();
-        tokio::select! {
-            biased;
-            () = self.stopped() => return Err(link::stopped()),
-            () = core.rounds.answered(core.rounds.ask()) => {}
-        }
-        let state = core.state.lock();
-        match (&state.discovery_error, &state.discovery) {
-            (None, Some(discovery)) => Ok(discovery.clone()),
-            (error, _) => Err(error.clone().unwrap_or_else(link::stopped)),
+        loop {
+            tokio::select! {
+                biased;
+                () = self.stopped() => return Err(link::stopped()),
+                () = core.rounds.answered(core.rounds.ask()) => {}
+            }
+            let state = core.state.lock();
+            match (&state.discovery_error, &state.discovery) {
+                (Some(error), _) => return Err(error.clone()),
+                (None, Some(discovery)) => return Ok(discovery.clone()),
+                // The answer has just been forgotten, along with its cluster.
+                (None, None) => {}
+            }
         }
     }
 

@@ -112,7 +112,7 @@ fn one_line(text: &str) -> String {
             break;
         }
         match c {
-            '\n' | '\r' | '\t' => line.push(' '),
+            '\n' | '\r' | '\t' | '\u{2028}' | '\u{2029}' => line.push(' '),
             // The ranges are the marks that reorder bidirectional text.
             '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => line.extend(c.escape_unicode()),
             c if c.is_control() => line.extend(c.escape_unicode()),
@@ -128,8 +128,8 @@ mod tests {
 
     #[test]
     fn a_message_cannot_drive_a_terminal() {
-        let error = Error::new(Reason::ServerError, "a\nb\x1b[2Jc\u{202e}");
-        assert_eq!(error.message(), "a b\\u{1b}[2Jc\\u{202e}");
+        let error = Error::new(Reason::ServerError, "a\nb\x1b[2Jc\u{202e}\u{2028}d");
+        assert_eq!(error.message(), "a b\\u{1b}[2Jc\\u{202e} d");
     }
 
     #[test]

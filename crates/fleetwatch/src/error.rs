@@ -10,6 +10,16 @@ const MAX_MESSAGE_BYTES: usize = 2048;
 /// A failure: a [`Reason`] for programs and a message for people.
 ///
 /// The message is one line of bounded length, free of control characters and of credentials.
+/// Its wording may change in any release, so decide by the reason.
+///
+/// ```
+/// use fleetwatch::{Error, Reason};
+///
+/// fn needs_an_admin(error: &Error) -> bool {
+///     matches!(error.reason(), Reason::Unauthorized | Reason::Forbidden)
+/// }
+/// assert!(needs_an_admin(&Error::new(Reason::Forbidden, "pods may not be listed")));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     reason: Reason,
@@ -17,7 +27,8 @@ pub struct Error {
     retry_after: Option<Duration>,
 }
 
-/// The kind of an [`Error`]. Its name is also the `reason` of a Kubernetes condition.
+/// The kind of an [`Error`]. It displays and serializes as its name, which is also the `reason` of
+/// a Kubernetes condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[non_exhaustive]
 pub enum Reason {
@@ -35,7 +46,7 @@ pub enum Reason {
     InvalidKubeconfig,
     /// The Secret that should hold the credentials, or its key, does not exist.
     SecretNotFound,
-    /// The server no longer has the history that the cache would resume from.
+    /// The server no longer has the history that the cache would resume from, or has another.
     Expired,
     /// The server answered with an error of its own.
     ServerError,
@@ -51,7 +62,7 @@ pub enum Reason {
     NotAllowed,
     /// Two claims contradict each other.
     Conflict,
-    /// The member or the cache has been stopped.
+    /// The member has been stopped, is not in the registry, or is now another cluster.
     Stopped,
 }
 

@@ -12,6 +12,23 @@ use crate::Object;
 
 /// A change in a cache.
 ///
+/// ```
+/// use fleetwatch::{DeleteCause, Event};
+///
+/// fn show(event: &Event) {
+///     match event {
+///         Event::Added(new) | Event::Updated { new, .. } => println!("{}", new.key()),
+///         Event::Deleted { object, cause: DeleteCause::Deleted | DeleteCause::Missing, .. } => {
+///             println!("{} no longer exists", object.key());
+///         }
+///         Event::State(cache) => println!("{cache}"),
+///         _ => {}
+///     }
+/// }
+/// ```
+///
+/// # Order
+///
 /// For one object the order is `Added`, any number of `Updated`, then `Deleted`. The same name
 /// with a new UID is a delete and an add. Events of one cluster arrive in order; those of
 /// different clusters interleave. An object that two caches hold is reported for each.
@@ -44,12 +61,16 @@ pub enum Event {
 }
 
 /// Why an object left a cache.
+///
+/// Only `Deleted` and `Missing` mean that it no longer exists. Take any other cause, including
+/// those of later releases, to mean that it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum DeleteCause {
     /// The server reported its deletion.
     Deleted,
-    /// A new list lacked it: it was deleted while the watch was down.
+    /// Its deletion was not seen, but a new list lacks it, its name has a new UID, or its
+    /// resource is gone.
     Missing,
     /// It is gone from under a selector or a filter. It may still exist.
     Unmatched,

@@ -15,7 +15,7 @@ use crate::{ClusterSelector, Informer, InformerManager, Watch, cluster::Demand};
 /// The members of a registry that a selector matches, now and later.
 ///
 /// Its informers reach every one of them: joining, leaving and relabelling attach and detach
-/// caches, and subscribers hear of that as objects `Added` and `Unwatched`. Clones are cheap.
+/// caches, and subscribers hear of that as objects `Added` and `Unwatched`.
 ///
 /// ```no_run
 /// use fleetwatch::{ClusterRegistry, Federation, Options, Wait, Watch};
@@ -29,6 +29,10 @@ use crate::{ClusterSelector, Informer, InformerManager, Watch, cluster::Demand};
 /// # Ok(())
 /// # }
 /// ```
+///
+/// Clones are cheap. A federation runs nothing of its own, but keeps its registry running. Its
+/// informers outlive it. Each member's events are in order, and those of different members
+/// interleave.
 #[derive(Clone, Debug)]
 pub struct Federation {
     registry: ClusterRegistry,

@@ -18,6 +18,14 @@ const SUGGESTION_LIKENESS: f64 = 0.6;
 /// The resources that one cluster served when it was last asked. Cheap to clone.
 ///
 /// One API group can fail while the rest work; see [`failures`](Self::failures).
+///
+/// ```
+/// # async fn example(member: fleetwatch::InformerManager) -> Result<(), fleetwatch::Error> {
+/// let deployments = member.discover().await?.resolve(&"deploy".parse()?)?;
+/// assert_eq!(deployments.kind(), "Deployment");
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Discovery(Arc<Catalog>);
 
@@ -58,7 +66,8 @@ impl Discovery {
         self.0.failures.iter().map(|(group, error)| (group.as_str(), error))
     }
 
-    /// Whether a resource of `group` that is missing here is certain not to be served.
+    /// Whether a resource of `group` that is missing here is certain not to be served. It is not
+    /// if the group's discovery failed, nor for any group while the server is starting.
     pub fn is_complete_for(&self, group: &str) -> bool {
         !self.0.server.is_starting && !self.0.failures.contains_key(group)
     }
@@ -68,7 +77,8 @@ impl Discovery {
     /// # Errors
     ///
     /// [`Reason::NotServed`], with a suggestion where there is one, if the cluster certainly lacks
-    /// it. [`Reason::ServerError`] if it may be in a group whose discovery failed.
+    /// it. [`Reason::ServerError`] if it may be in a group whose discovery failed, or the server
+    /// is still starting.
     pub fn resolve(&self, name: &ResourceName) -> Result<ResourceInfo, Error> {
         self.find(name, None).cloned().ok_or_else(|| self.explain(name))
     }

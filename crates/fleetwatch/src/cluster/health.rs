@@ -4,7 +4,15 @@ use std::{sync::Arc, time::SystemTime};
 
 use crate::Error;
 
-/// What the latest request for a sign of life showed.
+/// What the latest request for a sign of life showed. Cheap to clone, and never changes.
+///
+/// ```
+/// # fn example(member: fleetwatch::InformerManager) {
+/// if let Some(error) = member.health().error() {
+///     println!("{} is not ready: {error}", member.name());
+/// }
+/// # }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Health {
     /// `None` until the first attempt has ended.

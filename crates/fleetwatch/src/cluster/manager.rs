@@ -18,9 +18,6 @@ use crate::{
 
 /// The informers of one cluster, over shared caches and one connection.
 ///
-/// Clones are cheap. It runs until [`stop`](Self::stop), until it leaves its registry, or until
-/// the last clone and everything that it handed out are dropped.
-///
 /// ```no_run
 /// use fleetwatch::{Connection, InformerManager, Member, Options, Wait, Watch};
 ///
@@ -32,6 +29,14 @@ use crate::{
 /// # Ok(())
 /// # }
 /// ```
+///
+/// # Dropping and cancelling
+///
+/// Clones are cheap. A manager runs until [`stop`](Self::stop), or until the last clone and the
+/// last informer and client that it handed out are dropped. One from a registry instead runs until
+/// it leaves or the registry ends, and does not keep the registry running.
+///
+/// Every `async` method can be cancelled without harm. A `stop` that was polled has taken effect.
 ///
 /// # When another cluster answers
 ///
@@ -244,6 +249,9 @@ impl InformerManager {
 
     /// Stops every cache and fails every client, for good. Subscribers hear that each object is
     /// `Unwatched`. It returns when the manager's tasks have ended; handlers are not waited for.
+    ///
+    /// A registry no longer lists a stopped manager, and starts a new one if the member is inserted
+    /// again.
     pub async fn stop(&self) {
         self.core().shut_down();
         self.core().host.tasks.finished().await;

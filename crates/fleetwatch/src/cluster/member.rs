@@ -78,7 +78,8 @@ impl Member {
         Self { origin: origin.into(), ..self }
     }
 
-    /// When the description was made. Of one source's claims to a name, the oldest wins.
+    /// When the description was made. Of one source's claims to a name, the oldest wins. One
+    /// without a time counts as the oldest.
     pub fn created(self, time: SystemTime) -> Self {
         Self { created: Some(time), ..self }
     }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 /// Limits and intervals. The defaults suit a fleet of any size.
 ///
-/// Counts are at least one. Intervals other than the linger are at least a millisecond, and all
-/// are at most a year.
+/// A value out of range is moved into it. Counts other than bytes are at least one. Intervals other
+/// than the linger are at least a millisecond, and all are at most a year.
 ///
 /// ```
 /// use std::time::Duration;

@@ -15,7 +15,8 @@ use crate::{Error, GroupResource, Reason, ResourceInfo, Watch, watch::ScopeSuffi
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[non_exhaustive]
 pub enum CacheState {
-    /// It has no data yet, and nothing has gone wrong.
+    /// It has no data yet, and nothing has gone wrong. A server may put off the first list for up
+    /// to ten seconds, as with a 429, before that counts as going wrong.
     Syncing,
     /// It holds a whole list and follows the server's changes.
     Synced,
@@ -67,6 +68,19 @@ pub(crate) struct Counts {
 ///
 /// A cache holds one resource of one cluster, in one namespace or in all. Until the cluster has
 /// resolved a watch, an empty cache without a [`resource`](Self::resource) stands in for it.
+///
+/// ```
+/// # fn example(pods: fleetwatch::Informer) {
+/// for cache in pods.report().caches() {
+///     match cache.error() {
+///         Some(error) => println!("{} is {}: {error}", cache.cluster(), cache.state()),
+///         None => println!("{} has {} pods", cache.cluster(), cache.objects()),
+///     }
+/// }
+/// # }
+/// ```
+///
+/// It never changes, and does not keep its cache running.
 #[derive(Clone, Debug)]
 pub struct CacheStatus(Arc<Status>);
 
@@ -128,7 +142,7 @@ impl CacheStatus {
         self.0.condition.since
     }
 
-    /// Why it is `Stale` or `Unavailable`.
+    /// Why it is `Stale` or `Unavailable`. In the other states there is no error.
     pub fn error(&self) -> Option<&Error> {
         self.0.condition.error.as_ref()
     }
@@ -169,7 +183,7 @@ impl CacheStatus {
         self.0.counts.relists
     }
 
-    /// How many of its attempts have failed.
+    /// How many failures it has shown.
     pub fn errors(&self) -> u64 {
         self.0.counts.errors
     }

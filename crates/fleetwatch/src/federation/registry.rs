@@ -14,8 +14,7 @@ use crate::{ClusterSelector, Error, InformerManager, Key, Member, Options, Reaso
 /// One [`InformerManager`] for each member of a fleet.
 ///
 /// The members share compression dictionaries and a cap on concurrent lists, and nothing else: one
-/// that hangs or floods holds up no other. Clones are cheap. It runs until [`stop`](Self::stop), or
-/// until the last clone and the last federation and informer made from it are dropped.
+/// that hangs or floods holds up no other.
 ///
 /// ```no_run
 /// use fleetwatch::{ClusterRegistry, Connection, Member, Options};
@@ -27,6 +26,17 @@ use crate::{ClusterSelector, Error, InformerManager, Key, Member, Options, Reaso
 /// # Ok(())
 /// # }
 /// ```
+///
+/// # Order
+///
+/// A change of members has reached every informer when the call returns. Subscribers hear of a
+/// member's departure before anything of a later member of that name.
+///
+/// # Dropping and cancelling
+///
+/// Clones are cheap. A registry runs until [`stop`](Self::stop), or until the last clone and the
+/// last federation and informer made from it are dropped. Its managers then stop, even those that
+/// are still held. Every `async` method can be cancelled without harm.
 #[derive(Clone)]
 pub struct ClusterRegistry(Arc<Fleet>);
 
@@ -58,12 +68,12 @@ impl ClusterRegistry {
         self.0.remove(PROGRAM, name);
     }
 
-    /// Adds a source of members. `name` appears in logs and problems.
+    /// Adds a source of members, for the caller to drive. `name` appears in logs and problems.
     pub fn source(&self, name: &str) -> Source {
         Source::new(&self.0, name)
     }
 
-    /// Adds a source, and runs its task until the registry stops.
+    /// Adds a [`source`](Self::source), and runs a task that drives it until the registry stops.
     ///
     /// A task that holds a clone of the registry keeps it running until [`stop`](Self::stop).
     ///

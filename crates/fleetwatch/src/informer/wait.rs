@@ -6,6 +6,22 @@ use super::View;
 use crate::{CacheState, CacheStatus};
 
 /// What a sync wait waits for, and for how long. Without a timeout it waits for ever.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use fleetwatch::{Informer, Wait};
+///
+/// # async fn example(pods: Informer) {
+/// let report = pods.wait_synced(Wait::settled().timeout(Duration::from_secs(30))).await;
+/// for cache in report.unsynced() {
+///     eprintln!("going on without {cache}");
+/// }
+/// # }
+/// ```
+///
+/// A wait first lets every [`Source`](crate::Source) load, and includes the caches that come
+/// meanwhile. A stop ends it. Cancelling it affects nothing else.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Wait {
@@ -14,7 +30,8 @@ pub struct Wait {
 }
 
 impl Wait {
-    /// Until every cache is `Synced`. One dead member keeps this waiting.
+    /// Until every cache is `Synced`. One dead member keeps this waiting, and so does one that
+    /// does not serve the resource.
     pub fn synced() -> Self {
         Self { accept_failure: false, timeout: None }
     }
@@ -34,7 +51,10 @@ impl Wait {
     }
 }
 
-/// The states of some caches, by cluster and resource.
+/// The states of some caches, by cluster and resource, each as it was when the report was made.
+///
+/// With no caches, as when no member is selected, it is synced. After a stop it is neither synced
+/// nor settled. [`Wait`] has an example.
 #[derive(Clone, Debug)]
 #[must_use = "it tells whether the caches synced"]
 pub struct SyncReport {

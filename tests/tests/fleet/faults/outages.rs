@@ -1,11 +1,14 @@
 //! How soon an outage shows and heals, with the default options.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
-use fleetwatch::{ClusterRegistry, Federation, Options, Reason, Watch};
+use fleetwatch::{ClusterRegistry, Federation, Options, Reason, Wait, Watch};
 use fleetwatch_tests::synced;
 use futures::{StreamExt, future::join_all};
 use k8s_openapi::api::core::v1::Pod;
@@ -150,4 +153,25 @@ async fn a_clients_open_requests_fail_when_its_member_dies_silently_or_is_stoppe
         assert!(list.is_err());
         assert!(matches!(event, Some(Err(_))), "{event:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn options_at_their_extremes_overflow_nothing() {
+    let options = Options::default()
+        .linger(Duration::MAX)
+        .list_timeout(Duration::MAX)
+        .ping_interval(Duration::MAX)
+        .ping_timeout(Duration::MAX)
+        .retry_interval(Duration::MAX)
+        .check_interval(Duration::MAX)
+        .discovery_interval(Duration::MAX)
+        .concurrent_lists(usize::MAX)
+        .queue_limit(usize::MAX)
+        .member_bytes(usize::MAX);
+    let (mut script, watch) = Script::synced(options).await;
+    watch.abort();
+    script.expect("watch from 10").await.fail(410, "Expired");
+    let _watch = stream(script.expect("stream").await, 20, &[pod("a", 1)]);
+    assert!(script.pods.wait_synced(Wait::synced().timeout(Duration::MAX)).await.is_synced());
+    script.manager.discover().await.unwrap();
 }

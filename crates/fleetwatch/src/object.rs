@@ -37,12 +37,28 @@ use crate::{Error, Key, ResourceInfo};
 
 /// One version of one Kubernetes object. Immutable, and as cheap to clone as an [`Arc`].
 ///
-/// It holds what the server sent, less the [`Projection`]: unknown fields, large integers and
-/// unusual strings are all there. Name, namespace, UID, resourceVersion and labels are at hand.
-/// The rest is packed, and every call of [`json`](Self::json), [`decode`](Self::decode) or
-/// [`field`](Self::field) unpacks it anew.
+/// ```
+/// use k8s_openapi::api::core::v1::Pod;
 ///
-/// Its `Debug` output never shows the body, which may be that of a Secret.
+/// # fn example(object: fleetwatch::Object) -> Result<(), fleetwatch::Error> {
+/// if object.label("app") == Some("web") {
+///     let phase: Option<String> = object.field("/status/phase")?;
+///     let whole: Pod = object.decode()?;
+/// }
+/// # Ok(())
+/// # }
+/// ```
+///
+/// It holds what the server sent, less the [`Projection`]: unknown fields, large integers and
+/// unusual strings are all there. Its `Debug` output never shows the body, which may be a Secret's.
+///
+/// # Cost
+///
+/// Name, namespace, UID, resourceVersion and labels are at hand. The rest is packed, and every call
+/// of [`json`](Self::json), [`decode`](Self::decode) or [`field`](Self::field) unpacks it anew.
+///
+/// An object stays readable after its cache has stopped, and keeps no cache running. Until it is
+/// dropped it does keep the compression dictionary that it shares with others of its resource.
 #[derive(Clone)]
 pub struct Object(ThinArc<Header, u8>);
 

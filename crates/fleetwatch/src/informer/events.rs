@@ -15,10 +15,25 @@ use tokio::time::{Sleep, sleep};
 use super::{Subscription, backlog::Delta, subscriber::Subscriber};
 use crate::{DeleteCause, Event, Object};
 
-/// The events of an [`Informer`](crate::Informer). It keeps the informer's caches running.
+/// The events of an [`Informer`](crate::Informer), as a [`Stream`].
 ///
-/// Clusters take turns, so a busy one does not delay the others. The stream ends when the manager
-/// or registry is stopped, after reporting every object as `Unwatched`.
+/// ```
+/// use futures::StreamExt;
+///
+/// # async fn example(pods: fleetwatch::Informer) {
+/// let mut events = pods.events().matching(|pod| pod.label("app") == Some("web"));
+/// while let Some(event) = events.next().await {
+///     println!("{event:?}");
+/// }
+/// # }
+/// ```
+///
+/// # Ordering
+///
+/// Each cache gives its present objects, then its state, then its changes, with no gap or repeat.
+/// One object's events are `Added`, any number of `Updated`, and `Deleted`. There is no order
+/// between clusters: they take turns, so a busy one does not delay the others. The stream ends when
+/// the manager or registry is stopped, after reporting every object as `Unwatched`.
 ///
 /// # Lagging
 ///
@@ -29,6 +44,10 @@ use crate::{DeleteCause, Event, Object};
 /// # Cancel safety
 ///
 /// Dropping a call of `next` or [`next_batch`](Self::next_batch) loses no event.
+///
+/// # Dropping
+///
+/// The stream keeps the informer's caches running. Dropping it discards what is queued.
 #[must_use = "streams do nothing unless polled"]
 pub struct Events {
     subscription: Subscription,

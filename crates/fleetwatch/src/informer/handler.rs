@@ -21,11 +21,6 @@ use crate::{Event, Object};
 
 /// A callback for events, with an identity that its clones share.
 ///
-/// However many times it is registered on a cache, directly or through overlapping selections,
-/// it is called once for each event. Calls for one cluster are serial, and clusters run
-/// concurrently. A call that panics is logged and counted, and the next event is delivered. A
-/// handler that lags has its events merged, as [`Events`](crate::Events) describes.
-///
 /// ```
 /// use fleetwatch::{Event, Handler, Informer};
 ///
@@ -38,6 +33,22 @@ use crate::{Event, Object};
 /// let registration = pods.register(&handler);
 /// # }
 /// ```
+///
+/// However many times it is registered on a cache, directly or through overlapping selections,
+/// it is called once for each event.
+///
+/// # Ordering
+///
+/// Calls for one cluster are serial, and clusters run concurrently. Events come in the order that
+/// [`Events`](crate::Events) describes, and merge as they do there if the handler lags.
+///
+/// # Cancellation
+///
+/// A running call is dropped at its next `await` when the handler's last [`Registration`] is.
+///
+/// # Panics
+///
+/// A call that panics is logged and counted, and the next event is delivered.
 #[derive(Clone)]
 pub struct Handler {
     callback: Callback,

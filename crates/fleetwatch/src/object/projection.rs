@@ -27,6 +27,15 @@ const ESSENTIAL: [&str; 7] = [
 
 /// Which parts of an object are cached. By default that is all but `metadata.managedFields`.
 ///
+/// ```
+/// use fleetwatch::Watch;
+/// use k8s_openapi::api::core::v1::Pod;
+///
+/// let watch = Watch::of::<Pod>().drop_field("/status")?;
+/// assert!(watch.projection().dropped_fields().eq(["/status"]));
+/// # Ok::<(), fleetwatch::Error>(())
+/// ```
+///
 /// Projections that drop the same parts are equal, however they were asked for. Cheap to clone.
 #[derive(Clone, Default)]
 pub struct Projection {

@@ -166,7 +166,7 @@ impl Object {
         out.reserve(prefix.len() + template.len + patch.len());
         out.extend_from_slice(prefix.as_bytes());
         let brace = out.len();
-        template.unpack(patch, out);
+        template.unpack(patch, self.uid().as_bytes(), out);
         // The body has at least its metadata, so a member follows this comma.
         out[brace] = b',';
     }

@@ -36,7 +36,7 @@ impl Families {
             false => (template.size() * 2 / 3).max(template.len / 10),
         };
         let may_fit = scanned.body.len() <= template.len + 2 * limit;
-        (may_fit && template.diff(scanned.body, limit, out)).then_some(template)
+        (may_fit && template.diff(scanned, limit, out)).then_some(template)
     }
 
     /// Makes the template of `scanned` that of its family.

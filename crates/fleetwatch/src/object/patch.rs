@@ -5,10 +5,10 @@
 //!
 //! A patch is a series of edits. Whatever follows the last edit is kept. An edit has:
 //! 1. how many bytes of the base to keep;
-//! 2. the length of the new text, then two bits for its [alphabet](ALPHABETS) and one that is set
-//!    if there is a third part;
+//! 2. the length of the new text, then two bits for its [alphabet](ALPHABETS) or other form, and
+//!    one that is set if there is a third part;
 //! 3. how far to move in the base, in zigzag form, where that is not the length of the new text;
-//! 4. the new text.
+//! 4. the new text, or where it starts in the object's UID, which is stored beside the patch anyway.
 
 use memchr::{memchr, memmem};
 
@@ -17,6 +17,10 @@ use super::varint;
 /// Text that keeps to one of these takes four bits a character: digests, then times and addresses.
 const ALPHABETS: [&[u8; 16]; 2] = [b"0123456789abcdef", b"0123456789-:.TZ,"];
 const PLAIN: usize = ALPHABETS.len();
+const FROM_UID: usize = PLAIN + 1;
+
+/// Shorter text is not looked for in the UID.
+const LEAST_OF_UID: usize = 16;
 
 /// Each byte's place in each alphabet, or [`ABSENT`].
 const PLACES: [[u8; 256]; 2] = [places(ALPHABETS[0]), places(ALPHABETS[1])];
@@ -32,7 +36,13 @@ const NEEDLE: usize = 20;
 const MAX_SEARCHES: usize = 48;
 
 /// Appends the patch that makes `target` of `base`, unless it would be longer than `limit`.
-pub(super) fn diff(base: &[u8], target: &[u8], limit: usize, out: &mut Vec<u8>) -> bool {
+pub(super) fn diff(
+    base: &[u8],
+    target: &[u8],
+    uid: &[u8],
+    limit: usize,
+    out: &mut Vec<u8>,
+) -> bool {
     let start = out.len();
     let mut aligner = Aligner { base, target, searches: 0 };
     let (mut from, mut at) = (0, 0);
@@ -47,15 +57,15 @@ pub(super) fn diff(base: &[u8], target: &[u8], limit: usize, out: &mut Vec<u8>) 
         else {
             break;
         };
-        put_edit(kept, &target[at..end], to.wrapping_sub(from).cast_signed(), out);
+        put_edit(kept, &target[at..end], to.wrapping_sub(from).cast_signed(), uid, out);
         (from, at) = (to, end);
     }
     out.truncate(start);
     false
 }
 
-/// Appends the target of a patch that [`diff`] made from `base`.
-pub(super) fn apply(base: &[u8], mut patch: &[u8], out: &mut Vec<u8>) {
+/// Appends the target of a patch that [`diff`] made from `base` and `uid`.
+pub(super) fn apply(base: &[u8], mut patch: &[u8], uid: &[u8], out: &mut Vec<u8>) {
     let mut from = 0;
     while let Some((kept, head)) = varint::take(&mut patch).zip(varint::take(&mut patch)) {
         out.extend_from_slice(&base[from..][..kept]);
@@ -64,7 +74,13 @@ pub(super) fn apply(base: &[u8], mut patch: &[u8], out: &mut Vec<u8>) {
         let moved = moved.map_or(len, |zigzag| (zigzag >> 1) ^ (zigzag & 1).wrapping_neg());
         from = (from + kept).wrapping_add(moved);
 
-        let alphabet = ALPHABETS.get(head >> 1 & 3);
+        let form = head >> 1 & 3;
+        if form == FROM_UID {
+            let start = varint::take(&mut patch).unwrap_or_default();
+            out.extend_from_slice(&uid[start..][..len]);
+            continue;
+        }
+        let alphabet = ALPHABETS.get(form);
         let text;
         (text, patch) = patch.split_at(if alphabet.is_some() { len.div_ceil(2) } else { len });
         match alphabet {
@@ -141,16 +157,23 @@ fn common_prefix(a: &[u8], b: &[u8]) -> usize {
     len + a[len..].iter().zip(&b[len..]).take_while(|(a, b)| a == b).count()
 }
 
-fn put_edit(kept: usize, text: &[u8], moved: isize, out: &mut Vec<u8>) {
+fn put_edit(kept: usize, text: &[u8], moved: isize, uid: &[u8], out: &mut Vec<u8>) {
     let has = |places: &[u8; 256]| text.iter().all(|&byte| places[usize::from(byte)] != ABSENT);
-    let alphabet = PLACES.iter().position(has).unwrap_or(PLAIN);
+    let in_uid = (text.len() >= LEAST_OF_UID).then(|| memmem::find(uid, text)).flatten();
+    let form = match in_uid {
+        Some(_) => FROM_UID,
+        None => PLACES.iter().position(has).unwrap_or(PLAIN),
+    };
     let is_moved = moved.cast_unsigned() != text.len();
     varint::put(kept, out);
-    varint::put(text.len() << 3 | alphabet << 1 | usize::from(is_moved), out);
+    varint::put(text.len() << 3 | form << 1 | usize::from(is_moved), out);
     if is_moved {
         varint::put((moved << 1 ^ moved >> (isize::BITS - 1)).cast_unsigned(), out);
     }
-    let Some(places) = PLACES.get(alphabet) else { return out.extend_from_slice(text) };
+    if let Some(start) = in_uid {
+        return varint::put(start, out);
+    }
+    let Some(places) = PLACES.get(form) else { return out.extend_from_slice(text) };
     let place = |byte: Option<&u8>| byte.map_or(0, |&byte| places[usize::from(byte)]);
     out.extend(text.chunks(2).map(|pair| place(pair.first()) | place(pair.get(1)) << 4));
 }

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::RwLock;
 
 use super::{
-    Origin,
+    Origin, Scanned,
     codec::{self, Dictionary, Encoder, Packed},
     patch,
 };
@@ -56,17 +56,22 @@ impl Template {
     }
 
     /// Appends the body that `patch` makes of it.
-    pub(super) fn unpack(self: &Arc<Self>, patch: &[u8], out: &mut Vec<u8>) {
+    pub(super) fn unpack(self: &Arc<Self>, patch: &[u8], uid: &[u8], out: &mut Vec<u8>) {
         match patch {
             // So a body that is never shared, such as a Secret's, is not left in the thread's buffer.
             [] => self.packed(|packed| packed.unpack(out)),
-            _ => self.unpacked(|base| patch::apply(base, patch, out)),
+            _ => self.unpacked(|base| patch::apply(base, patch, uid, out)),
         }
     }
 
-    /// Appends the patch that makes `body` of it, unless that is longer than `limit`.
-    pub(super) fn diff(self: &Arc<Self>, body: &[u8], limit: usize, out: &mut Vec<u8>) -> bool {
-        self.unpacked(|base| patch::diff(base, body, limit, out))
+    /// Appends the patch that makes `target` of it, unless that is longer than `limit`.
+    pub(super) fn diff(
+        self: &Arc<Self>,
+        target: &Scanned<'_>,
+        limit: usize,
+        out: &mut Vec<u8>,
+    ) -> bool {
+        self.unpacked(|base| patch::diff(base, target.body, target.uid().as_bytes(), limit, out))
     }
 
     /// Packs it with `encoder`, and returns whether that made it smaller.

@@ -5,12 +5,16 @@ use crate::object::fixtures::{self, for_seeds};
 
 /// The length of the patch, once it has been seen to work.
 fn round_trip(base: &[u8], target: &[u8], limit: usize) -> Option<usize> {
+    round_trip_with(base, target, b"", limit)
+}
+
+fn round_trip_with(base: &[u8], target: &[u8], uid: &[u8], limit: usize) -> Option<usize> {
     let (mut patch, mut out) = (b"before".to_vec(), b"kept".to_vec());
-    if !diff(base, target, limit, &mut patch) {
+    if !diff(base, target, uid, limit, &mut patch) {
         assert_eq!(patch, b"before");
         return None;
     }
-    apply(base, &patch[6..], &mut out);
+    apply(base, &patch[6..], uid, &mut out);
     assert_eq!(out, [b"kept", target].concat());
     assert!(patch.len() - 6 <= limit);
     Some(patch.len() - 6)
@@ -42,8 +46,17 @@ fn any_two_texts_give_a_working_patch_or_none() {
             Vec::from_iter((0..random.usize(..120)).filter_map(|_| random.choice(letters).copied()))
         };
         let (base, target) = (text(), text());
-        round_trip(&base, &target, random.usize(..200));
+        let uid = &target[random.usize(..=target.len())..];
+        round_trip_with(&base, &target, uid, random.usize(..200));
     });
+}
+
+#[test]
+fn a_patch_does_not_repeat_the_uid() {
+    let uids = ["0b9a7c1e-53d2-4f60-8a41-6c2e9d7f3b15", "0be41f77-c0a8-4d19-b3e5-92a8d04c6e75"];
+    let [base, target] = uids.map(|uid| format!(r#"{{"uid":"{uid}","generation":1}}"#));
+    let length = round_trip_with(base.as_bytes(), target.as_bytes(), uids[1].as_bytes(), 100);
+    assert_eq!(length, Some(4));
 }
 
 #[test]

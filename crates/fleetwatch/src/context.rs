@@ -1,6 +1,7 @@
 //! What the members of a registry share, and the means by which they take turns.
 
 mod backoff;
+mod beat;
 mod budget;
 mod observed;
 mod options;
@@ -16,6 +17,7 @@ use std::sync::{
 pub use self::options::Options;
 pub(crate) use self::{
     backoff::{Backoff, Patience, jitter},
+    beat::Beat,
     budget::{Budget, Claim},
     observed::Observed,
     signal::Signal,

@@ -17,7 +17,7 @@ pub(super) use crate::connect::stopped;
 use crate::{
     Connection, Error, Reason,
     connect::{ResponseBody, Settings, Transport},
-    context::Observed,
+    context::{Beat, Observed},
     informer::Interruption,
 };
 
@@ -80,6 +80,10 @@ impl Link {
             interruptions: Arc::new(Observed::new((0, Interruption::Renew))),
             heard: Arc::new(Mutex::new(Instant::now())),
         }
+    }
+
+    pub(super) fn beat(&self) -> Beat {
+        self.settings.beat
     }
 
     pub(super) fn epoch(&self) -> Epoch {

@@ -90,7 +90,8 @@ async fn probe_until_replaced(core: &Arc<Core>) {
             sleep(PROBE_SPACING).await;
             core.link.doubted(&probe).await;
         };
-        let _ = tokio::time::timeout(interval - jitter(interval / 5), doubted).await;
+        let due = Instant::now() + interval - jitter(interval / 5);
+        let _ = tokio::time::timeout_at(core.link.beat().align(due, interval), doubted).await;
     }
 }
 

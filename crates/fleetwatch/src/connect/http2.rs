@@ -1,5 +1,7 @@
 //! One HTTP/2 connection, and the count of its streams.
 
+mod timer;
+
 use std::{
     future::poll_fn,
     pin::{Pin, pin},
@@ -10,11 +12,12 @@ use std::{
 };
 
 use hyper::client::conn::http2::{Builder, SendRequest};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
 use kube::client::Body;
 use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use self::timer::Timer;
 use super::dial::{Route, Stream};
 use crate::{Error, Reason, context::Tasks};
 
@@ -46,7 +49,7 @@ impl Link {
         };
         let guard = tasks.stop.clone().drop_guard();
         let (sender, mut connection) = Builder::new(tasks.clone())
-            .timer(TokioTimer::new())
+            .timer(Timer::new(&route.settings))
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS)
             .initial_max_send_streams(0)

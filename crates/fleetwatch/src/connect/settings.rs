@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{credentials::Issuers, tls::SystemRoots};
-use crate::{Options, context::Tasks};
+use crate::{
+    Options,
+    context::{Beat, Tasks},
+};
 
 /// What the transports of one registry have in common. Clones share the issuers and the roots.
 #[derive(Clone, Debug)]
@@ -12,6 +15,7 @@ pub(crate) struct Settings {
     pub(super) connect_timeout: Duration,
     pub(super) ping_interval: Duration,
     pub(super) ping_timeout: Duration,
+    pub(crate) beat: Beat,
     /// How long an exec plugin, or an OIDC refresh, may take.
     pub(super) exec_timeout: Duration,
     /// Owns every task of a transport, and through them its sockets.
@@ -28,6 +32,7 @@ impl Settings {
             connect_timeout: options.connect_timeout,
             ping_interval: options.ping_interval,
             ping_timeout: options.ping_timeout,
+            beat: Beat::default(),
             exec_timeout: options.exec_timeout,
             tasks: tasks.clone(),
             issuers: Arc::new(Issuers::new(tasks)),

@@ -104,6 +104,7 @@ impl Options {
     /// How often a quiet member is asked for a sign of life. Default: 10 s.
     ///
     /// A link that dies silently is noticed within this plus the [timeout](Self::ping_timeout).
+    /// Both can be a tenth shorter, so that many members are asked at one moment.
     pub fn ping_interval(self, period: Duration) -> Self {
         Self { ping_interval: interval(period), ..self }
     }

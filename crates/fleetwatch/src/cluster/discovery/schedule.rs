@@ -126,11 +126,12 @@ pub(in crate::cluster) async fn refresh(core: &Arc<Core>, epoch: Epoch) {
                 true => 1,
             };
             let interval = options.discovery_interval * intervals;
+            let due = core.link.beat().align(finished + interval - jitter(interval / 5), interval);
             tokio::select! {
                 biased;
                 () = rounds.counts.when(|counts| (counts.asked > round).then_some(())) => break,
                 _ = interest.changed() => {}
-                () = sleep_until(finished + interval - jitter(interval / 5)) => break,
+                () = sleep_until(due) => break,
             }
         }
     }

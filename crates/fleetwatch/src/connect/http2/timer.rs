@@ -1,0 +1,49 @@
+//! The clock of hyper's pings.
+
+use std::{pin::Pin, time::Duration};
+
+use hyper::rt::{self, Sleep};
+use hyper_util::rt::TokioTimer;
+
+use crate::{connect::Settings, context::Beat};
+
+#[allow(clippy::disallowed_types, reason = "hyper's timers take this type")]
+type Instant = std::time::Instant;
+
+/// Keeps pings on the registry's [`Beat`].
+pub(super) struct Timer {
+    tokio: TokioTimer,
+    beat: Beat,
+    /// hyper does not say which of the two a deadline is for, so this is the shorter of the
+    /// interval and the timeout.
+    period: Duration,
+}
+
+impl Timer {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let period = settings.ping_interval.min(settings.ping_timeout);
+        Self { tokio: TokioTimer::new(), beat: settings.beat, period }
+    }
+
+    fn align(&self, deadline: Instant) -> Instant {
+        self.beat.align(deadline.into(), self.period).into()
+    }
+}
+
+impl rt::Timer for Timer {
+    fn now(&self) -> Instant {
+        self.tokio.now()
+    }
+
+    fn sleep(&self, duration: Duration) -> Pin<Box<dyn Sleep>> {
+        self.sleep_until(self.now() + duration)
+    }
+
+    fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn Sleep>> {
+        self.tokio.sleep_until(self.align(deadline))
+    }
+
+    fn reset(&self, sleep: &mut Pin<Box<dyn Sleep>>, deadline: Instant) {
+        self.tokio.reset(sleep, self.align(deadline));
+    }
+}

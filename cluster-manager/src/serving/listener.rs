@@ -28,6 +28,8 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 const PING: Duration = Duration::from_secs(30);
 /// Go's clients open another connection past this.
 const STREAMS: u32 = 1000;
+/// Room for the longest URL, which is 64 KiB, and a large token.
+const HEADER_BYTES: u32 = 128 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Listener {
@@ -122,7 +124,10 @@ where
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     http.http2().timer(TokioTimer::new()).max_concurrent_streams(STREAMS);
-    http.http2().keep_alive_interval(PING).keep_alive_timeout(PING);
+    http.http2()
+        .keep_alive_interval(PING)
+        .keep_alive_timeout(PING)
+        .max_header_list_size(HEADER_BYTES);
     let http = if is_http2 { http.http2_only() } else { http.http1_only() };
 
     let asked = CancellationToken::new();

@@ -60,6 +60,15 @@ async fn both_versions_of_http_are_served() {
 }
 
 #[tokio::test]
+async fn a_selector_of_nearly_64_kib_is_served() {
+    let members = Members::new().await;
+    let _server = Server::ready(members.serve("cm")).await;
+    let values = Vec::from_iter((0..1000).map(|number| format!("{number:060}")));
+    let selector = format!("-lapp notin ({})", values.join(","));
+    assert_eq!(reads(&members.kubectl(), &[&selector]).await, Ok(()));
+}
+
+#[tokio::test]
 async fn a_copy_of_the_kubeconfig_and_edits_to_it_outlast_a_restart() {
     let (members, port) = (Members::new().await, Port::reserve().unwrap());
     let start = || Server::ready(members.serve_at("cm", &port.address().to_string()));

@@ -58,10 +58,12 @@ pub(super) fn specs(
 /// A server answers for any namespace, and a name such as `..` would lead elsewhere.
 pub(super) fn check_namespace(namespace: &str) -> Result<(), Error> {
     let well_formed = (1..=63).contains(&namespace.len())
+        && namespace.trim_matches('-') == namespace
         && namespace.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-');
     well_formed.then_some(()).ok_or_else(|| {
         Error::invalid_input(format!(
-            "{namespace:?} is not a namespace name: that has 1 to 63 lower-case letters, digits and dashes"
+            "{namespace:?} is not a namespace name: that has 1 to 63 lower-case letters, digits and \
+             dashes, and no dash at either end"
         ))
     })
 }

@@ -27,7 +27,7 @@ async fn settle(controller: &mut Controller, expected: usize) -> Updates {
             sleep(PAUSE).await;
         }
     };
-    tokio::time::timeout(testkit::PATIENCE, passes).await.expect("the members settle")
+    tokio::time::timeout(Duration::from_secs(120), passes).await.expect("the members settle")
 }
 
 /// No writer runs, so every update stays on offer.

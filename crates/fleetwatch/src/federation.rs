@@ -64,9 +64,11 @@ impl Federation {
     /// Starts the caches that `watch` needs in each member, or shares those that run.
     pub fn informer(&self, watch: Watch) -> Informer {
         let view = self.registry.fleet().host.view();
-        let interest = self.interest(vec![Demand { watch, view: Arc::clone(&view) }]);
+        let interest =
+            self.interest(vec![Demand { watch: watch.clone(), view: Arc::clone(&view) }]);
         self.registry.fleet().exchange(std::slice::from_ref(&interest), &[], false);
         Informer::new(view, Arc::new(Lease { registry: self.registry.clone(), interest }))
+            .of(self.selector.clone(), watch)
     }
 
     pub(crate) fn interest(&self, demands: Vec<Demand>) -> Arc<Interest> {

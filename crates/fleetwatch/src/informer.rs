@@ -37,7 +37,7 @@ pub use self::{
     wait::{SyncReport, Wait},
 };
 use self::{subscriber::Subscriber, view::Capture};
-use crate::Key;
+use crate::{ClusterSelector, Key, Watch};
 
 /// The handle for reading cached objects and hearing of their changes, in one cluster or many.
 ///
@@ -78,11 +78,25 @@ pub struct Informer {
     /// Whatever keeps the view supplied with caches.
     _supply: Arc<dyn Send + Sync>,
     view: Arc<View>,
+    subject: Subject,
+}
+
+/// Informers of one host that have the same subject always have the same caches.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Subject {
+    /// By its address.
+    View(usize),
+    Watch(Arc<(ClusterSelector, Watch)>),
 }
 
 impl Informer {
     pub(crate) fn new(view: Arc<View>, supply: Arc<dyn Send + Sync>) -> Self {
-        Self { _supply: supply, view }
+        Self { _supply: supply, subject: Subject::View(Arc::as_ptr(&view).addr()), view }
+    }
+
+    /// Notes that its view holds just the caches of `watch` in `clusters`.
+    pub(crate) fn of(self, clusters: ClusterSelector, watch: Watch) -> Self {
+        Self { subject: Subject::Watch(Arc::new((clusters, watch))), ..self }
     }
 
     pub(crate) fn view(&self) -> &View {
@@ -104,7 +118,10 @@ impl Informer {
     /// The objects that match, and the states of their caches.
     pub fn snapshot(&self, query: &Query) -> Snapshot {
         let (whole, mut objects) = (self.view.is_whole(), Vec::new());
-        let caches = self.view.caches();
+        let caches = match query.only_cluster() {
+            Some(cluster) => self.view.caches_of(cluster),
+            None => self.view.caches(),
+        };
         let concerned = caches.iter().filter(|cache| query.concerns(cache.spec()));
         let statuses = concerned.map(|cache| cache.select(query, &mut objects)).collect();
         query.sift(&mut objects);

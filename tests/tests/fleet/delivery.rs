@@ -179,6 +179,26 @@ async fn a_detached_handler_lasts_until_the_stop() {
 }
 
 #[tokio::test]
+async fn detaching_a_handler_again_keeps_nothing_more() {
+    let (cluster, namespace, watch) = setup().await;
+    let (manager, heard) = (manager(cluster.kubeconfig()), Recorder::default());
+    let handler = heard.handler();
+    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let before = tasks();
+    for _ in 0..1000 {
+        manager.informer(watch.clone()).register(&handler).detach();
+    }
+    assert!(tasks() < before + 100, "{before} tasks became {}", tasks());
+
+    let other = cluster.namespace().await;
+    manager.informer(Watch::of::<ConfigMap>().namespace(other.name())).register(&handler).detach();
+    for (namespace, name) in [(&namespace, "x"), (&other, "y")] {
+        cluster.apply(namespace.config_map(name, "")).await;
+        heard.heard(&format!("Added one/{name}")).await;
+    }
+}
+
+#[tokio::test]
 async fn entering_a_filter_is_an_add_and_leaving_it_a_delete() {
     let (cluster, namespace, watch) = setup().await;
     let maps = manager(cluster.kubeconfig()).informer(watch);

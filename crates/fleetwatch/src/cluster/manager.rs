@@ -12,8 +12,9 @@ use kube::{Api, Client, api::DynamicObject};
 
 use super::{Core, Demand, Discovery, Health, Member, link};
 use crate::{
-    CacheState, Error, Handler, Informer, Key, Options, ResourceInfo, ResourceName, Stats,
-    SyncReport, Wait, Watch, connect::Settings, context::Context, informer::Host,
+    CacheState, ClusterSelector, Error, Handler, Informer, Key, Options, ResourceInfo,
+    ResourceName, Stats, SyncReport, Wait, Watch, connect::Settings, context::Context,
+    informer::Host,
 };
 
 /// The informers of one cluster, over shared caches and one connection.
@@ -97,9 +98,10 @@ impl InformerManager {
 
     /// Starts the caches that `watch` needs, or shares those that run.
     pub fn informer(&self, watch: Watch) -> Informer {
-        let demand = Demand { watch, view: self.core().host.view() };
+        let demand = Demand { watch: watch.clone(), view: self.core().host.view() };
         self.core().exchange(None, [&demand].into_iter(), [].into_iter(), false);
         Informer::new(Arc::clone(&demand.view), Arc::new(Lease { manager: self.clone(), demand }))
+            .of(ClusterSelector::all(), watch)
     }
 
     /// Whether the caches of `watch` run and are `Synced` now. This starts nothing.

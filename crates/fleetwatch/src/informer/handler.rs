@@ -128,7 +128,7 @@ impl Handler {
             tasks.spawn_on(task, &host.tasks.runtime());
         }
         let subscription = Subscription::new(informer, Arc::clone(&dispatcher.subscriber), None);
-        Registration { _dispatcher: dispatcher, subscription }
+        Registration { dispatcher, subscription }
     }
 }
 
@@ -139,17 +139,21 @@ impl Handler {
 #[must_use = "dropping it removes the handler"]
 pub struct Registration {
     subscription: Subscription,
-    _dispatcher: Arc<Dispatcher>,
+    dispatcher: Arc<Dispatcher>,
 }
 
 impl Registration {
     /// Keeps the handler, and with it the informer's manager or registry, until that is stopped.
+    ///
+    /// Detaching one handler again for the same watch and clusters keeps nothing more.
     pub fn detach(self) {
-        let tasks = self.subscription.informer.view.host().tasks.clone();
-        tasks.spawn(async move {
-            let _kept = self;
-            std::future::pending().await
-        });
+        let Informer { view, subject, .. } = &self.subscription.informer;
+        if view.host().note_detached(Arc::as_ptr(&self.dispatcher).addr(), subject) {
+            view.host().tasks.clone().spawn(async move {
+                let _kept = self;
+                std::future::pending().await
+            });
+        }
     }
 }
 

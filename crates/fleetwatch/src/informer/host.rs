@@ -5,9 +5,10 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::SeqCst},
 };
 
+use foldhash::HashSet;
 use parking_lot::Mutex;
 
-use super::View;
+use super::{Subject, View};
 use crate::context::{Context, Signal, Tasks};
 
 #[derive(Debug)]
@@ -18,6 +19,8 @@ pub(crate) struct Host {
     pub(crate) signal: Signal,
     loading: AtomicBool,
     views: Mutex<Vec<Weak<View>>>,
+    /// The registrations that it keeps until it stops, by the address of their dispatchers.
+    detached: Mutex<HashSet<(usize, Subject)>>,
 }
 
 impl Host {
@@ -31,7 +34,14 @@ impl Host {
     }
 
     fn with(context: Arc<Context>, tasks: Tasks, signal: Signal) -> Arc<Self> {
-        Arc::new(Self { context, tasks, signal, loading: false.into(), views: Mutex::default() })
+        Arc::new(Self {
+            context,
+            tasks,
+            signal,
+            loading: false.into(),
+            views: Mutex::default(),
+            detached: Mutex::default(),
+        })
     }
 
     pub(crate) fn view(self: &Arc<Self>) -> Arc<View> {
@@ -46,6 +56,11 @@ impl Host {
             view.close();
         }
         view
+    }
+
+    /// Notes a detached registration. Returns whether it is the first of its kind.
+    pub(super) fn note_detached(&self, dispatcher: usize, subject: &Subject) -> bool {
+        self.detached.lock().insert((dispatcher, subject.clone()))
     }
 
     /// Whether a source has yet to say which members there are.

@@ -79,6 +79,11 @@ impl Query {
             && self.labels.matches(|key| object.label(key))
     }
 
+    /// The cluster outside which nothing matches, if there is one.
+    pub(super) fn only_cluster(&self) -> Option<&str> {
+        self.clusters.first().map(String::as_str)
+    }
+
     fn is_within(&self, namespace: &str) -> bool {
         self.namespaces.iter().all(|wanted| wanted == namespace)
     }

@@ -53,6 +53,11 @@ impl View {
         self.state.read().caches.values().flatten().map(|c| Arc::clone(&c.cache)).collect()
     }
 
+    pub(super) fn caches_of(&self, cluster: &str) -> Vec<Arc<Cache>> {
+        let state = self.state.read();
+        state.caches.get(cluster).into_iter().flatten().map(|c| Arc::clone(&c.cache)).collect()
+    }
+
     /// Looks at the caches of one cluster, under the view's lock.
     pub(crate) fn with_caches_of<T>(
         &self,

@@ -58,7 +58,7 @@ pub(crate) struct Fleet {
 
 impl Limits {
     pub(crate) fn options(&self) -> Options {
-        Options::default().member_bytes(self.max_member_bytes)
+        Options::default().max_member_bytes(self.max_member_bytes)
     }
 }
 

@@ -61,10 +61,10 @@ pub(crate) async fn run(mut args: Args, shutdown: CancellationToken) -> Result<E
     let (trust, connection) = (args.policy.trust()?, args.hub.connection().await?);
     let namespace = args.hub.namespace();
     let hub = Hub::new(connection.clone(), Options::default())
-        .with_access_providers(providers)
-        .with_namespace(&namespace)
-        .with_source_namespaces(&args.source_namespaces)
-        .with_trust(trust);
+        .access_providers(providers)
+        .namespace(&namespace)
+        .source_namespaces(&args.source_namespaces)
+        .trust(trust);
     tracing::info!(server = connection.server(), namespace, "reading the hub");
     if let Some(name) = &args.tls_secret {
         let remote = Remote::new("hub", &connection);

@@ -64,7 +64,7 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
     if let Some(file) = &kubeconfig {
         builder = builder.token(file.token());
     }
-    let gateway = hub.into_iter().fold(builder.hold_until(hold_until), |b, hub| b.hub(hub)).build();
+    let gateway = hub.into_iter().fold(builder.hold_until(hold_until), |b, hub| b.hub(hub)).start();
     tracing::info!(gateway = %address, admin = %admin_address, "listening");
 
     let subject = Subject { registry, informer, gateway: gateway.clone() };

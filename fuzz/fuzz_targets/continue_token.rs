@@ -19,7 +19,7 @@ static SERVED: LazyLock<(Runtime, Gateway, String)> = LazyLock::new(|| {
         let registry = ClusterRegistry::default();
         ["a", "b"].into_iter().for_each(|name| registry.insert(FakeCluster::new().member(name)));
         let informer = Federation::new(registry.clone()).informer(Watch::of::<Namespace>());
-        let gateway = Gateway::builder(&registry, informer).token("token").build();
+        let gateway = Gateway::builder(&registry, informer).token("token").start();
         gateway.wait_ready().await;
         let token = page(&gateway, b"").await.unwrap().metadata.continue_.unwrap();
         (gateway, token.split_once('-').unwrap().0.to_owned())

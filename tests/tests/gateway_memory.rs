@@ -59,7 +59,7 @@ async fn an_object_costs_under_150_bytes_and_a_list_the_same_at_any_size() {
     tokio::time::sleep(Duration::from_secs(1)).await;
 
     let before = heap();
-    let gateway = Gateway::builder(&registry, informer).token("token").build();
+    let gateway = Gateway::builder(&registry, informer).token("token").start();
     gateway.wait_ready().await;
     assert_eq!(gateway.stats().objects, PODS);
     let each = (heap() - before) / PODS;

@@ -43,7 +43,7 @@ const OF_EACH_CACHE: [(Family, Reading); 7] = [
 struct Scrape {
     status: Status,
     delivery: fleetwatch::Stats,
-    gateway: fleetwatch_gateway::Stats,
+    gateway: fleetwatch_gateway::GatewayStats,
 }
 
 pub(super) fn render(subject: &Subject) -> Result<String> {

@@ -80,7 +80,7 @@ impl Status {
         let mut borrowed = HashMap::new();
         for cache in report.caches() {
             let name = match cache.resource() {
-                Some(_) => cache.resource_name(),
+                Some(_) => cache.display_name(),
                 None => {
                     let name = borrowed.entry(cache.watch().resource());
                     name.or_insert_with(|| borrowed_name(cache, &resolved)).clone()
@@ -111,7 +111,7 @@ impl Status {
 fn borrowed_name(cache: &CacheStatus, resolved: &HashSet<&ResourceInfo>) -> String {
     let alike = resolved.iter().filter(|info| cache.watch().resource().matches(info));
     let borrowed = alike.map(|info| info.group_resource().to_string()).min();
-    borrowed.unwrap_or_else(|| cache.resource_name())
+    borrowed.unwrap_or_else(|| cache.display_name())
 }
 
 impl Member {

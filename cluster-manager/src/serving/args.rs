@@ -9,7 +9,7 @@ use std::{
 };
 
 use fleetwatch::Options;
-use fleetwatch_gateway::Builder;
+use fleetwatch_gateway::GatewayBuilder;
 use http::Uri;
 use rustls::pki_types::ServerName;
 
@@ -89,7 +89,7 @@ impl Args {
         self.write_kubeconfig.as_deref()
     }
 
-    pub(super) fn limit(&self, gateway: Builder) -> Builder {
+    pub(super) fn limit(&self, gateway: GatewayBuilder) -> GatewayBuilder {
         let limits = &self.limits;
         gateway
             .max_requests(limits.max_requests.get())

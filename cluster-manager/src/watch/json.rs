@@ -89,7 +89,7 @@ impl Name {
     fn of(status: &CacheStatus) -> Self {
         Self {
             cluster: status.cluster().to_owned(),
-            resource: status.resource_name(),
+            resource: status.display_name(),
             namespace: status.namespace().map(str::to_owned),
         }
     }

@@ -53,7 +53,7 @@ impl Printer {
                 && let Some(notice) = status.notice().filter(|_| status.error().is_none())
                 && status.state().has_data()
             {
-                let (cluster, resource) = (status.cluster(), status.resource_name());
+                let (cluster, resource) = (status.cluster(), status.display_name());
                 tracing::warn!(cluster, resource, "{notice}");
             }
             if text.len() >= CHUNK_BYTES {

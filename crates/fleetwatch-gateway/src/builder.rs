@@ -13,15 +13,15 @@ use crate::{Gateway, access::Fingerprint};
 /// # use fleetwatch::{ClusterRegistry, Informer, kube::Client};
 /// # use fleetwatch_gateway::Gateway;
 /// # fn example(registry: &ClusterRegistry, pods: Informer, hub: Client) {
-/// let gateway = Gateway::builder(registry, pods).hub(hub).max_watches(500).build();
+/// let gateway = Gateway::builder(registry, pods).hub(hub).max_watches(500).start();
 /// # }
 /// ```
 ///
 /// With neither a [`token`](Self::token) nor a [`hub`](Self::hub), the gateway lets no one in. An
 /// option that is set twice keeps its last value, but for [`hold_until`](Self::hold_until). Nothing
-/// runs before [`build`](Self::build).
+/// runs before [`start`](Self::start).
 #[must_use]
-pub struct Builder {
+pub struct GatewayBuilder {
     pub(crate) registry: ClusterRegistry,
     pub(crate) informer: Informer,
     pub(crate) token: Option<Fingerprint>,
@@ -40,7 +40,7 @@ pub(crate) struct Limits {
     pub(crate) review_age: Duration,
 }
 
-impl Builder {
+impl GatewayBuilder {
     pub(crate) fn new(registry: ClusterRegistry, informer: Informer) -> Self {
         let limits = Limits {
             requests: 400,
@@ -125,13 +125,13 @@ impl Builder {
     /// # Panics
     ///
     /// Outside a tokio runtime.
-    pub fn build(self) -> Gateway {
+    pub fn start(self) -> Gateway {
         Gateway::start(self)
     }
 }
 
-impl fmt::Debug for Builder {
+impl fmt::Debug for GatewayBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("limits", &self.limits).finish_non_exhaustive()
+        f.debug_struct("GatewayBuilder").field("limits", &self.limits).finish_non_exhaustive()
     }
 }

@@ -20,7 +20,7 @@ use tower::BoxError;
 
 pub(crate) use self::quota::Quota;
 use crate::{
-    Body, Builder, Stats,
+    Body, GatewayBuilder, GatewayStats,
     access::Access,
     definition::Definitions,
     discovery,
@@ -108,12 +108,12 @@ pub(crate) struct Shared {
 impl Gateway {
     /// Starts on a gateway that serves whatever `informer` caches, now and later. The informer must
     /// be one of `registry`.
-    pub fn builder(registry: &ClusterRegistry, informer: Informer) -> Builder {
-        Builder::new(registry.clone(), informer)
+    pub fn builder(registry: &ClusterRegistry, informer: Informer) -> GatewayBuilder {
+        GatewayBuilder::new(registry.clone(), informer)
     }
 
-    pub(crate) fn start(builder: Builder) -> Self {
-        let Builder { registry, informer, token, hub, holds, limits } = builder;
+    pub(crate) fn start(builder: GatewayBuilder) -> Self {
+        let GatewayBuilder { registry, informer, token, hub, holds, limits } = builder;
         let shared = Arc::new(Shared {
             registry,
             informer,
@@ -147,10 +147,10 @@ impl Gateway {
     }
 
     /// Its counters now.
-    pub fn stats(&self) -> Stats {
+    pub fn stats(&self) -> GatewayStats {
         let Shared { index, snapshots, requests, watches, counters, .. } = &*self.shared;
         let index = index.read();
-        Stats {
+        GatewayStats {
             requests: counters.requests.get(),
             denied: counters.denied.get(),
             throttled: counters.throttled.get(),

@@ -20,7 +20,7 @@
 //! let registry = ClusterRegistry::new(Options::default());
 //! Kubeconfigs::from_env().feed(&registry);
 //! let pods = Federation::new(registry.clone()).informer("pods".parse::<Watch>()?);
-//! let gateway = Gateway::builder(&registry, pods).token(token).build();
+//! let gateway = Gateway::builder(&registry, pods).token(token).start();
 //! # Ok(())
 //! # }
 //! ```
@@ -46,4 +46,4 @@ mod selection;
 mod stats;
 mod table;
 
-pub use crate::{body::Body, builder::Builder, gateway::Gateway, stats::Stats};
+pub use crate::{body::Body, builder::GatewayBuilder, gateway::Gateway, stats::GatewayStats};

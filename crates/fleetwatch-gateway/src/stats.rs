@@ -13,9 +13,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 ///
 /// The totals run from the gateway's start and never fall. They are read one after another, so two
 /// of them may disagree by the requests that came meanwhile.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Stats {
+pub struct GatewayStats {
     /// How many requests have come, watches included.
     pub requests: u64,
     /// How many of them got 401 or 403.

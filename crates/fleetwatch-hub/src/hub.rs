@@ -13,16 +13,16 @@ use crate::{AccessProviders, Feed, Inventory, source};
 /// use fleetwatch_hub::{Hub, Inventory};
 ///
 /// # fn example(connection: Connection, registry: ClusterRegistry) {
-/// let hub = Hub::new(connection, Options::default()).with_source_namespaces(["argocd"]);
+/// let hub = Hub::new(connection, Options::default()).source_namespaces(["argocd"]);
 /// hub.feed(Inventory::MemberCluster, &registry);
 /// hub.feed(Inventory::ArgoCd, &registry);
 /// # }
 /// ```
 ///
 /// It is only ever read, and what it holds is untrusted. Secrets are read only in the
-/// [hub namespace](Self::with_namespace) and the [source namespaces](Self::with_source_namespaces).
+/// [hub namespace](Self::namespace) and the [source namespaces](Self::source_namespaces).
 /// Credentials that name a local file, an auth provider or an exec plugin are refused, unless
-/// [allowed](Self::with_trust).
+/// [allowed](Self::trust).
 ///
 /// # Ordering, cancellation and drop
 ///
@@ -33,10 +33,10 @@ use crate::{AccessProviders, Feed, Inventory, source};
 #[must_use]
 pub struct Hub {
     manager: InformerManager,
-    namespace: String,
-    source_namespaces: BTreeSet<String>,
-    trust: Trust,
-    access_providers: AccessProviders,
+    pub(crate) namespace: String,
+    pub(crate) source_namespaces: BTreeSet<String>,
+    pub(crate) trust: Trust,
+    pub(crate) access_providers: AccessProviders,
 }
 
 impl Hub {
@@ -61,12 +61,12 @@ impl Hub {
     }
 
     /// Sets the hub namespace, which holds the Secrets that `MemberCluster` objects name.
-    pub fn with_namespace(self, namespace: impl Into<String>) -> Self {
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
         Self { namespace: namespace.into(), ..self }
     }
 
     /// Adds namespaces in which other tools' inventories and their Secrets are read.
-    pub fn with_source_namespaces(
+    pub fn source_namespaces(
         mut self,
         namespaces: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
@@ -75,12 +75,12 @@ impl Hub {
     }
 
     /// Sets what credentials from the hub may do, such as run the plugins of an exec policy.
-    pub fn with_trust(self, trust: Trust) -> Self {
+    pub fn trust(self, trust: Trust) -> Self {
         Self { trust, ..self }
     }
 
     /// Sets the plugins that obtain credentials for [`Inventory::ClusterProfile`].
-    pub fn with_access_providers(self, access_providers: AccessProviders) -> Self {
+    pub fn access_providers(self, access_providers: AccessProviders) -> Self {
         Self { access_providers, ..self }
     }
 
@@ -106,24 +106,8 @@ impl Hub {
         source::start(self, inventory, registry)
     }
 
-    pub(crate) fn namespace(&self) -> &str {
-        &self.namespace
-    }
-
     /// The hub namespace and the source namespaces: the only ones in which Secrets are read.
     pub(crate) fn namespaces(&self) -> BTreeSet<String> {
         self.source_namespaces.iter().chain([&self.namespace]).cloned().collect()
-    }
-
-    pub(crate) fn source_namespaces(&self) -> &BTreeSet<String> {
-        &self.source_namespaces
-    }
-
-    pub(crate) fn access_providers(&self) -> &AccessProviders {
-        &self.access_providers
-    }
-
-    pub(crate) fn trust(&self) -> &Trust {
-        &self.trust
     }
 }

@@ -38,7 +38,7 @@ impl Context {
     pub(crate) fn new(options: Options) -> Arc<Self> {
         Arc::new(Self {
             dictionaries: Arc::default(),
-            turns: Turns::new(options.concurrent_lists),
+            turns: Turns::new(options.max_concurrent_lists),
             counters: Arc::default(),
             options,
         })
@@ -54,7 +54,7 @@ pub(crate) struct Counters {
 
 /// The counters of event delivery. Those of each cache are in its
 /// [`CacheStatus`](crate::CacheStatus).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
     /// The events that now wait in subscribers' queues.

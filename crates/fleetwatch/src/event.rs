@@ -4,7 +4,7 @@ mod status;
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 pub use self::status::{CacheId, CacheState, CacheStatus};
 pub(crate) use self::status::{Condition, Counts, Spec};
@@ -64,7 +64,7 @@ pub enum Event {
 ///
 /// Only `Deleted` and `Missing` mean that it no longer exists. Take any other cause, including
 /// those of later releases, to mean that it may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[non_exhaustive]
 pub enum DeleteCause {
     /// The server reported its deletion.

@@ -195,7 +195,7 @@ impl Object {
 
     /// The bytes of memory that it takes. What similar objects share is divided among them, so this
     /// changes as they come and go.
-    pub fn packed_size(&self) -> usize {
+    pub fn packed_bytes(&self) -> usize {
         let Footprint { own, shared, .. } = self.footprint();
         own + shared / Arc::strong_count(&self.header().template)
     }

@@ -37,7 +37,7 @@ use crate::{Informer, Key};
 ///         Ok::<_, fleetwatch::Error>(Action::done())
 ///     }
 /// });
-/// # reconciler.shutdown().await;
+/// # reconciler.stop().await;
 /// # }
 /// ```
 ///
@@ -62,7 +62,7 @@ use crate::{Informer, Key};
 ///
 /// # Cancellation and drop
 ///
-/// [`shutdown`](Self::shutdown) lets the runs in progress finish. Dropping the last clone cancels
+/// [`stop`](Self::stop) lets the runs in progress finish. Dropping the last clone cancels
 /// them at their next `await`. Nothing else cancels a run, so give your own requests a timeout.
 /// Until then the reconciler keeps its informers running.
 #[derive(Clone)]
@@ -88,7 +88,7 @@ pub struct Action {
 }
 
 /// The counters of one [`Reconciler`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ReconcilerStats {
     /// The keys that wait for their turn.
@@ -111,7 +111,7 @@ impl Reconciler {
         ReconcilerBuilder::new(informer)
     }
 
-    /// Triggers a run for `key`. After a shutdown this does nothing.
+    /// Triggers a run for `key`. After a stop this does nothing.
     pub fn enqueue(&self, key: Key) {
         self.queue.add(key);
     }
@@ -123,15 +123,15 @@ impl Reconciler {
 
     /// Drops the keys that wait, and returns when the runs in progress have finished.
     ///
-    /// Dropping this future does not undo the shutdown. To limit the wait, put a timeout on it and
+    /// Dropping this future does not undo the stop. To limit the wait, put a timeout on it and
     /// then drop the reconciler. A run that awaits it would wait for itself.
-    pub async fn shutdown(&self) {
+    pub async fn stop(&self) {
         self.queue.stopping.cancel();
         self.stopped().await;
     }
 
-    /// Completes when it has ended: after a shutdown, a drop, or a stop of its informer's manager
-    /// or registry, which acts as a shutdown. It does not keep the reconciler running.
+    /// Completes when it has ended: after a drop, or after it or its informer's manager or
+    /// registry is stopped. It does not keep the reconciler running.
     pub fn stopped(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
         self.queue.stopped.clone().cancelled_owned()
     }

@@ -155,6 +155,6 @@ async fn main() -> Result<()> {
     let collector = Arc::new(Collector { hub: hub.client(), probes, watches });
     let reconciler = builder.start(move |key| Arc::clone(&collector).reconcile(key));
     tokio::signal::ctrl_c().await?;
-    reconciler.shutdown().await;
+    reconciler.stop().await;
     Ok(())
 }

@@ -46,7 +46,7 @@ impl Fleet {
         let first = ControlPlane::builder().without_watch_cache().start().await;
         let second = ControlPlane::builder().etcd(first.etcd()).start().await;
         let planes = [first, second];
-        let registry = ClusterRegistry::new(Options::default().queue_limit(64).page_size(50));
+        let registry = ClusterRegistry::new(Options::default().max_queued_events(64).page_size(50));
         let watch = Watch::of::<ConfigMap>().namespace(NAMESPACE);
         let maps = Federation::new(registry.clone()).informer(watch);
 

@@ -59,7 +59,8 @@ async fn subscribers_that_come_during_writes_see_no_gap_and_no_repeat() {
 #[tokio::test]
 async fn a_stalled_reader_holds_up_no_one_and_gets_merged_events() {
     let (cluster, namespace, watch) = setup().await;
-    let manager = InformerManager::new(member("one", cluster.kubeconfig()), quick().queue_limit(2));
+    let manager =
+        InformerManager::new(member("one", cluster.kubeconfig()), quick().max_queued_events(2));
     let maps = manager.informer(watch);
     synced(&maps).await;
     let (mut stalled, prompt) = (maps.events(), Recorder::of(maps.events()));

@@ -45,7 +45,7 @@ async fn a_registry_follows_member_clusters_and_their_secrets() {
     relay.refuse();
     let registry = ClusterRegistry::new(quick());
     let hub = Hub::new(connection(&through_relay), quick());
-    let hub = hub.with_namespace(home.name()).with_source_namespaces([elsewhere.name()]);
+    let hub = hub.namespace(home.name()).source_namespaces([elsewhere.name()]);
     hub.feed(Inventory::MemberCluster, &registry);
     let problems = || async { registry.problems() };
     let outage =

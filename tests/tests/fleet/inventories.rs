@@ -33,7 +33,7 @@ impl Scene {
 
     fn reader(&self) -> Hub {
         let hub = Hub::new(connection(self.hub.kubeconfig()), quick());
-        hub.with_namespace(self.own.name()).with_source_namespaces([self.source.name()])
+        hub.namespace(self.own.name()).source_namespaces([self.source.name()])
     }
 
     /// A policy that lets `plugin` run for the member, with these further arguments and variables.
@@ -42,7 +42,7 @@ impl Scene {
         args.extend(more_args.iter().map(|arg| json!(arg)));
         let policy = json!({"plugins": [{"command": "sh", "args": args, "env": env, "servers": [self.server()]}]});
         let policy = ExecPolicy::parse(policy.to_string().as_bytes()).unwrap();
-        self.reader().with_trust(Trust::with_exec_policy(policy))
+        self.reader().trust(Trust::with_exec_policy(policy))
     }
 
     fn server(&self) -> &str {
@@ -314,8 +314,8 @@ async fn cluster_profiles_use_the_first_known_provider_or_a_labelled_secret() {
     profile("unlisted", "accessProviders", &["second"]).await;
     profile("pushed", "accessProviders", &["unknown"]).await;
     let hub = scene.trusting(&plugin, &["*"], &["FIXED", "EXTRA"]);
-    let hub = hub
-        .with_access_providers(AccessProviders::parse(providers.to_string().as_bytes()).unwrap());
+    let hub =
+        hub.access_providers(AccessProviders::parse(providers.to_string().as_bytes()).unwrap());
     hub.feed(Inventory::ClusterProfile, &scene.registry);
     let pushed = async |reason| {
         scene

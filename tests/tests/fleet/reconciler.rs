@@ -382,12 +382,12 @@ fn start_slow(fleet: &Fleet) -> Reconciler {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_shutdown_finishes_the_runs_in_progress_and_starts_no_more() {
+async fn a_stop_finishes_the_runs_in_progress_and_starts_no_more() {
     let fleet = Fleet::new();
     fleet.join("one", &["a", "b"]).await;
     let reconciler = start_slow(&fleet);
     assert_eq!(fleet.log.take().await, ["began"]);
-    reconciler.shutdown().await;
+    reconciler.stop().await;
     assert_eq!(*fleet.log.0.lock(), ["ended"]);
     reconciler.enqueue(key("one", "a"));
     assert_eq!(fleet.log.take().await, ["ended"]);

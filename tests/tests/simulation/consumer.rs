@@ -93,7 +93,7 @@ impl Consumer {
             _ => tokio::spawn(listener.take_batches(
                 events,
                 reader.informer.clone(),
-                world.queue_limit,
+                world.max_queued_events,
             )),
         };
         Self { fold, kind: Kind::Stream { reader, _task: AbortOnDropHandle::new(task) } }
@@ -155,7 +155,7 @@ impl Listener {
     }
 
     /// A batch empties its cluster's queue, so the fold must then equal the caches at once.
-    async fn take_batches(self, mut events: Events, informer: Informer, queue_limit: usize) {
+    async fn take_batches(self, mut events: Events, informer: Informer, max_queued_events: usize) {
         while let Some(batch) = events.next_batch().await {
             {
                 let (mut fold, cluster) = (self.fold.lock(), batch[0].cluster().to_owned());
@@ -163,7 +163,7 @@ impl Listener {
                 let merged =
                     fold.size(&cluster) + now.objects().len() + now.report().caches().len();
                 // Merging starts with the push after the one that passed the limit.
-                let bound = merged + 2 * (queue_limit + EVENTS_IN_A_CHUNK);
+                let bound = merged + 2 * (max_queued_events + EVENTS_IN_A_CHUNK);
                 assert!(batch.len() <= bound, "a queue held {} events", batch.len());
                 batch.into_iter().for_each(|event| fold.hear(event, self.is_exact()));
                 fold.agrees(&[now], Some(&cluster)).unwrap();

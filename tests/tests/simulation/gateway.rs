@@ -29,7 +29,7 @@ impl Front {
         let log_bytes = world.rng.choice([0, 2000, 1 << 20]).unwrap();
         note!("  a gateway of {:?}, with a log of {log_bytes} bytes", reader.origin);
         let builder = Gateway::builder(&world.registry, reader.informer.clone());
-        let gateway = builder.token(TOKEN).max_log_bytes(log_bytes).build();
+        let gateway = builder.token(TOKEN).max_log_bytes(log_bytes).start();
         let watchers = (0..world.rng.u8(1..3)).map(|_| {
             let client = Client {
                 number: world.next_number(),

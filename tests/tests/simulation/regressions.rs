@@ -109,7 +109,7 @@ async fn the_gateway_lets_go_of_the_copy_of_a_cache_that_has_left() {
     let without_value = watch("configmaps").drop_field("/value").unwrap();
     set.declare("whole", [watch("configmaps")], ClusterSelector::all()).unwrap();
     set.declare("part", [without_value], ClusterSelector::all()).unwrap();
-    let gateway = Gateway::builder(&registry, set.all()).token("token").build();
+    let gateway = Gateway::builder(&registry, set.all()).token("token").start();
     let serves_value = async || {
         // On paused time this returns only once every task is idle.
         sleep(Duration::from_secs(1)).await;

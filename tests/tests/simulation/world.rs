@@ -36,7 +36,7 @@ pub(crate) const DETECTION: Duration =
 pub(crate) struct World {
     pub(crate) rng: Rng,
     pub(crate) registry: ClusterRegistry,
-    pub(crate) queue_limit: usize,
+    pub(crate) max_queued_events: usize,
     pub(crate) seats: Vec<Seat>,
     pub(crate) set: WatchSet<u8>,
     pub(crate) declared: BTreeMap<u8, (Vec<Wish>, Region)>,
@@ -63,11 +63,11 @@ pub(crate) struct Seat {
 
 impl World {
     pub(crate) fn new(mut rng: Rng) -> Self {
-        let queue_limit = rng.choice([1, 2, 8, 4096]).unwrap();
+        let max_queued_events = rng.choice([1, 2, 8, 4096]).unwrap();
         let options = Options::default()
-            .queue_limit(queue_limit)
+            .max_queued_events(max_queued_events)
             .page_size(rng.choice([1, 2, 500, 500]).unwrap())
-            .concurrent_lists(rng.choice([1, 16]).unwrap())
+            .max_concurrent_lists(rng.choice([1, 16]).unwrap())
             .linger(Duration::from_secs(rng.choice([0, 0, 3]).unwrap()))
             .ping_interval(PING_INTERVAL)
             .ping_timeout(PING_TIMEOUT)
@@ -81,7 +81,7 @@ impl World {
             set: WatchSet::new(Federation::new(registry.clone())),
             rng,
             registry,
-            queue_limit,
+            max_queued_events,
             declared: BTreeMap::new(),
             readers: Vec::new(),
             consumers: Vec::new(),

@@ -63,7 +63,7 @@ fn synced(seen: &Observation<'_>) -> Verdict {
 fn resources(caches: &[CacheStatus]) -> Vec<ResourceStatus> {
     let mut by_name = BTreeMap::<_, Vec<_>>::new();
     for cache in caches {
-        by_name.entry(cache.resource_name()).or_default().push(cache);
+        by_name.entry(cache.display_name()).or_default().push(cache);
     }
     let describe = |(name, caches): (String, Vec<&CacheStatus>)| {
         let cache = worst(caches.into_iter())?;

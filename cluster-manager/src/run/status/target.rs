@@ -17,7 +17,7 @@ pub(in crate::run) struct Standing {
 /// By name, for each target that selects the member.
 pub(in crate::run) fn standings(seen: &Observation<'_>) -> BTreeMap<String, Standing> {
     let unsynced = seen.report.caches().iter().filter(|cache| cache.state() != CacheState::Synced);
-    let unsynced: Vec<_> = unsynced.map(|cache| (cache.resource_name(), cache)).collect();
+    let unsynced: Vec<_> = unsynced.map(|cache| (cache.display_name(), cache)).collect();
     let standing = |stake: &Stake| {
         let caches = unsynced.iter().filter(|(resource, cache)| concerns(stake, resource, cache));
         let shortfall = seen.shortfall(caches.map(|(_, cache)| *cache), [stake].into_iter());

@@ -68,9 +68,9 @@ impl Entry {
         let objects = self.changes.iter().map(|(_, change)| match change {
             Change::Added(_) => 0,
             Change::Deleted { old, last, .. } if !old.ptr_eq(last) => {
-                old.packed_size() + last.packed_size()
+                old.packed_bytes() + last.packed_bytes()
             }
-            Change::Updated { old, .. } | Change::Deleted { old, .. } => old.packed_size(),
+            Change::Updated { old, .. } | Change::Deleted { old, .. } => old.packed_bytes(),
         });
         objects.sum::<usize>() + size_of_val(&self.changes[..]) + size_of::<(Self, Receipt)>()
     }

@@ -92,7 +92,7 @@ pub(super) fn connection(
         contexts: named(Body::Context { cluster: name.to_owned(), user: name.to_owned() }),
     };
     let text = serde_json::to_vec(&kubeconfig).map_err(|error| invalid(error.to_string()))?;
-    Connection::from_kubeconfig(&text, None, hub.trust())
+    Connection::from_kubeconfig(&text, None, &hub.trust)
 }
 
 pub(super) fn invalid(message: impl AsRef<str>) -> Error {

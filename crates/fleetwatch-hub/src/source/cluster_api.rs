@@ -45,7 +45,7 @@ impl Format for ClusterApi {
             let message = format!("it is being provisioned, and has no Secret {name:?} yet");
             return Err(Error::new(Reason::SecretNotFound, message));
         }
-        let connection = secret.and_then(|secret| secret.kubeconfig("value", None, hub.trust()));
+        let connection = secret.and_then(|secret| secret.kubeconfig("value", None, &hub.trust));
         Ok(foreign_member(entry, entry.name(), connection))
     }
 }

@@ -23,7 +23,7 @@ const EXTRA_ENV: &str = "clusterprofiles.multicluster.x-k8s.io/exec/additional-e
 /// # fn example(hub: Hub) -> Result<(), fleetwatch::Error> {
 /// let file = br#"{"providers": [{"name": "google", "execConfig": {
 ///     "apiVersion": "client.authentication.k8s.io/v1beta1", "command": "gke-gcloud-auth-plugin"}}]}"#;
-/// let hub = hub.with_access_providers(AccessProviders::parse(file)?);
+/// let hub = hub.access_providers(AccessProviders::parse(file)?);
 /// # Ok(())
 /// # }
 /// ```
@@ -31,7 +31,7 @@ const EXTRA_ENV: &str = "clusterprofiles.multicluster.x-k8s.io/exec/additional-e
 /// Of those that a profile offers, the first in the file is used. By default there are none.
 ///
 /// A profile chooses the server that receives a plugin's credentials. So each plugin has to be in
-/// the hub's [exec policy](Hub::with_trust) too.
+/// the hub's [exec policy](Hub::trust) too.
 #[derive(Clone, Default)]
 pub struct AccessProviders(Arc<[Provider]>);
 
@@ -132,7 +132,7 @@ impl Format for ClusterProfiles {
         let (name, status) = (entry.name(), entry.field::<Status>("/status")?.unwrap_or_default());
         let offers = status.access_providers.into_iter().chain(status.credential_providers);
         let offers: Vec<_> = offers.flatten().collect();
-        let matched = hub.access_providers().0.iter().find_map(|provider| {
+        let matched = hub.access_providers.0.iter().find_map(|provider| {
             Some((provider, &offers.iter().find(|offer| offer.name == provider.name)?.cluster))
         });
         let connection = match matched {
@@ -146,7 +146,7 @@ impl Format for ClusterProfiles {
             }),
             None => {
                 let secret = secrets.of_profile(entry.namespace().unwrap_or_default(), name);
-                secret.and_then(|secret| secret.kubeconfig("Config", None, hub.trust())).map_err(|error| {
+                secret.and_then(|secret| secret.kubeconfig("Config", None, &hub.trust)).map_err(|error| {
                     let offered: Vec<_> = offers.iter().map(|offer| &offer.name).collect();
                     let message = format!(
                         "none of its access providers {offered:?} is in --clusterprofile-provider-file, and {error}"

@@ -163,7 +163,7 @@ impl Follower {
             let subject = match error.reason() {
                 // These are the same in every namespace.
                 Reason::NotServed | Reason::Unreachable | Reason::Unauthorized => {
-                    cache.resource_name()
+                    cache.display_name()
                 }
                 _ => cache.watch().to_string(),
             };

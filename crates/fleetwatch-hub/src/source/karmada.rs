@@ -41,7 +41,7 @@ impl Format for Karmada {
     /// An entry chooses both a Secret and the server that gets its token. So the hub namespace,
     /// with Fleetwatch's own Secrets, is left out unless there is no other.
     fn secret_namespaces(&self, hub: &Hub) -> BTreeSet<String> {
-        Some(hub.source_namespaces().clone())
+        Some(hub.source_namespaces.clone())
             .filter(|own| !own.is_empty())
             .unwrap_or_else(|| hub.namespaces())
     }

@@ -21,14 +21,14 @@ impl Format for MemberClusters {
     }
 
     fn secret_namespaces(&self, hub: &Hub) -> BTreeSet<String> {
-        [hub.namespace().to_owned()].into()
+        [hub.namespace.clone()].into()
     }
 
     fn member(&self, entry: &Object, secrets: &Secrets<'_>, hub: &Hub) -> Result<Member, Error> {
         let Entry { spec } = entry.decode()?;
         let reference = &spec.kubeconfig_secret_ref;
-        let connection = secrets.get(hub.namespace(), &reference.name).and_then(|secret| {
-            secret.kubeconfig(reference.key_or_default(), Some(&spec.context), hub.trust())
+        let connection = secrets.get(&hub.namespace, &reference.name).and_then(|secret| {
+            secret.kubeconfig(reference.key_or_default(), Some(&spec.context), &hub.trust)
         });
         let connection = connection.unwrap_or_else(Connection::unusable);
         Ok(Member::new(entry.name(), connection).namespaces(spec.namespaces))

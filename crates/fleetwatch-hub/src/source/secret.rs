@@ -22,7 +22,7 @@ impl Format for KubeconfigSecrets {
         if entry.field::<String>("/metadata/deletionTimestamp")?.is_some() {
             return Err(Error::new(Reason::Stopped, "it is deleted, and waits for its finalizers"));
         }
-        let connection = Secret::decode(entry)?.kubeconfig("kubeconfig", None, hub.trust());
+        let connection = Secret::decode(entry)?.kubeconfig("kubeconfig", None, &hub.trust);
         Ok(foreign_member(entry, entry.name(), connection))
     }
 }

@@ -16,9 +16,9 @@ use std::time::Duration;
 #[must_use]
 pub struct Options {
     pub(crate) linger: Duration,
-    pub(crate) queue_limit: usize,
-    pub(crate) member_bytes: usize,
-    pub(crate) concurrent_lists: usize,
+    pub(crate) max_queued_events: usize,
+    pub(crate) max_member_bytes: usize,
+    pub(crate) max_concurrent_lists: usize,
     pub(crate) page_size: usize,
     pub(crate) streaming_lists: bool,
     pub(crate) list_timeout: Duration,
@@ -35,9 +35,9 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             linger: Duration::ZERO,
-            queue_limit: 4096,
-            member_bytes: usize::try_from(4_u64 << 30).unwrap_or(usize::MAX),
-            concurrent_lists: 16,
+            max_queued_events: 4096,
+            max_member_bytes: usize::try_from(4_u64 << 30).unwrap_or(usize::MAX),
+            max_concurrent_lists: 16,
             page_size: 500,
             streaming_lists: true,
             list_timeout: Duration::from_mins(30),
@@ -65,20 +65,20 @@ impl Options {
     }
 
     /// How many events of one cluster a subscriber may lag by before they merge. Default: 4,096.
-    pub fn queue_limit(self, events: usize) -> Self {
-        Self { queue_limit: events.max(1), ..self }
+    pub fn max_queued_events(self, events: usize) -> Self {
+        Self { max_queued_events: events.max(1), ..self }
     }
 
     /// The packed bytes that one member may hold. Past that, a cache that would grow stops, with
     /// [`Reason::TooLarge`](crate::Reason::TooLarge). Default: 4 GiB.
-    pub fn member_bytes(self, bytes: usize) -> Self {
-        Self { member_bytes: bytes, ..self }
+    pub fn max_member_bytes(self, bytes: usize) -> Self {
+        Self { max_member_bytes: bytes, ..self }
     }
 
     /// How many lists run at once. One member gets a quarter of them, and at least one. A list
     /// that stalls stops counting. Default: 16.
-    pub fn concurrent_lists(self, lists: usize) -> Self {
-        Self { concurrent_lists: lists.clamp(1, 1 << 20), ..self }
+    pub fn max_concurrent_lists(self, lists: usize) -> Self {
+        Self { max_concurrent_lists: lists.clamp(1, 1 << 20), ..self }
     }
 
     /// How many objects a page of a list holds. Default: 500.

@@ -123,8 +123,8 @@ impl CacheStatus {
     }
 
     /// The resource's name for display: as in `deployments.apps`, or else as it was spelled.
-    pub fn resource_name(&self) -> String {
-        self.spec().resource_name()
+    pub fn display_name(&self) -> String {
+        self.spec().display_name()
     }
 
     /// The one namespace that it is confined to, if any.
@@ -163,7 +163,7 @@ impl CacheStatus {
         self.0.counts.objects
     }
 
-    /// The sum of their [packed sizes](crate::Object::packed_size).
+    /// The sum of their [packed sizes](crate::Object::packed_bytes).
     pub fn packed_bytes(&self) -> usize {
         self.0.counts.bytes
     }
@@ -203,7 +203,7 @@ impl Spec {
         self.watch.resource().group_resource()
     }
 
-    pub(crate) fn resource_name(&self) -> String {
+    pub(crate) fn display_name(&self) -> String {
         match self.group_resource() {
             Some(resource) => resource.to_string(),
             None => self.watch.resource().to_string(),
@@ -251,7 +251,7 @@ impl fmt::Display for CacheState {
 impl fmt::Display for CacheStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (cluster, scope) = (self.cluster().escape_debug(), ScopeSuffix(self.watch().scope()));
-        write!(f, "{cluster}: {}{scope}: {}", self.resource_name().escape_debug(), self.state())?;
+        write!(f, "{cluster}: {}{scope}: {}", self.display_name().escape_debug(), self.state())?;
         if let Some(error) = self.error() {
             write!(f, " ({}): {error}", error.reason())?;
         }

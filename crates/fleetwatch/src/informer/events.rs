@@ -38,7 +38,7 @@ use crate::{DeleteCause, Event, Object};
 /// # Lagging
 ///
 /// A reader that falls behind holds up no one and misses no final state. Past
-/// [`Options::queue_limit`](crate::Options::queue_limit) its queue merges: updates of one object
+/// [`Options::max_queued_events`](crate::Options::max_queued_events) its queue merges: updates of one object
 /// become one, an add and its delete cancel, and only the last state of a cache remains.
 ///
 /// # Cancel safety

@@ -40,7 +40,7 @@ enum Phase {
 
 impl Mailbox {
     pub(super) fn new(context: &Context) -> Self {
-        let (limit, counters) = (context.options.queue_limit, Arc::clone(&context.counters));
+        let (limit, counters) = (context.options.max_queued_events, Arc::clone(&context.counters));
         Self { queue: Mutex::default(), limit, counters }
     }
 

@@ -97,7 +97,7 @@ impl Allowance {
         Arc::new(Self {
             context: Arc::clone(context),
             turns: context.turns.for_member(),
-            budget: Budget::new(context.options.member_bytes),
+            budget: Budget::new(context.options.max_member_bytes),
             streams_lists: context.options.streaming_lists.into(),
         })
     }

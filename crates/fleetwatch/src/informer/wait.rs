@@ -22,7 +22,7 @@ use crate::{CacheState, CacheStatus};
 ///
 /// A wait first lets every [`Source`](crate::Source) load, and includes the caches that come
 /// meanwhile. A stop ends it. Cancelling it affects nothing else.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Wait {
     accept_failure: bool,
@@ -46,7 +46,7 @@ impl Wait {
         Self { timeout: Some(timeout), ..self }
     }
 
-    fn accepts(self, state: CacheState) -> bool {
+    fn accepts(&self, state: CacheState) -> bool {
         state == CacheState::Synced || (self.accept_failure && state != CacheState::Syncing)
     }
 }
@@ -70,12 +70,12 @@ impl SyncReport {
 
     /// Whether the members are all known and every cache is `Synced`.
     pub fn is_synced(&self) -> bool {
-        self.meets(Wait::synced())
+        self.meets(&Wait::synced())
     }
 
     /// Whether the members are all known and no cache is `Syncing`.
     pub fn is_settled(&self) -> bool {
-        self.meets(Wait::settled())
+        self.meets(&Wait::settled())
     }
 
     /// Every cache, sorted by cluster and resource.
@@ -88,7 +88,7 @@ impl SyncReport {
         self.caches.iter().filter(|cache| cache.state() != CacheState::Synced)
     }
 
-    fn meets(&self, wait: Wait) -> bool {
+    fn meets(&self, wait: &Wait) -> bool {
         self.whole && self.caches.iter().all(|cache| wait.accepts(cache.state()))
     }
 }
@@ -125,7 +125,7 @@ impl View {
             if !self.host().is_loading() {
                 let Some(behind) = self.find_cluster(&cursor, |c| !wait.accepts(c.state())) else {
                     let report = self.report();
-                    if report.meets(wait) {
+                    if report.meets(&wait) {
                         return report;
                     }
                     cursor = "".into();

@@ -52,7 +52,7 @@ impl Projection {
     }
 
     /// Whether `metadata.managedFields` is kept.
-    pub fn keeps_managed_fields(&self) -> bool {
+    pub(crate) fn keeps_managed_fields(&self) -> bool {
         self.keep_managed_fields && !self.pointers.contains(MANAGED_FIELDS)
     }
 

@@ -169,7 +169,7 @@ fn a_large_header_is_kept_whole_and_counted() {
     let object = pack(json!({"metadata": {"name": name, "labels": labels}}).to_string()).unwrap();
     assert_eq!((object.name(), object.labels().count()), (&*name, 5000));
     assert_eq!(object.label("key-299"), Some(&*"v".repeat(299)));
-    assert!(object.packed_size() > 700_000);
+    assert!(object.packed_bytes() > 700_000);
 }
 
 #[test]

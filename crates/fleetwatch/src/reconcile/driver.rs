@@ -60,7 +60,7 @@ impl Driver {
         }
     }
 
-    /// Returns at a shutdown, or when the informer has stopped.
+    /// Returns when the reconciler or its informer has been stopped.
     async fn work(&mut self) {
         let mut sweep = Instant::now() + SWEEP_INTERVAL;
         loop {

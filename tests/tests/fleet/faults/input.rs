@@ -172,7 +172,7 @@ fn heavy_pods(count: u64) -> Vec<Value> {
 
 #[tokio::test(start_paused = true)]
 async fn a_list_past_the_members_limit_is_dropped_and_leaves_room_for_others() {
-    let mut script = Script::start(unchecked().member_bytes(50_000));
+    let mut script = Script::start(unchecked().max_member_bytes(50_000));
     let list = stream(script.expect("stream").await, 20, &heavy_pods(10));
     script.reaches(unavailable(Reason::TooLarge)).await;
     assert!(script.message().contains("50000") && list.is_abandoned(), "{}", script.message());
@@ -184,7 +184,7 @@ async fn a_list_past_the_members_limit_is_dropped_and_leaves_room_for_others() {
 
 #[tokio::test(start_paused = true)]
 async fn a_watch_stops_short_of_the_members_limit_and_recovers_when_there_is_room() {
-    let mut script = Script::start(unchecked().member_bytes(50_000));
+    let mut script = Script::start(unchecked().max_member_bytes(50_000));
     let watch = stream(script.expect("stream").await, 0, &[]);
     heavy_pods(10).into_iter().for_each(|pod| watch.event("ADDED", pod));
     script.reaches(stale(Reason::TooLarge)).await;

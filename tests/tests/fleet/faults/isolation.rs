@@ -39,7 +39,7 @@ async fn arrivals(servers: &mut [Server]) -> Vec<Vec<Request>> {
 
 #[tokio::test(start_paused = true)]
 async fn lists_are_capped_lower_for_a_member_than_for_the_fleet() {
-    let registry = ClusterRegistry::new(Options::default().concurrent_lists(8));
+    let registry = ClusterRegistry::new(Options::default().max_concurrent_lists(8));
     let watch = Watch::of::<Pod>().namespaces(["a", "b", "c"]);
     let pods = Federation::new(registry.clone()).informer(watch);
     let mut servers = vec![join(&registry, "first")];
@@ -64,7 +64,8 @@ async fn lists_are_capped_lower_for_a_member_than_for_the_fleet() {
 #[tokio::test(start_paused = true)]
 async fn a_list_that_hangs_or_trickles_gives_up_its_turn_and_may_still_finish() {
     for trickles in [false, true] {
-        let (registry, pods) = fleet(Options::default().concurrent_lists(1).streaming_lists(false));
+        let (registry, pods) =
+            fleet(Options::default().max_concurrent_lists(1).streaming_lists(false));
         let mut slow = join(&registry, "slow");
         let (list, began) = (slow.next().await.stream(), Instant::now());
         let mut healthy = join(&registry, "healthy");
@@ -87,7 +88,8 @@ async fn a_list_that_hangs_or_trickles_gives_up_its_turn_and_may_still_finish() 
 
 #[tokio::test(start_paused = true)]
 async fn an_endless_list_gives_up_its_turn_within_a_minute() {
-    let (registry, _pods) = fleet(Options::default().concurrent_lists(1).streaming_lists(false));
+    let (registry, _pods) =
+        fleet(Options::default().max_concurrent_lists(1).streaming_lists(false));
     let mut endless = join(&registry, "endless");
     let (list, began) = (endless.next().await.stream(), Instant::now());
     let mut healthy = join(&registry, "healthy");
@@ -101,7 +103,7 @@ async fn an_endless_list_gives_up_its_turn_within_a_minute() {
 /// karmada 5672 and 6963, and argo-cd 19816.
 #[tokio::test(start_paused = true)]
 async fn hanging_members_hold_up_no_one_and_appear_in_open_streams_once_they_answer() {
-    let (registry, pods) = fleet(Options::default().concurrent_lists(1));
+    let (registry, pods) = fleet(Options::default().max_concurrent_lists(1));
     let heard = Recorder::of(pods.events());
     let mut hanging = [IDENTITY, "/apis"].map(|path| {
         let server = join(&registry, path.rsplit('/').next().unwrap());

@@ -165,9 +165,9 @@ async fn options_at_their_extremes_overflow_nothing() {
         .retry_interval(Duration::MAX)
         .check_interval(Duration::MAX)
         .discovery_interval(Duration::MAX)
-        .concurrent_lists(usize::MAX)
-        .queue_limit(usize::MAX)
-        .member_bytes(usize::MAX);
+        .max_concurrent_lists(usize::MAX)
+        .max_queued_events(usize::MAX)
+        .max_member_bytes(usize::MAX);
     let (mut script, watch) = Script::synced(options).await;
     watch.abort();
     script.expect("watch from 10").await.fail(410, "Expired");

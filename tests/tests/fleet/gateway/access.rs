@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fleetwatch::Watch;
-use fleetwatch_gateway::Builder;
+use fleetwatch_gateway::GatewayBuilder;
 use serde_json::json;
 use testkit::{Cluster, Grant, HUB, Rule, User, scripted::Server};
 use tokio::time::Instant;
@@ -26,7 +26,7 @@ fn read_maps() -> Rule {
 }
 
 /// The members `ap`, `eu` and `us`, each with the ConfigMaps `a` and `b`.
-async fn gateway(hub: kube::Client) -> Builder {
+async fn gateway(hub: kube::Client) -> GatewayBuilder {
     let (fleet, fakes) = Fleet::of_fakes(["ap", "eu", "us"]);
     fleet.cache([maps(), "deploy".parse::<Watch>().unwrap(), "nodes".parse().unwrap()]);
     for fake in fakes {

@@ -3,7 +3,7 @@
 use fleetwatch::{
     ClusterRegistry, ClusterSelector, FakeCluster, Federation, Options, Watch, WatchSet,
 };
-use fleetwatch_gateway::{Builder, Gateway};
+use fleetwatch_gateway::{Gateway, GatewayBuilder};
 use fleetwatch_tests::{member, quick};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace as NamespaceObject};
 use kube::{Api, api::Patch};
@@ -51,7 +51,7 @@ impl Fleet {
         self.watches.declare((), watches, ClusterSelector::all()).unwrap();
     }
 
-    pub(super) fn gateway(&self) -> Builder {
+    pub(super) fn gateway(&self) -> GatewayBuilder {
         Gateway::builder(&self.registry, self.watches.all())
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use fleetwatch_gateway::{Body, Builder, Gateway};
+use fleetwatch_gateway::{Body, Gateway, GatewayBuilder};
 use http::{HeaderMap, Request, Response, header};
 use http_body_util::BodyExt;
 use serde_json::Value;
@@ -38,12 +38,12 @@ pub(super) struct Feed {
 }
 
 impl Front {
-    pub(super) fn starting(builder: Builder) -> Self {
-        Self { gateway: builder.token(format!("{TOKEN}\n")).build(), headers: HeaderMap::new() }
+    pub(super) fn starting(builder: GatewayBuilder) -> Self {
+        Self { gateway: builder.token(format!("{TOKEN}\n")).start(), headers: HeaderMap::new() }
             .bearing(TOKEN)
     }
 
-    pub(super) async fn ready(builder: Builder) -> Self {
+    pub(super) async fn ready(builder: GatewayBuilder) -> Self {
         let front = Self::starting(builder);
         assert!(within("the gateway to be ready", front.gateway.wait_ready()).await);
         front

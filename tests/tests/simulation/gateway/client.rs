@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fastrand::Rng;
-use fleetwatch::DeleteCause;
 use fleetwatch_gateway::{Body, Gateway};
 use http::{Request, header};
 use http_body_util::{BodyExt, Empty};
@@ -96,7 +95,7 @@ struct Annotations {
     #[serde(rename = "fleetwatch.dev/resource-version")]
     revision: Option<String>,
     #[serde(rename = "fleetwatch.dev/delete-cause")]
-    cause: Option<DeleteCause>,
+    cause: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -244,11 +243,12 @@ impl Client {
             assert_eq!(known.count(), 1, "deleted but not added");
             let state = site.state();
             let fate = state.server.etcd.fate(uid);
-            let is_true = match cause {
-                DeleteCause::Deleted => fate.deleted,
-                DeleteCause::Missing => fate.deleted || fate.undone,
-                DeleteCause::Unmatched => fate.deleted || fate.undone || fate.relabelled,
-                _ => state.may_unwatch,
+            let is_true = match cause.as_str() {
+                "Deleted" => fate.deleted,
+                "Missing" => fate.deleted || fate.undone,
+                "Unmatched" => fate.deleted || fate.undone || fate.relabelled,
+                "Unwatched" => state.may_unwatch,
+                _ => false,
             };
             // Where caches overlap, one that lags can show an object that is long gone.
             assert!(is_true || !self.has_one_watch, "UID {uid} is not {cause}: {fate:?}");

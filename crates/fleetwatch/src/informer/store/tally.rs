@@ -90,7 +90,7 @@ mod tests {
             old.into_iter().for_each(|old| tally.remove(&old));
             assert_eq!(tally.bytes(), expected.unwrap_or(tally.bytes()));
             // Each share is rounded down.
-            let shares: usize = held.values().map(Object::packed_size).sum();
+            let shares: usize = held.values().map(Object::packed_bytes).sum();
             assert!((shares..=shares + held.len()).contains(&tally.bytes()));
         }
     }

@@ -287,7 +287,7 @@ fn a_cached_object_does_not_pin_the_response_that_it_came_in() {
     let object = packer(Projection::default()).pack(&scanned);
     drop(decoder);
     assert!(chunk.is_unique());
-    assert!(object.name() == "pod-0" && object.packed_size() < 256);
+    assert!(object.name() == "pod-0" && object.packed_bytes() < 256);
 }
 
 #[test]

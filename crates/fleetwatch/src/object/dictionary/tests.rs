@@ -51,7 +51,7 @@ fn dictionary(object: &Object) -> Option<Weak<Dictionary>> {
 }
 
 fn is_small(object: &Object) -> bool {
-    object.packed_size() < 400
+    object.packed_bytes() < 400
 }
 
 // Paused time stands still while training runs, so a slow machine cannot make `settle` give up.

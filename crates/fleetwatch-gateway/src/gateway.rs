@@ -73,7 +73,7 @@ pub(crate) type RequestBody = UnsyncBoxBody<Bytes, io::Error>;
 /// list's version gets every later change once, in order, or ends with 410. The gateway follows the
 /// informer in the background, so it may be a moment behind that.
 ///
-/// # Cancelling and dropping
+/// # Cancellation and drop
 ///
 /// To drop a response's future or its [`Body`] cancels that request alone.
 ///

@@ -53,7 +53,7 @@ use crate::{Error, Options, Reason, context::Tasks};
 /// before it expires. A 401 refreshes the credentials at once. None of this ends a running watch.
 /// The kubeconfig itself is read once; [`Kubeconfigs`](crate::Kubeconfigs) follows its edits.
 ///
-/// # Cancellation
+/// # Cancellation and drop
 ///
 /// Sockets and plugins belong to the manager or client that was made from a connection, so
 /// dropping the connection ends nothing. A request that is dropped leaves a dial or a plugin

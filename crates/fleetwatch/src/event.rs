@@ -27,7 +27,7 @@ use crate::Object;
 /// }
 /// ```
 ///
-/// # Order
+/// # Ordering
 ///
 /// For one object the order is `Added`, any number of `Updated`, then `Deleted`. The same name
 /// with a new UID is a delete and an add. Events of one cluster arrive in order; those of

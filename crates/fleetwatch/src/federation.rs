@@ -30,9 +30,14 @@ use crate::{ClusterSelector, Informer, InformerManager, Watch, cluster::Demand};
 /// # }
 /// ```
 ///
+/// # Ordering
+///
+/// Each member's events are in order, and those of different members interleave.
+///
+/// # Cancellation and drop
+///
 /// Clones are cheap. A federation runs nothing of its own, but keeps its registry running. Its
-/// informers outlive it. Each member's events are in order, and those of different members
-/// interleave.
+/// informers outlive it.
 #[derive(Clone, Debug)]
 pub struct Federation {
     registry: ClusterRegistry,

@@ -31,7 +31,11 @@ use crate::{
 /// # }
 /// ```
 ///
-/// # Dropping and cancelling
+/// # Ordering
+///
+/// The events of one cache are in the server's order. There is no order between resources.
+///
+/// # Cancellation and drop
 ///
 /// Clones are cheap. A manager runs until [`stop`](Self::stop), or until the last clone and the
 /// last informer and client that it handed out are dropped. One from a registry instead runs until

@@ -112,7 +112,8 @@ impl CacheStatus {
         &self.spec().cluster
     }
 
-    /// What this one cache watches. The scope has at most one namespace.
+    /// What this one cache watches. The scope has at most one namespace. Once the resource is
+    /// known it is named in full, so this need not equal the watch that was asked for.
     pub fn watch(&self) -> &Watch {
         &self.spec().watch
     }

@@ -52,7 +52,7 @@ const SETTLE: Duration = Duration::from_millis(250);
 /// and is among the registry's problems. A context that has never been usable is a member whose
 /// caches are unavailable, and say why.
 ///
-/// # Lifetime
+/// # Cancellation and drop
 ///
 /// Nothing is read before [`feed`](Self::feed). From then on the registry owns the work, which ends
 /// when the registry stops or is dropped.

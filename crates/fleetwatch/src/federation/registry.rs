@@ -27,12 +27,12 @@ use crate::{ClusterSelector, Error, InformerManager, Key, Member, Options, Reaso
 /// # }
 /// ```
 ///
-/// # Order
+/// # Ordering
 ///
 /// A change of members has reached every informer when the call returns. Subscribers hear of a
 /// member's departure before anything of a later member of that name.
 ///
-/// # Dropping and cancelling
+/// # Cancellation and drop
 ///
 /// Clones are cheap. A registry runs until [`stop`](Self::stop), or until the last clone and the
 /// last federation and informer made from it are dropped. Its managers then stop, even those that

@@ -28,7 +28,7 @@ use crate::{Error, Member, Reason};
 /// Sync waits wait until every source is [marked as loaded](Self::mark_loaded), so that an empty
 /// registry is not taken for a synced one. Each call has taken effect when it returns.
 ///
-/// # Dropping
+/// # Cancellation and drop
 ///
 /// Dropping a source leaves its members and problems in place, and marks it as loaded unless a
 /// panic dropped it. A source does not keep its registry running; after that has stopped, its

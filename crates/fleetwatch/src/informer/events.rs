@@ -41,13 +41,10 @@ use crate::{DeleteCause, Event, Object};
 /// [`Options::max_queued_events`](crate::Options::max_queued_events) its queue merges: updates of one object
 /// become one, an add and its delete cancel, and only the last state of a cache remains.
 ///
-/// # Cancel safety
+/// # Cancellation and drop
 ///
-/// Dropping a call of `next` or [`next_batch`](Self::next_batch) loses no event.
-///
-/// # Dropping
-///
-/// The stream keeps the informer's caches running. Dropping it discards what is queued.
+/// Dropping a call of `next` or [`next_batch`](Self::next_batch) loses no event. The stream keeps
+/// the informer's caches running, and dropping it discards what is queued.
 #[must_use = "streams do nothing unless polled"]
 pub struct Events {
     subscription: Subscription,

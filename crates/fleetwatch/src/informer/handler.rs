@@ -35,20 +35,17 @@ use crate::{Event, Object};
 /// ```
 ///
 /// However many times it is registered on a cache, directly or through overlapping selections,
-/// it is called once for each event.
+/// it is called once for each event. A call that panics is logged and counted, and the next event
+/// is delivered.
 ///
 /// # Ordering
 ///
 /// Calls for one cluster are serial, and clusters run concurrently. Events come in the order that
 /// [`Events`](crate::Events) describes, and merge as they do there if the handler lags.
 ///
-/// # Cancellation
+/// # Cancellation and drop
 ///
 /// A running call is dropped at its next `await` when the handler's last [`Registration`] is.
-///
-/// # Panics
-///
-/// A call that panics is logged and counted, and the next event is delivered.
 #[derive(Clone)]
 pub struct Handler {
     callback: Callback,
@@ -145,6 +142,7 @@ pub struct Registration {
 impl Registration {
     /// Keeps the handler, and with it the informer's manager or registry, until that is stopped.
     ///
+    /// The stop drops it like any other, so it need not hear of the objects as `Unwatched`.
     /// Detaching one handler again for the same watch and clusters keeps nothing more.
     pub fn detach(self) {
         let Informer { view, subject, .. } = &self.subscription.informer;

@@ -126,6 +126,16 @@ async fn the_earlier_source_and_then_the_older_claim_win_a_name() {
 }
 
 #[tokio::test]
+async fn of_two_equal_claims_the_first_keeps_the_name_however_they_are_listed_later() {
+    let registry = ClusterRegistry::new(quick());
+    let source = registry.source("files");
+    for origins in [["b", "a"], ["a", "b"]] {
+        source.replace(origins.map(|origin| broken("eu").origin(origin)));
+        assert_eq!(registry.get("eu").unwrap().origin(), "b");
+    }
+}
+
+#[tokio::test]
 async fn inserting_a_name_again_updates_it_whatever_its_origin() {
     let registry = ClusterRegistry::new(quick());
     registry.insert(broken("eu").origin("old.yaml"));

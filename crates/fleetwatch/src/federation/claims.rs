@@ -43,7 +43,12 @@ impl Claims {
         let claimed =
             self.by_name.iter().filter(|(_, all)| all.iter().any(|(own, _)| *own == source));
         let mut names: BTreeSet<_> = claimed.map(|(name, _)| Arc::clone(name)).collect();
-        names.iter().for_each(|name| self.remove(source, name));
+        // A claim that stays keeps its place among its equals.
+        let staying: BTreeSet<_> = members.iter().map(|new| (&new.name, &new.origin)).collect();
+        self.by_name.retain(|name, claims| {
+            claims.retain(|(own, old)| *own != source || staying.contains(&(name, &old.origin)));
+            !claims.is_empty()
+        });
         for member in members {
             names.insert(Arc::clone(&member.name));
             self.insert(source, member);

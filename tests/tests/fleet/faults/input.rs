@@ -166,6 +166,19 @@ async fn an_object_that_outgrows_a_limit_is_not_reported_deleted() {
     assert_eq!(script.status().skipped(), 1);
 }
 
+#[tokio::test(start_paused = true)]
+async fn however_many_objects_outgrow_a_limit_none_is_reported_deleted() {
+    let (mut script, watch) = Script::synced(unchecked()).await;
+    watch.event("ERROR", status(410, "Expired"));
+    let relist = script.expect("stream").await.stream();
+    for name in (0..1000).map(|number| format!("deep-{number}")).chain(["a".to_owned()]) {
+        relist.send(event("ADDED", &too_deep(&name, 11)));
+    }
+    close_list(&relist, 20);
+    assert_eq!(script.contents().await, ["a@1"]);
+    assert_eq!(script.status().skipped(), 1001);
+}
+
 fn heavy_pods(count: u64) -> Vec<Value> {
     (1..=count).map(|version| heavy_pod(&format!("p{version}"), version, 10_000)).collect()
 }

@@ -51,21 +51,12 @@ impl Cache {
     }
 
     /// Swaps in a whole list, and reports the differences. Unchanged objects must be this cache's own.
-    pub(in crate::informer) fn replace(&self, mut listed: Store, skipped: Skipped) -> usize {
+    pub(in crate::informer) fn replace(&self, listed: Store, skipped: Skipped) -> usize {
         let cause = self.cause(DeleteCause::Missing);
         let mut deltas = Vec::new();
         let mut inner = self.inner.write();
-        for old in inner.store.iter() {
-            if listed.get(name_of(old)).is_some() {
-                continue;
-            }
-            if skipped.contains(name_of(old)) {
-                // It still exists, so its last readable version stays.
-                listed.insert(old.clone());
-            } else {
-                deltas.push(Delta::gone(old.clone(), cause));
-            }
-        }
+        let missing = inner.store.iter().filter(|old| listed.get(name_of(old)).is_none());
+        deltas.extend(missing.map(|old| Delta::gone(old.clone(), cause)));
         for new in listed.iter() {
             let old = inner.store.get(name_of(new)).cloned();
             Delta::replace(old, new.clone(), DeleteCause::Missing, &mut deltas);

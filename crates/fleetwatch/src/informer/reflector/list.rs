@@ -11,7 +11,7 @@ use crate::{
     informer::{
         Cache,
         request::Refusal,
-        store::{Skipped, Store, is_version},
+        store::{Skipped, Store, is_version, name_of},
         wire::{Change, Frame},
     },
     object::Packer,
@@ -174,7 +174,16 @@ impl Staged {
                         self.skipped.remove(name);
                         self.store.remove(name);
                     }
-                    name => self.skipped.insert(name, error),
+                    name => {
+                        // It still exists, so its last readable version stays.
+                        let known = cache.inspect(|store, _| store.get(name?).cloned());
+                        if let Some(known) =
+                            known.filter(|known| self.store.get(name_of(known)).is_none())
+                        {
+                            self.store.insert(known);
+                        }
+                        self.skipped.insert(name, error);
+                    }
                 }
             }
             Frame::Bookmark { .. } | Frame::Error(_) => {}

@@ -354,6 +354,20 @@ async fn more_hanging_clusters_than_slots_starve_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_run_stalls_after_the_time_that_is_set() {
+    for (time, stalled) in [(SECOND, 1), (Duration::MAX, 0)] {
+        let fleet = Fleet::new();
+        fleet.join("one", &["a"]).await;
+        let reconciler =
+            fleet.builder().stall_after(time).start(|_| pending::<()>().map(|()| DONE));
+        synced(&fleet.maps).await;
+        sleep(SECOND * if stalled == 1 { 2 } else { 60 }).await;
+        let stats = reconciler.stats();
+        assert_eq!((stats.running, stats.stalled), (1, stalled));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn flooding_clusters_starve_no_other() {
     assert!(time_beside(1, SECOND / 100, SECOND).await < SECOND / 2);
     assert!(time_beside(12, SECOND / 100, SECOND).await < SECOND * 2);

@@ -25,10 +25,19 @@ use crate::{
 pub(super) struct Link {
     settings: Settings,
     contact: Observed<Contact>,
-    /// Their count and the latest. `contact` changes too often for every watch to wake on it.
-    interruptions: Arc<Observed<(u64, Interruption)>>,
+    /// `contact` changes too often for every watch to wake on it.
+    interruptions: Arc<Observed<Interruptions>>,
     /// When a part of some response last arrived.
     heard: Arc<Mutex<Instant>>,
+}
+
+/// Each is kept with its number.
+#[derive(Debug, Default)]
+struct Interruptions {
+    count: u64,
+    latest: Option<(u64, Interruption)>,
+    /// The latest end of an epoch or of the member, which no later interruption may hide.
+    ending: Option<(u64, Interruption)>,
 }
 
 #[derive(Debug)]
@@ -77,7 +86,7 @@ impl Link {
         Self {
             settings: settings.clone(),
             contact: Observed::new(contact),
-            interruptions: Arc::new(Observed::new((0, Interruption::Renew))),
+            interruptions: Arc::new(Observed::new(Interruptions::default())),
             heard: Arc::new(Mutex::new(Instant::now())),
         }
     }
@@ -188,9 +197,11 @@ impl Link {
         pick: impl Fn(&Interruption) -> Option<T> + Send + 'static,
     ) -> BoxFuture<'static, T> {
         let (interruptions, seen) =
-            (Arc::clone(&self.interruptions), self.interruptions.borrow().0);
-        let unseen =
-            move |(count, cause): &(u64, Interruption)| pick(cause).filter(|_| *count > seen);
+            (Arc::clone(&self.interruptions), self.interruptions.borrow().count);
+        let unseen = move |Interruptions { latest, ending, .. }: &Interruptions| {
+            let mut unseen = ending.iter().chain(latest).filter(|(number, _)| *number > seen);
+            unseen.find_map(|(_, cause)| pick(cause))
+        };
         async move { interruptions.when(unseen).await }.boxed()
     }
 
@@ -265,7 +276,13 @@ impl Link {
     }
 
     fn interrupt(&self, cause: Interruption) {
-        self.interruptions.send_modify(|latest| *latest = (latest.0 + 1, cause));
+        self.interruptions.send_modify(|all| {
+            all.count += 1;
+            if matches!(&cause, Interruption::Lost(error) if error.reason() == Reason::Stopped) {
+                all.ending = Some((all.count, cause.clone()));
+            }
+            all.latest = Some((all.count, cause));
+        });
     }
 }
 

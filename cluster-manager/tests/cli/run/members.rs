@@ -117,6 +117,8 @@ async fn each_failure_of_a_member_has_its_own_reason_and_affects_no_other() {
     let shown = hub.kubectl().run(["get", "fleetwatch,events", "-oyaml"]).await;
     let logged = running.terminate().await.exited(0).stderr;
     let absent = logged.lines().filter(|line| line.contains("clusters.cluster.x-k8s.io"));
+    // On a busy machine the hub's discovery may time out first, which is a warning of its own.
+    let absent = absent.filter(|line| !line.contains("did not answer"));
     assert_eq!(absent.count(), 1, "an inventory that is not installed is one warning: {logged}");
     for token in [good.token().unwrap(), "wrong-token"] {
         assert!(!shown.contains(token) && !logged.contains(token));

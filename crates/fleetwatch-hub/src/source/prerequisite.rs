@@ -1,6 +1,6 @@
 //! The wait for a hub to serve an inventory's resource.
 
-use fleetwatch::{Error, InformerManager, ResourceName, Source};
+use fleetwatch::{Error, InformerManager, Reason, ResourceName, Source};
 use futures::StreamExt;
 
 use super::follower::{is_refusal, unreadable};
@@ -16,7 +16,9 @@ pub(super) async fn served(
     let _ = hub.discover().await;
     let (mut changes, mut following, mut reported) = (hub.changes(), None, None);
     while changes.next().await.is_some() {
-        let resolved: Option<Result<_, Error>> = match hub.discovery_error() {
+        // An outage does not change what is known to be missing.
+        let failure = hub.discovery_error().filter(|_| reported != Some(Reason::NotServed));
+        let resolved: Option<Result<_, Error>> = match failure {
             Some(error) => Some(Err(error)),
             None => hub.discovery().map(|discovery| discovery.resolve(resource)),
         };

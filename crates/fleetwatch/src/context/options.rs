@@ -110,7 +110,7 @@ impl Options {
     }
 
     /// How long a sign of life may take, and how long a cache stays `Synced` while its next watch
-    /// is opening. Default: 8 s.
+    /// is opening. A server may put off a cache's first watch for 10 s besides. Default: 8 s.
     pub fn ping_timeout(self, timeout: Duration) -> Self {
         Self { ping_timeout: interval(timeout), ..self }
     }

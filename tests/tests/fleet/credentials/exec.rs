@@ -175,10 +175,11 @@ async fn plugins_that_hang_start_a_few_at_a_time_and_hold_up_no_other_command_or
         user["exec"][field] = value;
         registry.insert(Member::new(field, connection(&admin.with_user(user))));
     }
+    eventually("the healthy plugins", || async { healthy.runs() }, |runs| *runs >= 2).await;
+    assert!(hanging.runs() < HANGING, "all the others went first");
     for member in ["command", "env"] {
         reaches(&informer, member, CacheState::Synced).await;
     }
-    assert!(hanging.runs() < HANGING, "all the others went first");
 
     within("the registry to stop", registry.stop()).await;
     eventually_eq("the plugins to end", 0, || async { alive(&hanging.read("runs")) }).await;

@@ -198,6 +198,14 @@ fn namespace<'a>(cache: &'a CacheStatus, resource: &ResourceInfo) -> Option<&'a 
     cache.namespace().filter(|_| resource.is_namespaced())
 }
 
+/// Whether the cache holds every object that `filter` could select, with the fields that it reads.
+pub(crate) fn decides(cache: &CacheStatus, resource: &ResourceInfo, filter: &Filter) -> bool {
+    cache.resource().is_some_and(|own| {
+        own.group_resource() == resource.group_resource() && is_same_form(own, resource)
+    }) && covers(cache, resource, &filter.selection)
+        && !filter.fields.is_blind_under(cache.watch().projection())
+}
+
 /// Whether every object that the request can select is in the cache's scope.
 fn covers(cache: &CacheStatus, resource: &ResourceInfo, selection: &Selection) -> bool {
     let scope = cache.watch().scope();

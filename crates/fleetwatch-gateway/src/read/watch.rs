@@ -14,6 +14,7 @@ use crate::{
     Body,
     access::Identity,
     body::Sink,
+    coverage::decides,
     encode::{self, Encoder, Item},
     failure::Failure,
     gateway::Shared,
@@ -241,7 +242,13 @@ impl Watcher {
             return Ok(false);
         }
         if self.filter.cannot_decide(object) {
-            return Err(self.changed(object.cluster()));
+            // Where caches overlap, a fuller copy may be about to take its place.
+            let index = self.shared.index.read();
+            let caches = index.members.get(object.cluster()).map_or(&[][..], |own| &own.caches);
+            return match caches.iter().any(|cache| decides(cache, &self.resource, &self.filter)) {
+                true => Ok(false),
+                false => Err(self.changed(object.cluster())),
+            };
         }
         let matches = self.filter.matches(object, &self.shared.counters.objects_unpacked);
         // A member that joins with a metadata-only cache must not pass off husks as whole objects.

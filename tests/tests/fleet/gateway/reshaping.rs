@@ -5,6 +5,8 @@ use std::time::Duration;
 use fleetwatch::{ClusterSelector, Event, Federation, Watch, WatchSet};
 use fleetwatch_gateway::Gateway;
 use fleetwatch_tests::member;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::Api;
 use serde_json::json;
 use testkit::within;
 
@@ -208,6 +210,20 @@ async fn a_watch_expires_when_a_member_joins_without_the_field_that_it_selects_b
     watches.declare(2, [without_status], ClusterSelector::names(["us"])).unwrap();
     watch.expect_expiry().await;
     front.get(path).await.assert_refused(400, "a field that is not cached");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_outlasts_a_second_cache_without_the_field_that_it_selects_by() {
+    let (fleet, [eu]) = Fleet::of_fakes(["eu"]);
+    let whole = "ns".parse::<Watch>().unwrap();
+    fleet.cache([whole.clone().metadata_only(), whole]);
+    let front = Front::ready(fleet.gateway()).await;
+    let mut watch = front.follow("/api/v1/namespaces?fieldSelector=status.phase!%3DGone").await;
+    // Whichever cache hears first, the reduced copy is for a moment the only one.
+    eu.add_namespace("shop").await;
+    watch.expect(&["ADDED shop"]).await;
+    Api::<Namespace>::all(eu.0.client()).delete("shop", &Default::default()).await.unwrap();
+    watch.expect(&["DELETED shop"]).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -30,7 +30,7 @@ pub(super) struct State {
     /// The number of the round that gave `discovery`.
     round: Option<u64>,
     pub(super) caches: Caches,
-    pub(super) denied: BTreeSet<GroupResource>,
+    pub(super) denied: plan::Denied,
     bindings: BTreeMap<Watch, Binding>,
 }
 
@@ -104,9 +104,9 @@ impl State {
     /// Rights may have been granted since, and a server that is starting may not have loaded them.
     fn review_denials(&mut self) {
         let Self { denied, bindings, .. } = self;
-        denied.retain(|resource| {
+        denied.retain(|(resource, scope)| {
             bindings.iter().any(|(watch, binding)| {
-                watch.scope().namespaces().is_empty()
+                watch.scope() == scope
                     && binding.resource.as_ref().is_some_and(|own| own.group_resource() == resource)
                     && !binding.shown.iter().any(|cache| cache.state().has_data())
             })

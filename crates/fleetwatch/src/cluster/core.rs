@@ -161,7 +161,9 @@ impl Core {
         if let Some(resource) = refused.resource.as_ref().filter(|info| info.is_namespaced())
             && refused.namespace().is_none()
             && state.member.fallback_namespace.is_some()
-            && state.denied.insert(resource.group_resource().clone())
+            && state
+                .denied
+                .insert((resource.group_resource().clone(), refused.watch.scope().clone()))
         {
             drop(state);
             self.change(|pass| pass.rebind_all());

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Discovery, Member};
-use crate::{Error, GroupResource, ResourceInfo, Watch, event::Spec};
+use crate::{Error, GroupResource, ResourceInfo, Scope, Watch, event::Spec};
 
 /// What a watch's resource means now, given what it has meant so far.
 pub(super) fn resolve(
@@ -25,20 +25,24 @@ pub(super) fn resolve(
     })
 }
 
-/// One cache for each namespace, or one for all. `denied` has the resources whose cluster-wide
-/// list is forbidden.
+/// The cluster-wide lists that are forbidden. Rights can name objects, so the selectors matter.
+pub(super) type Denied = BTreeSet<(GroupResource, Scope)>;
+
+/// One cache for each namespace, or one for all.
 pub(super) fn specs(
     watch: &Watch,
     member: &Member,
     resource: Option<&ResourceInfo>,
-    denied: &BTreeSet<GroupResource>,
+    denied: &Denied,
 ) -> Vec<Spec> {
     let (wanted, confined) = (watch.scope().namespaces(), &member.namespaces);
     let namespaces: Vec<Option<&String>> = match (wanted.is_empty(), confined.is_empty()) {
         (_, false) if resource.is_some_and(|info| !info.is_namespaced()) => Vec::new(),
         _ if resource.is_some_and(|info| !info.is_namespaced()) => vec![None],
         (true, true) => {
-            let is_denied = resource.is_some_and(|info| denied.contains(info.group_resource()));
+            let is_denied = resource.is_some_and(|info| {
+                denied.contains(&(info.group_resource().clone(), watch.scope().clone()))
+            });
             vec![member.fallback_namespace.as_ref().filter(|_| is_denied)]
         }
         (true, false) => confined.iter().map(Some).collect(),

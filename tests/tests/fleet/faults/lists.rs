@@ -182,3 +182,23 @@ async fn a_fallback_namespace_gives_way_once_all_namespaces_may_be_listed() {
     assert_eq!(pods.report().caches()[0].notice(), None);
     assert!(narrow.is_abandoned());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_forbidden_list_confines_no_watch_with_other_selectors() {
+    let (member, mut server) = scripted_member("one");
+    let manager = InformerManager::new(member.fallback_namespace("default"), unchecked());
+    let named = manager.informer(Watch::of::<Pod>().fields("metadata.name=a").unwrap());
+    let wide = stream(server.next().await, 10, &[pod("a", 1)]);
+    synced(&named).await;
+
+    let all = manager.informer(Watch::of::<Pod>());
+    server.next().await.fail(403, "Forbidden");
+    let request = server.next().await;
+    assert_eq!(request.query("fieldSelector"), None);
+    let _narrow = stream(request, 10, &[pod("a", 1)]);
+    synced(&all).await;
+    tokio::select! {
+        request = server.next() => panic!("{} was asked for", request.path()),
+        () = idle() => assert!(!wide.is_abandoned()),
+    }
+}

@@ -110,7 +110,7 @@ impl Row {
             let verdict = match [spread.min, spread.median, spread.max].iter().filter(meets).count()
             {
                 3 => "yes",
-                2 => "yes, but not in every run",
+                2 => "yes, by the medians",
                 _ => "**no**",
             };
             (self.unit.spread(spread), verdict)

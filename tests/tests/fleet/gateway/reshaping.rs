@@ -5,7 +5,7 @@ use std::time::Duration;
 use fleetwatch::{ClusterSelector, Event, Federation, Watch, WatchSet};
 use fleetwatch_gateway::Gateway;
 use fleetwatch_tests::member;
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use serde_json::json;
 use testkit::within;
@@ -215,15 +215,16 @@ async fn a_watch_expires_when_a_member_joins_without_the_field_that_it_selects_b
 #[tokio::test(start_paused = true)]
 async fn a_watch_outlasts_a_second_cache_without_the_field_that_it_selects_by() {
     let (fleet, [eu]) = Fleet::of_fakes(["eu"]);
-    let whole = "ns".parse::<Watch>().unwrap();
-    fleet.cache([whole.clone().metadata_only(), whole]);
+    fleet.cache([Watch::of::<Node>().metadata_only(), Watch::of::<Node>()]);
     let front = Front::ready(fleet.gateway()).await;
-    let mut watch = front.follow("/api/v1/namespaces?fieldSelector=status.phase!%3DGone").await;
+    let mut watch = front.follow("/api/v1/nodes?fieldSelector=spec.unschedulable%3Dtrue").await;
+    let nodes = Api::<Node>::all(eu.0.client());
+    let node = json!({"metadata": {"name": "a"}, "spec": {"unschedulable": true}});
     // Whichever cache hears first, the reduced copy is for a moment the only one.
-    eu.add_namespace("shop").await;
-    watch.expect(&["ADDED shop"]).await;
-    Api::<Namespace>::all(eu.0.client()).delete("shop", &Default::default()).await.unwrap();
-    watch.expect(&["DELETED shop"]).await;
+    nodes.create(&Default::default(), &serde_json::from_value(node).unwrap()).await.unwrap();
+    watch.expect(&["ADDED a"]).await;
+    nodes.delete("a", &Default::default()).await.unwrap();
+    watch.expect(&["DELETED a"]).await;
 }
 
 #[tokio::test(start_paused = true)]

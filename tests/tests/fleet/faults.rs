@@ -12,6 +12,7 @@ mod observer;
 mod outages;
 mod script;
 mod servers;
+mod successors;
 mod swaps;
 mod throttling;
 mod watches;

@@ -55,6 +55,8 @@ pub enum Event {
     },
     /// A cache was attached, or changed its state. This follows the objects that it accounts for,
     /// so the first `Synced` marks the end of the initial list.
+    ///
+    /// The same state comes again when the resource becomes known, or the error or notice changes.
     State(CacheStatus),
     /// A cache is no longer watched, and all its objects have been reported gone.
     Detached(CacheStatus),

@@ -7,7 +7,7 @@ use testkit::scripted::{Reply, Request};
 use tokio::time::{Instant, sleep};
 
 use super::script::{
-    IDENTITY, MINUTE, SECOND, SYNCED, Script, bookmark, describe, idle, pod, scripted_member,
+    MINUTE, SECOND, SYNCED, Script, bookmark, describe, idle, pod, same_cluster, scripted_member,
     stale, stream,
 };
 
@@ -156,10 +156,8 @@ async fn a_cache_that_may_not_be_checked_is_listed_instead() {
 
 #[tokio::test(start_paused = true)]
 async fn a_new_address_is_checked_since_it_may_hold_a_restored_copy() {
-    let ((old, mut first), (new, mut second)) = (scripted_member("one"), scripted_member("one"));
-    let identity = first.intercept(IDENTITY).unwrap();
-    first.always(IDENTITY, identity.clone());
-    second.always(IDENTITY, identity);
+    let (old, mut first) = scripted_member("one");
+    let (new, mut second) = same_cluster("one", &first);
     let registry = ClusterRegistry::new(Options::default());
     let pods = Federation::new(registry.clone()).informer(Watch::of::<Pod>());
     registry.insert(old);

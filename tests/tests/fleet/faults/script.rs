@@ -97,6 +97,15 @@ pub(super) fn scripted_member(name: &str) -> (Member, Server) {
     (Member::new(name, Connection::from_client(client)), server)
 }
 
+/// Another way to the cluster that `server` plays.
+pub(super) fn same_cluster(name: &str, server: &Server) -> (Member, Server) {
+    let (member, twin) = scripted_member(name);
+    let identity = server.intercept(IDENTITY).unwrap();
+    server.always(IDENTITY, identity.clone());
+    twin.always(IDENTITY, identity);
+    (member, twin)
+}
+
 pub(super) struct Script {
     pub(super) server: Server,
     pub(super) manager: InformerManager,

@@ -2,23 +2,13 @@
 
 use std::pin::pin;
 
-use fleetwatch::{ClusterRegistry, Connection, Member, Options, Reason};
+use fleetwatch::{ClusterRegistry, Options, Reason};
 use futures::{StreamExt, poll};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
-use testkit::scripted::Server;
 use tokio::time::{sleep, timeout};
 
-use super::script::{IDENTITY, MINUTE, SECOND, scripted_member};
-
-/// Another way to the cluster that `server` plays.
-fn same_cluster(server: &Server) -> (Member, Server) {
-    let (client, twin) = Server::start();
-    let identity = server.intercept(IDENTITY).unwrap();
-    server.always(IDENTITY, identity.clone());
-    twin.always(IDENTITY, identity);
-    (Member::new("one", Connection::from_client(client)), twin)
-}
+use super::script::{MINUTE, SECOND, same_cluster, scripted_member};
 
 #[tokio::test(start_paused = true)]
 async fn a_clients_watch_of_a_replaced_cluster_fails_whatever_has_happened_since() {
@@ -34,7 +24,7 @@ async fn a_clients_watch_of_a_replaced_cluster_fails_whatever_has_happened_since
     let (successor, second) = scripted_member("one");
     registry.insert(successor);
     sleep(SECOND).await;
-    let (renewed, _third) = same_cluster(&second);
+    let (renewed, _third) = same_cluster("one", &second);
     registry.insert(renewed);
     sleep(SECOND).await;
 

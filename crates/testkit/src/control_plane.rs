@@ -181,9 +181,9 @@ impl ControlPlane {
         self.restart().await;
     }
 
-    /// Copies etcd's data as it is now. Open connections survive.
-    pub fn snapshot(&self) -> Snapshot {
-        self.etcd.snapshot().expect("copy etcd's data")
+    /// Copies etcd's data, with every write acknowledged so far. Open connections survive.
+    pub async fn snapshot(&self) -> Snapshot {
+        self.etcd.snapshot().await.expect("copy etcd's data")
     }
 
     /// Takes etcd back to a snapshot, revision and all, and restarts the API server.

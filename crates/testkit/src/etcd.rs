@@ -78,7 +78,10 @@ impl Etcd {
         revision
     }
 
-    pub(crate) fn snapshot(&self) -> Result<Snapshot> {
+    pub(crate) async fn snapshot(&self) -> Result<Snapshot> {
+        // A lone etcd 3.4 acknowledges a write while it is still logging it. A read waits for the
+        // next turn of the loop that logs, so after one the files hold every acknowledged write.
+        self.read_revision().await?;
         let snapshot = Snapshot(Scratch::new()?);
         let mut process = self.process.lock();
         let pid = Pid::from_child(process.as_mut().context("etcd is not running")?.child());

@@ -9,7 +9,7 @@ async fn data_survives_a_restart_until_a_restore_or_a_replacement() {
     let mut plane = ControlPlane::start().await;
     let namespace = plane.namespace().await;
     let early = plane.apply(namespace.config_map("early", "1")).await;
-    let snapshot = plane.snapshot();
+    let snapshot = plane.snapshot().await;
     let late = plane.apply(namespace.config_map("late", "1")).await;
     // Without a version this would be a streaming list, which the server ends at once on etcd 3.4.
     let version = late["metadata"]["resourceVersion"].as_str().unwrap();

@@ -79,7 +79,7 @@ async fn a_restored_etcd_is_noticed_before_and_after_it_passes_the_old_revision(
     for name in ["changed", "deleted", "kept"] {
         plane.apply(namespace.config_map(name, "1")).await;
     }
-    let snapshot = plane.snapshot();
+    let snapshot = plane.snapshot().await;
     for value in 2..50 {
         plane.apply(namespace.config_map("changed", &value.to_string())).await;
     }

@@ -1,6 +1,7 @@
 //! Runs the scenarios, and reports on them. `cargo xtask bench` builds this and what it starts.
 
 mod data;
+mod measure;
 mod meter;
 mod peer;
 mod report;
@@ -95,7 +96,9 @@ async fn main() -> Result<()> {
         if !bench.args.append {
             bench.results.forget(scenario, &bench.args.clients);
         }
-        scenario.run(&mut bench).await.with_context(|| format!("in scenario {scenario}"))?;
+        measure::run(scenario, &mut bench)
+            .await
+            .with_context(|| format!("in scenario {scenario}"))?;
         bench.results.save()?;
     }
     print!("{}", report::markdown(&bench.results, &bench.sizes));

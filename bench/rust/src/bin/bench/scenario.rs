@@ -1,23 +1,9 @@
-//! The scenarios.
-
-mod api_server;
-mod changes;
-mod growth;
-mod served;
-mod side_by_side;
+//! The names of the scenarios.
 
 use std::fmt;
 
-use anyhow::Result;
-use bench::protocol::Client::{
-    self, Fleetwatch, Floor, GoDynamic, GoTyped, KubeDynamic, KubeTyped,
-};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
-
-use crate::{Bench, data::Variety};
-
-const EVERY_CLIENT: [Client; 6] = [Fleetwatch, GoTyped, KubeTyped, KubeDynamic, GoDynamic, Floor];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
 pub(crate) enum Scenario {
@@ -39,22 +25,6 @@ pub(crate) enum Scenario {
     Idle,
     /// Every client syncs from a real kube-apiserver, which is then compared with the gateway.
     ApiServer,
-}
-
-impl Scenario {
-    pub(crate) async fn run(self, bench: &mut Bench) -> Result<()> {
-        match self {
-            Self::Peers => side_by_side::every_phase(bench).await,
-            Self::Large => side_by_side::large(bench).await,
-            Self::Unique => side_by_side::variety(bench, self, Variety::Unique).await,
-            Self::Corpus => side_by_side::variety(bench, self, Variety::File).await,
-            Self::Churn => growth::churn(bench).await,
-            Self::Scale => growth::scale(bench).await,
-            Self::Serve => served::large(bench).await,
-            Self::Idle => served::idle(bench).await,
-            Self::ApiServer => api_server::run(bench).await,
-        }
-    }
 }
 
 impl fmt::Display for Scenario {

@@ -1,0 +1,30 @@
+//! How each scenario is measured.
+
+mod api_server;
+mod changes;
+mod growth;
+mod served;
+mod side_by_side;
+
+use anyhow::Result;
+use bench::protocol::Client::{
+    self, Fleetwatch, Floor, GoDynamic, GoTyped, KubeDynamic, KubeTyped,
+};
+
+use crate::{Bench, data::Variety, scenario::Scenario};
+
+const EVERY_CLIENT: [Client; 6] = [Fleetwatch, GoTyped, KubeTyped, KubeDynamic, GoDynamic, Floor];
+
+pub(crate) async fn run(scenario: Scenario, bench: &mut Bench) -> Result<()> {
+    match scenario {
+        Scenario::Peers => side_by_side::every_phase(bench).await,
+        Scenario::Large => side_by_side::large(bench).await,
+        Scenario::Unique => side_by_side::variety(bench, scenario, Variety::Unique).await,
+        Scenario::Corpus => side_by_side::variety(bench, scenario, Variety::File).await,
+        Scenario::Churn => growth::churn(bench).await,
+        Scenario::Scale => growth::scale(bench).await,
+        Scenario::Serve => served::large(bench).await,
+        Scenario::Idle => served::idle(bench).await,
+        Scenario::ApiServer => api_server::run(bench).await,
+    }
+}

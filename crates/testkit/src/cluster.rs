@@ -27,12 +27,6 @@ pub use self::{
 };
 use crate::{Kubeconfig, Relay, Requests, Scratch, audit, tools::Binaries};
 
-/// A name that no other test uses: `prefix`, a dash, and eight random letters.
-pub fn unique(prefix: &str) -> String {
-    let suffix: String = std::iter::repeat_with(fastrand::lowercase).take(8).collect();
-    format!("{prefix}-{suffix}")
-}
-
 /// An administrator's handle on a cluster, tied to the runtime that made it.
 #[derive(Clone)]
 pub struct Cluster {

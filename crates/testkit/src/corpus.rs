@@ -113,7 +113,7 @@ impl Corpus {
         let nodes = (0..count).map(|index| {
             let (stencil, address) =
                 (cluster.stencil(&mut random), node::address(self.seed, index));
-            Item::new(&Arc::new(stencil), node::name(address), address, &mut random)
+            Item::new(&Arc::new(stencil), words::node_name(address), address, &mut random)
         });
         in_list_order(nodes.collect())
     }

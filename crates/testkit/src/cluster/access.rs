@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Cluster, cleanup::Owned, objects::send, own_client, unique};
-use crate::{Kubeconfig, eventually_eq, eventually_ok};
+use super::{Cluster, cleanup::Owned, objects::send, own_client};
+use crate::{Kubeconfig, eventually_eq, eventually_ok, unique};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 

@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Cluster, cleanup::Owned, unique};
-use crate::{eventually, eventually_ok};
+use super::{Cluster, cleanup::Owned};
+use crate::{eventually, eventually_ok, unique};
 
 /// An installed CustomResourceDefinition, removed with its objects when this is dropped.
 #[derive(Debug)]

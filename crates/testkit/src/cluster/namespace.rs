@@ -7,7 +7,8 @@ use futures::{StreamExt, stream};
 use kube::Client;
 use serde_json::{Value, json};
 
-use super::{Cluster, cleanup, objects::send, unique};
+use super::{Cluster, cleanup, objects::send};
+use crate::unique;
 
 /// A namespace that is emptied and removed when this is dropped. It dereferences to its name.
 #[derive(Debug)]

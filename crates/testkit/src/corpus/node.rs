@@ -29,11 +29,6 @@ pub(super) fn address(seed: u64, index: usize) -> Ipv4Addr {
     Ipv4Addr::from(10 << 24 | scattered & 0x00ff_ffff)
 }
 
-pub(super) fn name(address: Ipv4Addr) -> String {
-    let [a, b, c, d] = address.octets();
-    format!("ip-{a}-{b}-{c}-{d}.compute.internal")
-}
-
 /// What the nodes of one cluster draw from.
 pub(super) struct Cluster {
     region: String,

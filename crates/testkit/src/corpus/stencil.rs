@@ -11,7 +11,7 @@ use fastrand::Rng;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use super::{node, words};
+use super::words;
 
 /// A private-use character, which JSON leaves unescaped. A letter and a digit follow it.
 pub(super) const MARK: char = '\u{e000}';
@@ -142,7 +142,7 @@ impl Identity {
             b'u' => out.write_str(&words::uuid(&mut random(0))),
             b'v' => write!(out, "{}", self.resource_version),
             b's' => out.write_str(&words::suffix(&mut random(0), 5)),
-            b'N' => out.write_str(&node::name(self.host)),
+            b'N' => out.write_str(&words::node_name(self.host)),
             b'H' => write!(out, "{}", self.host),
             b'P' => write!(out, "{}", Ipv4Addr::from(0x6440_0000 | random(0).u32(..1 << 22))),
             b'c' => self.write_time(slot.index, 0, out),

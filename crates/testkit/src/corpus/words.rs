@@ -1,6 +1,6 @@
 //! Names, phrases and identifiers.
 
-use std::{collections::HashSet, sync::LazyLock};
+use std::{collections::HashSet, net::Ipv4Addr, sync::LazyLock};
 
 use fastrand::Rng;
 
@@ -102,4 +102,9 @@ pub(super) fn setting(random: &mut Rng) -> String {
         9 if chance(random, 30) => uuid(random),
         _ => phrase(random, 3, "-"),
     }
+}
+
+pub(super) fn node_name(address: Ipv4Addr) -> String {
+    let [a, b, c, d] = address.octets();
+    format!("ip-{a}-{b}-{c}-{d}.compute.internal")
 }

@@ -12,17 +12,17 @@ mod pool;
 mod profile;
 mod proxy;
 mod settings;
+pub(crate) mod text;
 mod tls;
 mod transport;
 mod trust;
+mod yaml;
 
 use std::{fmt, path::Path, sync::Arc};
 
 pub use self::trust::{ExecPolicy, Trust};
 pub(crate) use self::{
-    flight::Flight,
-    settings::Settings,
-    transport::{ResponseBody, Transport},
+    flight::Flight, pool::ResponseBody, settings::Settings, transport::Transport,
 };
 use self::{kubeconfig::Kubeconfig, profile::Profile};
 use crate::{Error, Options, Reason, context::Tasks};

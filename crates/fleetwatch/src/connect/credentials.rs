@@ -3,6 +3,7 @@
 mod exec;
 mod export;
 mod files;
+mod grant;
 mod issuer;
 mod oidc;
 mod process;
@@ -14,13 +15,11 @@ use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-pub(crate) use self::issuer::Issuers;
-use self::{
-    files::Loaded,
-    issuer::{Grant, Issuer},
-};
+pub(super) use self::issuer::Issuers;
+use self::{files::Loaded, grant::Grant, issuer::Issuer};
 use super::{
-    Settings, blocking,
+    blocking,
+    dial::Route,
     flight::Flight,
     profile::Profile,
     tls::{self, Roots, SystemRoots, Tls},
@@ -58,18 +57,14 @@ pub(super) struct Presented {
 }
 
 impl Credentials {
-    pub(super) fn new(profile: &Arc<Profile>, needs_tls: bool, settings: &Settings) -> Self {
+    pub(super) fn new(profile: &Arc<Profile>, route: &Route, issuers: &Arc<Issuers>) -> Self {
         Self {
             profile: profile.clone(),
-            needs_tls,
-            system_roots: settings.system_roots.clone(),
-            tasks: settings.tasks.clone(),
+            needs_tls: route.needs_tls(),
+            system_roots: route.settings.system_roots.clone(),
+            tasks: route.settings.tasks.clone(),
             files: Flight::default(),
-            issuer: profile
-                .login
-                .provider
-                .as_ref()
-                .map(|provider| settings.issuers.get(provider, settings)),
+            issuer: profile.login.provider.as_ref().map(|provider| issuers.get(provider)),
             last_good_grant: Mutex::default(),
             tls: Mutex::default(),
             last_good_token: Mutex::default(),
@@ -166,17 +161,4 @@ impl Credentials {
             )
             .await
     }
-}
-
-/// The `Authorization` header for a token. Space around the token, such as a file's last newline,
-/// is no part of it.
-pub(super) fn bearer(token: &str) -> Result<HeaderValue, &'static str> {
-    let token = token.trim();
-    if token.is_empty() {
-        return Err("is empty");
-    }
-    let mut header = HeaderValue::from_bytes(format!("Bearer {token}").as_bytes())
-        .map_err(|_| "has a line break or a control character")?;
-    header.set_sensitive(true);
-    Ok(header)
 }

@@ -15,8 +15,11 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tower::{Service, ServiceExt};
 
-use super::{Settings, address::Address, failure, invalid, profile::Server, proxy::Proxy};
-use crate::Error;
+use super::{address::Address, failure, invalid, profile::Server, proxy::Proxy, tls::SystemRoots};
+use crate::{
+    Error, Options,
+    context::{Beat, Tasks},
+};
 
 const KEEPALIVE_PROBES: u32 = 3;
 
@@ -33,16 +36,42 @@ pub(super) enum Offer {
     Http1,
 }
 
+/// How connections are opened and kept alive, and who owns them.
+#[derive(Clone, Debug)]
+pub(super) struct DialSettings {
+    /// Covers the name lookup, the proxy, TLS and the HTTP/2 greeting together.
+    pub(super) connect_timeout: Duration,
+    pub(super) ping_interval: Duration,
+    pub(super) ping_timeout: Duration,
+    pub(super) beat: Beat,
+    /// Owns every task of a transport, and through them its sockets.
+    pub(super) tasks: Tasks,
+    pub(super) system_roots: Arc<SystemRoots>,
+}
+
+impl DialSettings {
+    pub(super) fn new(options: &Options, tasks: &Tasks) -> Self {
+        Self {
+            connect_timeout: options.connect_timeout,
+            ping_interval: options.ping_interval,
+            ping_timeout: options.ping_timeout,
+            beat: Beat::default(),
+            tasks: tasks.clone(),
+            system_roots: Arc::default(),
+        }
+    }
+}
+
 /// The way to one server.
 pub(super) struct Route {
     pub(super) address: Address,
-    pub(super) settings: Settings,
+    pub(super) settings: DialSettings,
     tls_name: Option<String>,
     proxy: Option<Proxy>,
 }
 
 impl Route {
-    pub(super) fn new(server: &Server, settings: &Settings) -> Result<Self, Error> {
+    pub(super) fn new(server: &Server, settings: &DialSettings) -> Result<Self, Error> {
         let proxy = match &server.proxy {
             Some(proxy) => Some(proxy.clone()),
             None => Proxy::from_env(&server.address, |name| std::env::var(name).ok())?,
@@ -151,7 +180,7 @@ impl Route {
     }
 }
 
-fn connector(settings: &Settings) -> HttpConnector {
+fn connector(settings: &DialSettings) -> HttpConnector {
     let mut connector = HttpConnector::new();
     connector.set_nodelay(true);
     // The connector shares this time among the host's addresses, so one dead address does not hide the rest.
@@ -188,14 +217,13 @@ mod tests {
     use tokio::net::TcpListener;
 
     use super::*;
-    use crate::{Options, context::Tasks};
 
     /// Loopback never loses a packet, so this asks the kernel what it would do.
     #[tokio::test]
     async fn the_kernel_gives_up_on_a_silent_peer_no_later_than_pings_would() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let uri: Uri = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
-        let settings = Settings::new(&Options::default(), &Tasks::new());
+        let settings = DialSettings::new(&Options::default(), &Tasks::new());
         let stream = connector(&settings).oneshot(uri).await.unwrap().into_inner();
         let socket = SockRef::from(&stream);
 

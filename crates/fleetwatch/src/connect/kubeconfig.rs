@@ -2,13 +2,10 @@
 
 mod resolve;
 mod schema;
-mod text;
 
 use std::{
     collections::{BTreeMap, btree_map},
-    env,
-    fs::File,
-    io::{self, Read},
+    env, io,
     path::{Component, Path, PathBuf},
     sync::Arc,
 };
@@ -16,12 +13,12 @@ use std::{
 use serde::de::DeserializeOwned;
 
 use self::schema::{Cluster, Context, Document, List, Named, User};
-pub(crate) use self::text::decode;
-use super::invalid;
+use super::{
+    invalid,
+    text::{MAX_BYTES, TOO_LARGE, read_limited},
+    yaml,
+};
 use crate::Error;
-
-const MAX_BYTES: usize = 16 << 20;
-const TOO_LARGE: &str = "it is over the limit of 16 MiB";
 
 /// One file, or several merged. Clones share their entries.
 #[derive(Clone, Default)]
@@ -56,7 +53,7 @@ impl Kubeconfig {
         if bytes.len() > MAX_BYTES {
             return Err(refuse(TOO_LARGE));
         }
-        let document: Document = text::parse(bytes).map_err(|fault| refuse(&fault))?;
+        let document: Document = yaml::parse(bytes).map_err(|fault| refuse(&fault))?;
         if document.kind.as_ref().is_some_and(|kind| !kind.is_empty() && kind != "Config") {
             return Err(refuse("its kind is not Config"));
         }
@@ -197,17 +194,6 @@ pub(crate) fn default_files() -> Vec<PathBuf> {
         }
     }
     files
-}
-
-/// Reads a kubeconfig, or a file that one names, up to the size limit. This blocks.
-pub(crate) fn read_limited(file: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(file)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > MAX_BYTES {
-        Err(io::Error::new(io::ErrorKind::FileTooLarge, TOO_LARGE))
-    } else {
-        Ok(bytes)
-    }
 }
 
 pub(crate) fn unreadable(file: &Path, error: &io::Error) -> Error {

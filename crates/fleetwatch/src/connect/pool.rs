@@ -14,14 +14,13 @@ use bytes::Bytes;
 use futures::FutureExt;
 use http::{HeaderValue, Request, Response, Uri, header};
 use http_body::{Frame, SizeHint};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
 use hyper::{body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use kube::client::Body;
 use parking_lot::Mutex;
 
 use super::{
-    ResponseBody,
     dial::{Offer, Route},
     failure,
     flight::{Flight, Outcome},
@@ -34,6 +33,8 @@ use crate::{Error, Reason};
 /// How often a request that the server has not looked at is offered to another connection.
 const MAX_RESENDS: usize = 8;
 const MAX_IDLE_HTTP1: usize = 4;
+
+pub(crate) type ResponseBody = UnsyncBoxBody<Bytes, Error>;
 
 pub(super) struct Pool {
     route: Arc<Route>,

@@ -93,3 +93,16 @@ pub(super) struct Oidc {
     pub(super) id_token: String,
     pub(super) refresh_token: String,
 }
+
+/// The `Authorization` header for a token. Space around the token, such as a file's last newline,
+/// is no part of it.
+pub(super) fn bearer(token: &str) -> Result<HeaderValue, &'static str> {
+    let token = token.trim();
+    if token.is_empty() {
+        return Err("is empty");
+    }
+    let mut header = HeaderValue::from_bytes(format!("Bearer {token}").as_bytes())
+        .map_err(|_| "has a line break or a control character")?;
+    header.set_sensitive(true);
+    Ok(header)
+}

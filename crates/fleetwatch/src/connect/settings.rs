@@ -1,47 +1,32 @@
-//! The limits that a transport keeps, and what it shares with others.
+//! What the transports of one registry have in common.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use super::{credentials::Issuers, tls::SystemRoots};
+use super::{credentials::Issuers, dial::DialSettings};
 use crate::{
     Options,
     context::{Beat, Tasks},
 };
 
-/// What the transports of one registry have in common. Clones share the issuers and the roots.
+/// Clones share the issuers and the system's certificate authorities.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
-    /// Covers the name lookup, the proxy, TLS and the HTTP/2 greeting together.
-    pub(super) connect_timeout: Duration,
-    pub(super) ping_interval: Duration,
-    pub(super) ping_timeout: Duration,
     pub(crate) beat: Beat,
-    /// How long an exec plugin, or an OIDC refresh, may take.
-    pub(super) exec_timeout: Duration,
-    /// Owns every task of a transport, and through them its sockets.
-    pub(super) tasks: Tasks,
+    pub(super) dial: DialSettings,
     pub(super) issuers: Arc<Issuers>,
-    pub(super) system_roots: Arc<SystemRoots>,
 }
 
 impl Settings {
     /// `tasks` keeps the runs of plugins even if the rest is [handed on](Self::owned_by), since
     /// several members may wait for one run.
     pub(crate) fn new(options: &Options, tasks: &Tasks) -> Self {
-        Self {
-            connect_timeout: options.connect_timeout,
-            ping_interval: options.ping_interval,
-            ping_timeout: options.ping_timeout,
-            beat: Beat::default(),
-            exec_timeout: options.exec_timeout,
-            tasks: tasks.clone(),
-            issuers: Arc::new(Issuers::new(tasks)),
-            system_roots: Arc::default(),
-        }
+        let dial = DialSettings::new(options, tasks);
+        let issuers = Arc::new(Issuers::new(options.exec_timeout, dial.clone()));
+        Self { beat: dial.beat, dial, issuers }
     }
 
     /// The same, for transports that end when `tasks` is cancelled.
     pub(crate) fn owned_by(&self, tasks: &Tasks) -> Self {
-        Self { tasks: tasks.clone(), ..self.clone() }
+        Self { dial: DialSettings { tasks: tasks.clone(), ..self.dial.clone() }, ..self.clone() }
     }
 }

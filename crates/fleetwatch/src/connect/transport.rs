@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
-use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use http_body_util::BodyExt;
 use kube::client::Body;
 
 use super::{
@@ -12,15 +12,13 @@ use super::{
     credentials::{Credentials, Presented},
     dial::Route,
     failure,
-    pool::Pool,
+    pool::{Pool, ResponseBody},
     profile::Profile,
     stopped,
 };
 use crate::{Error, Reason, context::Tasks};
 
 const USER_AGENT: &str = concat!("fleetwatch/", env!("CARGO_PKG_VERSION"));
-
-pub(crate) type ResponseBody = UnsyncBoxBody<Bytes, Error>;
 
 /// The sockets and the credentials of one cluster.
 ///
@@ -49,16 +47,18 @@ impl Transport {
     /// Does no I/O. Whatever is wrong with the connection comes out of `send`.
     pub(crate) fn new(connection: &Connection, settings: &Settings) -> Self {
         Self(match &connection.kind {
-            Kind::Described { profile, origin } => match Route::new(&profile.server, settings) {
-                Ok(route) => Via::Own(Arc::new(Own {
-                    profile: profile.clone(),
-                    origin: origin.clone(),
-                    credentials: Credentials::new(profile, route.needs_tls(), settings),
-                    pool: Pool::new(route),
-                    tasks: settings.tasks.clone(),
-                })),
-                Err(error) => Via::Nothing(error),
-            },
+            Kind::Described { profile, origin } => {
+                match Route::new(&profile.server, &settings.dial) {
+                    Ok(route) => Via::Own(Arc::new(Own {
+                        profile: profile.clone(),
+                        origin: origin.clone(),
+                        credentials: Credentials::new(profile, &route, &settings.issuers),
+                        pool: Pool::new(route),
+                        tasks: settings.dial.tasks.clone(),
+                    })),
+                    Err(error) => Via::Nothing(error),
+                }
+            }
             Kind::Client(client) => Via::Client(client.clone()),
             Kind::Unusable(error) => Via::Nothing(error.clone()),
         })

@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use super::{
     address::Address,
-    kubeconfig::decode,
     profile::{Authority, Exec, Profile},
+    text::decode,
 };
 use crate::Error;
 

@@ -5,6 +5,7 @@ use std::{
     io,
     pin::pin,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -13,17 +14,17 @@ use serde::{Deserialize, Serialize};
 use tokio::{process::Command, time::timeout};
 
 use super::{
-    bearer, files,
-    issuer::Grant,
+    files,
+    grant::Grant,
     process::{self, Output},
-    turns::TURN,
+    turns::{TURN, Turns},
 };
 use crate::{
     Error, Reason,
     connect::{
-        Settings, blocking,
-        kubeconfig::decode,
-        profile::{Authority, Exec, ExecCluster},
+        blocking,
+        profile::{Authority, Exec, ExecCluster, bearer},
+        text::decode,
         tls,
     },
 };
@@ -87,7 +88,8 @@ struct Status {
 pub(super) async fn run(
     plugin: &Exec,
     record: &Record,
-    settings: &Settings,
+    turns: &Turns,
+    limit: Duration,
 ) -> Result<Grant, Error> {
     let mut command = Command::new(&plugin.command);
     command
@@ -96,10 +98,10 @@ pub(super) async fn run(
         .env("KUBERNETES_EXEC_INFO", question(plugin).await?);
 
     let has_hung = record.hung.load(Relaxed);
-    let turn = if has_hung { None } else { settings.issuers.turns.take(plugin).await };
+    let turn = if has_hung { None } else { turns.take(plugin).await };
     let mut output = Output::default();
     let (ended, was_slow) = {
-        let mut run = pin!(timeout(settings.exec_timeout, process::run(command, &mut output)));
+        let mut run = pin!(timeout(limit, process::run(command, &mut output)));
         let early = timeout(TURN, &mut run).await;
         drop(turn);
         match early {
@@ -124,8 +126,7 @@ pub(super) async fn run(
         }
         Ok(Err(error)) => format!("could not be run: {error}"),
         Err(_) => format!(
-            "timed out after {:?}; it cannot prompt here, so log in with kubectl first",
-            settings.exec_timeout
+            "timed out after {limit:?}; it cannot prompt here, so log in with kubectl first"
         ),
     };
     let said = complaint(plugin, &output);

@@ -8,14 +8,14 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde::Serialize;
 
-use super::{bearer, files};
+use super::files;
 use crate::{
     Connection, Error,
     connect::{
         Kind,
         address::Address,
         blocking, invalid,
-        profile::{self, Login, Profile, Provider, Server},
+        profile::{self, Login, Profile, Provider, Server, bearer},
         proxy::Proxy,
         tls::{self, Roots},
     },

@@ -5,13 +5,12 @@ use std::{path::Path, sync::Arc};
 use http::HeaderValue;
 use rustls::sign::CertifiedKey;
 
-use super::bearer;
 use crate::{
     Error,
     connect::{
         invalid,
-        kubeconfig::{decode, read_limited},
-        profile::{Authority, ClientCertificate, Pem, Profile},
+        profile::{Authority, ClientCertificate, Pem, Profile, bearer},
+        text::{decode, read_limited},
         tls::{self, Roots},
     },
 };

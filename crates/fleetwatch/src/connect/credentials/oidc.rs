@@ -1,5 +1,7 @@
 //! The `oidc` auth-provider: an ID token, renewed with a refresh token.
 
+use std::time::Duration;
+
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, StatusCode, Uri, header};
@@ -8,16 +10,15 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::{bearer, files, issuer::Grant};
+use super::{files, grant::Grant};
 use crate::{
     Error, Reason,
     connect::{
-        Settings,
         address::{Address, Password},
         blocking,
-        dial::Route,
+        dial::{DialSettings, Route},
         pool::Pool,
-        profile::{Oidc, Server},
+        profile::{Oidc, Server, bearer},
         tls::{self, Tls},
     },
 };
@@ -66,7 +67,8 @@ impl Session {
         &self,
         login: &Oidc,
         is_spent: bool,
-        settings: &Settings,
+        limit: Duration,
+        settings: &DialSettings,
     ) -> Result<Grant, Error> {
         let original =
             || Tokens { id: login.id_token.clone(), refresh: login.refresh_token.clone() };
@@ -82,12 +84,9 @@ impl Session {
             _ => {}
         }
         let refreshed =
-            tokio::time::timeout(settings.exec_timeout, refresh(login, &tokens.refresh, settings))
-                .await;
+            tokio::time::timeout(limit, refresh(login, &tokens.refresh, settings)).await;
         let tokens = refreshed
-            .unwrap_or_else(|_| {
-                Err(refused(format!("timed out after {:?}", settings.exec_timeout)))
-            })
+            .unwrap_or_else(|_| Err(refused(format!("timed out after {limit:?}"))))
             .map_err(|error| {
                 refused(format!("cannot refresh the OIDC id-token at {}: {error}", login.issuer))
             })?;
@@ -110,7 +109,11 @@ fn grant_of(id_token: &str) -> Option<Grant> {
     Some(Grant::new(Some(bearer(id_token).ok()?), None, Timestamp::from_second(exp as i64).ok()))
 }
 
-async fn refresh(login: &Oidc, refresh_token: &str, settings: &Settings) -> Result<Tokens, Error> {
+async fn refresh(
+    login: &Oidc,
+    refresh_token: &str,
+    settings: &DialSettings,
+) -> Result<Tokens, Error> {
     let mut discovery = Request::new(Bytes::new());
     *discovery.uri_mut() = Uri::from_static("/.well-known/openid-configuration");
     let (status, body) = fetch(&login.issuer, discovery, login, settings).await?;
@@ -175,7 +178,7 @@ async fn fetch(
     address: &Address,
     request: Request<Bytes>,
     login: &Oidc,
-    settings: &Settings,
+    settings: &DialSettings,
 ) -> Result<(StatusCode, Bytes), Error> {
     let route =
         Route::new(&Server { address: address.clone(), tls_name: None, proxy: None }, settings)?;

@@ -5,7 +5,7 @@ use std::{pin::Pin, time::Duration};
 use hyper::rt::{self, Sleep};
 use hyper_util::rt::TokioTimer;
 
-use crate::{connect::Settings, context::Beat};
+use crate::{connect::dial::DialSettings, context::Beat};
 
 #[allow(clippy::disallowed_types, reason = "hyper's timers take this type")]
 type Instant = std::time::Instant;
@@ -20,7 +20,7 @@ pub(super) struct Timer {
 }
 
 impl Timer {
-    pub(super) fn new(settings: &Settings) -> Self {
+    pub(super) fn new(settings: &DialSettings) -> Self {
         let period = settings.ping_interval.min(settings.ping_timeout);
         Self { tokio: TokioTimer::new(), beat: settings.beat, period }
     }

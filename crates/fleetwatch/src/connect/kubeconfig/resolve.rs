@@ -14,11 +14,10 @@ use crate::{
     Connection, Error, Trust,
     connect::{
         address::{Address, Password},
-        credentials::bearer,
         invalid,
         profile::{
             Authority, ClientCertificate, Exec, ExecCluster, Login, Oidc, Pem, Profile, Provider,
-            Server,
+            Server, bearer,
         },
         proxy::Proxy,
         tls,

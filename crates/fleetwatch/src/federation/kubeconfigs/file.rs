@@ -8,7 +8,10 @@ use std::{
 
 use crate::{
     Error, Reason,
-    connect::kubeconfig::{Kubeconfig, decode, read_limited, unreadable},
+    connect::{
+        kubeconfig::{Kubeconfig, unreadable},
+        text::{decode, read_limited},
+    },
 };
 
 /// Some file systems keep times to two seconds, so a file this young can change under one stamp.

@@ -1,27 +1,9 @@
 //! From bytes to a document. No message from here quotes the text, any line of which may be secret.
 
-use std::borrow::Cow;
-
 use serde::de::DeserializeOwned;
 use serde_saphyr::{DuplicateKeyPolicy, Error as YamlError};
 
-/// Decodes UTF-8 or, after a byte order mark, the UTF-16 that PowerShell's `>` writes.
-pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, &'static str> {
-    const NOT_TEXT: &str = "is not text in UTF-8, or in UTF-16 with a byte order mark";
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => char::decode_utf16(pairs.iter().copied().map(unit))
-            .collect::<Result<_, _>>()
-            .map_err(|_| NOT_TEXT),
-        _ => Err(NOT_TEXT),
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            str::from_utf8(rest).map(Cow::Borrowed).map_err(|_| NOT_TEXT)
-        }
-    }
-}
+use super::text::decode;
 
 /// Parses JSON or YAML. As in kubectl, the last of two equal keys wins, and only the first
 /// document counts.

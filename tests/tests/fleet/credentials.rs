@@ -2,7 +2,5 @@
 
 mod exec;
 pub(crate) mod oidc;
-pub(crate) mod plugin;
 mod rotation;
 mod secrecy;
-pub(crate) mod witness;

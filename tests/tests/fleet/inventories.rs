@@ -9,7 +9,7 @@ use fleetwatch_tests::{connection, quick};
 use serde_json::{Value, json};
 use testkit::{Cluster, Crd, HUB, Namespace, PAGED, User, eventually, eventually_eq};
 
-use crate::credentials::plugin::{Plugin, V1};
+use crate::plugin::{Plugin, V1};
 
 const READY: Option<Reason> = None;
 const REFUSED: Option<Reason> = Some(Reason::InvalidKubeconfig);

@@ -15,8 +15,8 @@ use testkit::{
 
 use self::forms::kubectls_user;
 use crate::{
-    credentials::witness::{Witness, config_maps, reaches},
     transport::{assert_says, username, whoami},
+    witness::{Witness, config_maps, reaches},
 };
 
 fn fed(kubeconfigs: Kubeconfigs) -> ClusterRegistry {

@@ -21,7 +21,7 @@ use self::{
     front::{Front, acceptor},
     proxy::{Proxy, URL_LOGIN},
 };
-use crate::credentials::witness::{Witness, reaches};
+use crate::witness::{Witness, reaches};
 
 /// Who the server takes `client` for. An answer other than 401 or success is a panic.
 pub(crate) async fn whoami(client: &Client) -> Result<UserInfo, Error> {

@@ -15,11 +15,11 @@ use kube::client::Body;
 use serde_json::json;
 use testkit::{PAGED, eventually, eventually_eq, local, within};
 
-use super::{
+use crate::{
     plugin::{Plugin, V1},
+    transport::{assert_says, failure, front::Front, username},
     witness::{config_maps, reaches},
 };
-use crate::transport::{assert_says, failure, front::Front, username};
 
 fn in_seconds(seconds: u64) -> String {
     Timestamp::try_from(SystemTime::now() + Duration::from_secs(seconds))

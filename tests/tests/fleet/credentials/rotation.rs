@@ -15,11 +15,11 @@ use testkit::{
     unique,
 };
 
-use super::{
+use crate::{
     plugin::Plugin,
+    transport::username,
     witness::{Witness, reaches},
 };
-use crate::transport::username;
 
 /// The ways in which a file gets new content.
 const EDITS: [fn(&Path, &str); 3] = [rewrite, rename_over, swap_link];

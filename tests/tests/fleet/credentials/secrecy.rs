@@ -9,11 +9,11 @@ use serde_json::json;
 use testkit::{Authority, Kubeconfig, PAGED, Port, Scratch, local};
 use tracing::{Dispatch, Level, dispatcher};
 
-use super::{
-    oidc::{Provider, jwt},
+use super::oidc::{Provider, jwt};
+use crate::{
     plugin::{Plugin, V1},
+    transport::whoami,
 };
-use crate::transport::whoami;
 
 const SECRET: &str = "hunter2-hunter2";
 

@@ -9,10 +9,8 @@ use serde_json::{Value, json};
 use testkit::{ControlPlane, Kubeconfig, Kubectl, PAGED, Port, Scratch, local};
 
 use crate::{
-    credentials::{
-        oidc::{Provider, jwt},
-        plugin::{Plugin, V1},
-    },
+    credentials::oidc::{Provider, jwt},
+    plugin::{Plugin, V1},
     transport::{
         assert_says,
         front::Front,

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use testkit::{Authority, Kubeconfig, PAGED, local};
 
 use crate::{
-    credentials::plugin::{Plugin, V1},
+    plugin::{Plugin, V1},
     transport::{assert_says, username},
 };
 

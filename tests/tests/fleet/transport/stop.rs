@@ -9,7 +9,7 @@ use testkit::{PAGED, Relay, eventually, eventually_eq, local, within};
 use tokio::runtime::{Builder, Handle};
 
 use super::{front::Front, watch};
-use crate::credentials::plugin::Plugin;
+use crate::plugin::Plugin;
 
 /// Runs `test` on a runtime of its own, which resumes it as soon as it is woken. So a task that
 /// has only been told to end is still counted.

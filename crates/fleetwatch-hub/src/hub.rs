@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use fleetwatch::{ClusterRegistry, Connection, InformerManager, Member, Options, Trust};
 
-use crate::{AccessProviders, Feed, Inventory, source};
+use crate::{
+    AccessProviders, Feed, Inventory,
+    source::{self, HubSettings},
+};
 
 /// A cluster that holds the list of a fleet's members, and their credentials.
 ///
@@ -33,10 +36,7 @@ use crate::{AccessProviders, Feed, Inventory, source};
 #[must_use]
 pub struct Hub {
     manager: InformerManager,
-    pub(crate) namespace: String,
-    pub(crate) source_namespaces: BTreeSet<String>,
-    pub(crate) trust: Trust,
-    pub(crate) access_providers: AccessProviders,
+    settings: HubSettings,
 }
 
 impl Hub {
@@ -53,16 +53,19 @@ impl Hub {
     pub fn new(connection: Connection, options: Options) -> Self {
         Self {
             manager: InformerManager::new(Member::new("hub", connection), options),
-            namespace: Self::DEFAULT_NAMESPACE.to_owned(),
-            source_namespaces: BTreeSet::new(),
-            trust: Trust::untrusted(),
-            access_providers: AccessProviders::default(),
+            settings: HubSettings {
+                namespace: Self::DEFAULT_NAMESPACE.to_owned(),
+                source_namespaces: BTreeSet::new(),
+                trust: Trust::untrusted(),
+                access_providers: AccessProviders::default(),
+            },
         }
     }
 
     /// Sets the hub namespace, which holds the Secrets that `MemberCluster` objects name.
-    pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), ..self }
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.settings.namespace = namespace.into();
+        self
     }
 
     /// Adds namespaces in which other tools' inventories and their Secrets are read.
@@ -70,18 +73,20 @@ impl Hub {
         mut self,
         namespaces: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
-        self.source_namespaces.extend(namespaces.into_iter().map(Into::into));
+        self.settings.source_namespaces.extend(namespaces.into_iter().map(Into::into));
         self
     }
 
     /// Sets what credentials from the hub may do, such as run the plugins of an exec policy.
-    pub fn trust(self, trust: Trust) -> Self {
-        Self { trust, ..self }
+    pub fn trust(mut self, trust: Trust) -> Self {
+        self.settings.trust = trust;
+        self
     }
 
     /// Sets the plugins that obtain credentials for [`Inventory::ClusterProfile`].
-    pub fn access_providers(self, access_providers: AccessProviders) -> Self {
-        Self { access_providers, ..self }
+    pub fn access_providers(mut self, access_providers: AccessProviders) -> Self {
+        self.settings.access_providers = access_providers;
+        self
     }
 
     /// The manager through which the hub is read, for a program's own informers and clients.
@@ -103,11 +108,6 @@ impl Hub {
     ///
     /// As [`ClusterRegistry::feed`].
     pub fn feed(&self, inventory: Inventory, registry: &ClusterRegistry) -> Feed {
-        source::start(self, inventory, registry)
-    }
-
-    /// The hub namespace and the source namespaces: the only ones in which Secrets are read.
-    pub(crate) fn namespaces(&self) -> BTreeSet<String> {
-        self.source_namespaces.iter().chain([&self.namespace]).cloned().collect()
+        source::start(self.manager.clone(), self.settings.clone(), inventory, registry)
     }
 }

@@ -5,6 +5,7 @@ mod any_case;
 mod argocd;
 mod cluster_api;
 mod cluster_profile;
+mod findings;
 mod follower;
 mod karmada;
 mod member_cluster;
@@ -14,21 +15,39 @@ mod vault;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use fleetwatch::{ClusterRegistry, Connection, Error, Member, Object, Watch};
+use fleetwatch::{
+    ClusterRegistry, Connection, Error, InformerManager, Member, Object, Trust, Watch,
+};
 use k8s_openapi::api::core::v1::Secret;
 use tokio::sync::watch;
 
 pub use self::cluster_profile::AccessProviders;
 use self::{follower::Follower, vault::Secrets};
-use crate::{Feed, Hub, Inventory};
+use crate::{Feed, Inventory};
+
+/// Where in a hub the sources read, and how far they trust what they find.
+#[derive(Clone, Debug)]
+pub(crate) struct HubSettings {
+    pub(crate) namespace: String,
+    pub(crate) source_namespaces: BTreeSet<String>,
+    pub(crate) trust: Trust,
+    pub(crate) access_providers: AccessProviders,
+}
+
+impl HubSettings {
+    /// The hub namespace and the source namespaces: the only ones in which Secrets are read.
+    fn namespaces(&self) -> BTreeSet<String> {
+        self.source_namespaces.iter().chain([&self.namespace]).cloned().collect()
+    }
+}
 
 /// How one inventory is read. Everything here is a decision alone, without I/O.
 trait Format: Send + Sync {
     /// The objects that each stand for a cluster.
-    fn entries(&self, hub: &Hub) -> Watch;
+    fn entries(&self, hub: &HubSettings) -> Watch;
 
     /// The namespaces whose Secrets an entry may name. With none, no Secret is watched.
-    fn secret_namespaces(&self, hub: &Hub) -> BTreeSet<String> {
+    fn secret_namespaces(&self, hub: &HubSettings) -> BTreeSet<String> {
         hub.namespaces()
     }
 
@@ -37,7 +56,12 @@ trait Format: Send + Sync {
     /// Where only the credentials are at fault, give the member a
     /// [`Connection::unusable`](fleetwatch::Connection::unusable), so that it shows as a cluster
     /// without data. An error is for an entry that names no member.
-    fn member(&self, entry: &Object, secrets: &Secrets<'_>, hub: &Hub) -> Result<Member, Error>;
+    fn member(
+        &self,
+        entry: &Object,
+        secrets: &Secrets<'_>,
+        hub: &HubSettings,
+    ) -> Result<Member, Error>;
 }
 
 /// The member for an entry of another tool, whose name need not be a label value, nor unique.
@@ -51,12 +75,17 @@ fn foreign_member(entry: &Object, name: &str, connection: Result<Connection, Err
 }
 
 /// The Secrets that are entries themselves.
-fn labelled_secrets(hub: &Hub, selector: &'static str) -> Watch {
+fn labelled_secrets(hub: &HubSettings, selector: &'static str) -> Watch {
     let all = Watch::of::<Secret>().namespaces(hub.namespaces());
     all.labels(selector).expect("the selector is a well-formed constant")
 }
 
-pub(crate) fn start(hub: &Hub, inventory: Inventory, registry: &ClusterRegistry) -> Feed {
+pub(crate) fn start(
+    manager: InformerManager,
+    hub: HubSettings,
+    inventory: Inventory,
+    registry: &ClusterRegistry,
+) -> Feed {
     let format: &'static dyn Format = match inventory {
         Inventory::MemberCluster => &member_cluster::MemberClusters,
         Inventory::Secret => &secret::KubeconfigSecrets,
@@ -66,11 +95,10 @@ pub(crate) fn start(hub: &Hub, inventory: Inventory, registry: &ClusterRegistry)
         Inventory::ClusterProfile => &cluster_profile::ClusterProfiles,
     };
     let (applied, feed) = watch::channel(Arc::default());
-    let hub = hub.clone();
     registry.feed(inventory.name(), |source| async move {
         let entries = format.entries(&hub);
-        if prerequisite::served(hub.manager(), entries.resource(), &source).await {
-            Follower::new(hub, format, source, applied).run().await;
+        if prerequisite::served(&manager, entries.resource(), &source).await {
+            Follower::new(&manager, hub, format, source, applied).run().await;
         }
     });
     Feed::new(feed)

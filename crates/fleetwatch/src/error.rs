@@ -64,6 +64,8 @@ pub enum Reason {
     Conflict,
     /// The member has been stopped, is not in the registry, or is now another cluster.
     Stopped,
+    /// A source has yet to say which members there are.
+    Loading,
 }
 
 impl Error {

@@ -5,6 +5,7 @@ mod fleet;
 mod kubeconfigs;
 mod registry;
 mod source;
+mod source_state;
 
 use std::sync::Arc;
 

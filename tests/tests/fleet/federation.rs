@@ -245,3 +245,21 @@ async fn a_forbidden_list_of_all_namespaces_falls_back_and_says_so() {
     assert_eq!(heard.changes(), ["Added a/p", "Updated a/p"]);
     assert_eq!(pods.report().caches()[0].namespace(), None);
 }
+
+#[tokio::test]
+async fn the_members_are_known_only_while_every_source_is_read_and_the_registry_runs() {
+    let registry = ClusterRegistry::new(quick());
+    let reason = || registry.membership_error().map(|error| error.reason());
+    assert_eq!(reason(), None);
+    let source = registry.source("inventory");
+    assert_eq!(reason(), Some(Reason::Loading));
+    source.set_problems(vec![Error::new(Reason::Forbidden, "no right")]);
+    source.mark_loaded();
+    assert_eq!(reason(), Some(Reason::Forbidden));
+
+    source.set_problems(vec![Error::new(Reason::Conflict, "two of one name")]);
+    source.set_warnings(vec![Error::new(Reason::SecretNotFound, "still being made")]);
+    assert_eq!((reason(), registry.problems().len()), (None, 2));
+    registry.stop().await;
+    assert_eq!(reason(), Some(Reason::Stopped));
+}

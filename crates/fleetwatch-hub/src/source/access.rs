@@ -6,7 +6,7 @@ use fleetwatch::{Connection, Error, Reason};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Hub;
+use super::HubSettings;
 
 /// A kubeconfig's `cluster`, less the field that names a file.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -83,7 +83,7 @@ pub(super) fn connection(
     name: &str,
     cluster: Cluster,
     user: User,
-    hub: &Hub,
+    hub: &HubSettings,
 ) -> Result<Connection, Error> {
     let named = |body| [Named { name: name.to_owned(), body }];
     let kubeconfig = Kubeconfig {

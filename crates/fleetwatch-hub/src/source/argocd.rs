@@ -7,13 +7,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Format, Secrets,
+    Format, HubSettings, Secrets,
     access::{self, Cluster, Exec, Extension, User, Variable, invalid},
     any_case::AnyCase,
     foreign_member, labelled_secrets,
     vault::Secret,
 };
-use crate::Hub;
 
 /// For this server Argo CD takes the CA, and by default the token, from its own pod.
 const OWN_CLUSTER: &str = "https://kubernetes.default.svc";
@@ -67,15 +66,15 @@ struct AwsAuth {
 }
 
 impl Format for ArgoCd {
-    fn entries(&self, hub: &Hub) -> Watch {
+    fn entries(&self, hub: &HubSettings) -> Watch {
         labelled_secrets(hub, "argocd.argoproj.io/secret-type=cluster")
     }
 
-    fn secret_namespaces(&self, _: &Hub) -> BTreeSet<String> {
+    fn secret_namespaces(&self, _: &HubSettings) -> BTreeSet<String> {
         BTreeSet::new()
     }
 
-    fn member(&self, entry: &Object, _: &Secrets<'_>, hub: &Hub) -> Result<Member, Error> {
+    fn member(&self, entry: &Object, _: &Secrets<'_>, hub: &HubSettings) -> Result<Member, Error> {
         let secret = Secret::decode(entry)?;
         let text = |key| {
             String::from_utf8_lossy(secret.require(key).unwrap_or_default()).trim().to_owned()

@@ -3,8 +3,7 @@
 use fleetwatch::{Error, GroupResource, Member, Object, Reason, Watch};
 use serde::Deserialize;
 
-use super::{Format, Secrets, foreign_member};
-use crate::Hub;
+use super::{Format, HubSettings, Secrets, foreign_member};
 
 pub(super) struct ClusterApi;
 
@@ -24,11 +23,16 @@ struct Condition {
 struct Reference {}
 
 impl Format for ClusterApi {
-    fn entries(&self, hub: &Hub) -> Watch {
+    fn entries(&self, hub: &HubSettings) -> Watch {
         Watch::new(GroupResource::new("cluster.x-k8s.io", "clusters")).namespaces(hub.namespaces())
     }
 
-    fn member(&self, entry: &Object, secrets: &Secrets<'_>, hub: &Hub) -> Result<Member, Error> {
+    fn member(
+        &self,
+        entry: &Object,
+        secrets: &Secrets<'_>,
+        hub: &HubSettings,
+    ) -> Result<Member, Error> {
         let name = format!("{}-kubeconfig", entry.name());
         let secret = secrets.get(entry.namespace().unwrap_or_default(), &name);
         let status = entry.field::<Status>("/status")?.unwrap_or_default();

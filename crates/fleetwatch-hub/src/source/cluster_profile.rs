@@ -6,11 +6,10 @@ use fleetwatch::{Error, GroupResource, Member, Object, Reason, Watch};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
-    Format, Secrets,
+    Format, HubSettings, Secrets,
     access::{self, Cluster, Exec, User, Variable, invalid},
     foreign_member,
 };
-use crate::Hub;
 
 const EXTRA_ARGS: &str = "clusterprofiles.multicluster.x-k8s.io/exec/additional-args";
 const EXTRA_ENV: &str = "clusterprofiles.multicluster.x-k8s.io/exec/additional-envs";
@@ -31,7 +30,7 @@ const EXTRA_ENV: &str = "clusterprofiles.multicluster.x-k8s.io/exec/additional-e
 /// Of those that a profile offers, the first in the file is used. By default there are none.
 ///
 /// A profile chooses the server that receives a plugin's credentials. So each plugin has to be in
-/// the hub's [exec policy](Hub::trust) too.
+/// the hub's [exec policy](crate::Hub::trust) too.
 #[derive(Clone, Default)]
 pub struct AccessProviders(Arc<[Provider]>);
 
@@ -123,12 +122,17 @@ struct Offer {
 }
 
 impl Format for ClusterProfiles {
-    fn entries(&self, hub: &Hub) -> Watch {
+    fn entries(&self, hub: &HubSettings) -> Watch {
         let profiles = GroupResource::new("multicluster.x-k8s.io", "clusterprofiles");
         Watch::new(profiles).namespaces(hub.namespaces())
     }
 
-    fn member(&self, entry: &Object, secrets: &Secrets<'_>, hub: &Hub) -> Result<Member, Error> {
+    fn member(
+        &self,
+        entry: &Object,
+        secrets: &Secrets<'_>,
+        hub: &HubSettings,
+    ) -> Result<Member, Error> {
         let (name, status) = (entry.name(), entry.field::<Status>("/status")?.unwrap_or_default());
         let offers = status.access_providers.into_iter().chain(status.credential_providers);
         let offers: Vec<_> = offers.flatten().collect();

@@ -1,9 +1,10 @@
 //! Keeps a source's members equal to an inventory.
 
-use std::{collections::BTreeMap, fmt::Display, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use fleetwatch::{
-    CacheStatus, Error, Informer, Key, Member, Object, Query, Reason, Source, SyncReport,
+    CacheStatus, Error, Informer, InformerManager, Key, Member, Object, Query, Reason, Source,
+    SyncReport,
 };
 use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -13,10 +14,10 @@ use tokio::{
 };
 
 use super::{
-    Format,
+    Format, HubSettings,
+    findings::{Findings, hides_members, is_refusal, unreadable},
     vault::{Reads, Vault},
 };
-use crate::Hub;
 
 /// Changes that are already queued share one pass, up to this many.
 const BATCH: usize = 1024;
@@ -25,7 +26,7 @@ const BATCH: usize = 1024;
 const REST: u32 = 4;
 
 pub(super) struct Follower {
-    hub: Hub,
+    hub: HubSettings,
     format: &'static dyn Format,
     source: Source,
     applied: watch::Sender<Arc<[Object]>>,
@@ -37,7 +38,7 @@ pub(super) struct Follower {
     /// What cannot be read in the hub, in the words of its first failure of that kind.
     failures: BTreeMap<String, Error>,
     /// The problems that the registry has, and whether the members were known.
-    reported: Option<(Vec<Error>, bool)>,
+    reported: Option<(Findings, bool)>,
 }
 
 #[derive(PartialEq)]
@@ -54,13 +55,14 @@ struct Entry {
 
 impl Follower {
     pub(super) fn new(
-        hub: Hub,
+        manager: &InformerManager,
+        hub: HubSettings,
         format: &'static dyn Format,
         source: Source,
         applied: watch::Sender<Arc<[Object]>>,
     ) -> Self {
-        let inventory = hub.manager().informer(format.entries(&hub));
-        let vault = Vault::new(&hub, format.secret_namespaces(&hub));
+        let inventory = manager.informer(format.entries(&hub));
+        let vault = Vault::new(manager, format.secret_namespaces(&hub));
         let (secrets_changed, entries, failures, reported) = Default::default();
         Self {
             hub,
@@ -98,17 +100,31 @@ impl Follower {
         if is_known {
             self.apply(snapshot.objects());
         }
-        let mut problems: Vec<_> = self.failures.values().cloned().collect();
-        problems.extend(self.entries.values().filter_map(|entry| entry.member.clone().err()));
+        let findings = self.findings(snapshot.report());
         // Each report wakes all who wait on the registry.
-        let report = Some((problems.clone(), is_known));
-        if report != self.reported {
-            self.reported = report;
-            self.source.set_problems(problems);
+        if self.reported.as_ref().is_none_or(|(old, was)| *old != findings || *was != is_known) {
+            findings.report_to(&self.source);
             if is_known {
                 self.source.mark_loaded();
             }
+            self.reported = Some((findings, is_known));
         }
+    }
+
+    fn findings(&self, inventory: &SyncReport) -> Findings {
+        let mut findings = Findings::default();
+        let hiding: Vec<_> =
+            inventory.caches().iter().filter(|cache| hides_members(cache)).map(subject).collect();
+        for (subject, failure) in &self.failures {
+            findings.add(failure.clone(), hiding.contains(subject));
+        }
+        for cache in inventory.caches().iter().filter(|cache| cache.skipped() > 0) {
+            let error = Error::new(Reason::TooLarge, cache.notice().unwrap_or_default());
+            findings.add(unreadable(cache.watch(), &error), true);
+        }
+        let ignored = self.entries.values().filter_map(|entry| entry.member.clone().err());
+        ignored.for_each(|error| findings.add(error, false));
+        findings
     }
 
     fn apply(&mut self, objects: &[Object]) {
@@ -160,13 +176,7 @@ impl Follower {
     fn note_failures<'a>(&mut self, caches: impl Iterator<Item = &'a CacheStatus>) {
         let mut before = std::mem::take(&mut self.failures);
         for (cache, error) in caches.filter_map(|cache| Some((cache, cache.error()?))) {
-            let subject = match error.reason() {
-                // These are the same in every namespace.
-                Reason::NotServed | Reason::Unreachable | Reason::Unauthorized => {
-                    cache.display_name()
-                }
-                _ => cache.watch().to_string(),
-            };
+            let subject = subject(cache);
             let known = before.remove(&subject).filter(|known| known.reason() == error.reason());
             let failure = known.unwrap_or_else(|| unreadable(&subject, error));
             self.failures.entry(subject).or_insert(failure);
@@ -174,14 +184,15 @@ impl Follower {
     }
 }
 
-pub(super) fn unreadable(subject: &impl Display, error: &Error) -> Error {
-    Error::new(error.reason(), format!("cannot read {subject} in the hub: {error}"))
-}
-
-/// Whether the hub has answered that there will be no data.
-pub(super) fn is_refusal(error: &Error) -> bool {
-    use Reason::{Forbidden, InvalidInput, NotServed, Rejected, TooLarge};
-    matches!(error.reason(), NotServed | Forbidden | Rejected | InvalidInput | TooLarge)
+/// What a failing cache is called in a problem.
+fn subject(cache: &CacheStatus) -> String {
+    match cache.error().map(Error::reason) {
+        // These are the same in every namespace.
+        Some(Reason::NotServed | Reason::Unreachable | Reason::Unauthorized) => {
+            cache.display_name()
+        }
+        _ => cache.watch().to_string(),
+    }
 }
 
 /// Whether each cache has data, or has been told by the hub that it will get none.

@@ -7,11 +7,10 @@ use fleetwatch::{Connection, Error, GroupResource, Member, Object, Watch};
 use serde::Deserialize;
 
 use super::{
-    Format, Secrets,
+    Format, HubSettings, Secrets,
     access::{self, Cluster, User, invalid},
     foreign_member,
 };
-use crate::Hub;
 
 pub(super) struct Karmada;
 
@@ -34,19 +33,24 @@ struct SecretRef {
 }
 
 impl Format for Karmada {
-    fn entries(&self, _: &Hub) -> Watch {
+    fn entries(&self, _: &HubSettings) -> Watch {
         Watch::new(GroupResource::new("cluster.karmada.io", "clusters"))
     }
 
     /// An entry chooses both a Secret and the server that gets its token. So the hub namespace,
     /// with Fleetwatch's own Secrets, is left out unless there is no other.
-    fn secret_namespaces(&self, hub: &Hub) -> BTreeSet<String> {
+    fn secret_namespaces(&self, hub: &HubSettings) -> BTreeSet<String> {
         Some(hub.source_namespaces.clone())
             .filter(|own| !own.is_empty())
             .unwrap_or_else(|| hub.namespaces())
     }
 
-    fn member(&self, entry: &Object, secrets: &Secrets<'_>, hub: &Hub) -> Result<Member, Error> {
+    fn member(
+        &self,
+        entry: &Object,
+        secrets: &Secrets<'_>,
+        hub: &HubSettings,
+    ) -> Result<Member, Error> {
         let spec = entry.field::<Spec>("/spec")?.unwrap_or_default();
         let has_endpoint = spec.api_endpoint.as_ref().is_some_and(|endpoint| !endpoint.is_empty());
         let Some(reference) = spec.secret_ref.as_ref().filter(|_| has_endpoint) else {
@@ -65,7 +69,7 @@ fn connect(
     spec: &Spec,
     reference: &SecretRef,
     secrets: &Secrets<'_>,
-    hub: &Hub,
+    hub: &HubSettings,
 ) -> Result<Connection, Error> {
     let proxy_url = spec.proxy_url.clone().filter(|url| !url.is_empty());
     if proxy_url.is_some() && spec.proxy_header.as_ref().is_some_and(|headers| !headers.is_empty())

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use fleetwatch::{Connection, Error, Member, Object, Watch};
 use serde::Deserialize;
 
-use super::{Format, Secrets};
-use crate::{Hub, MemberCluster, MemberClusterSpec};
+use super::{Format, HubSettings, Secrets};
+use crate::{MemberCluster, MemberClusterSpec};
 
 pub(super) struct MemberClusters;
 
@@ -16,15 +16,20 @@ struct Entry {
 }
 
 impl Format for MemberClusters {
-    fn entries(&self, _: &Hub) -> Watch {
+    fn entries(&self, _: &HubSettings) -> Watch {
         Watch::of::<MemberCluster>()
     }
 
-    fn secret_namespaces(&self, hub: &Hub) -> BTreeSet<String> {
+    fn secret_namespaces(&self, hub: &HubSettings) -> BTreeSet<String> {
         [hub.namespace.clone()].into()
     }
 
-    fn member(&self, entry: &Object, secrets: &Secrets<'_>, hub: &Hub) -> Result<Member, Error> {
+    fn member(
+        &self,
+        entry: &Object,
+        secrets: &Secrets<'_>,
+        hub: &HubSettings,
+    ) -> Result<Member, Error> {
         let Entry { spec } = entry.decode()?;
         let reference = &spec.kubeconfig_secret_ref;
         let connection = secrets.get(&hub.namespace, &reference.name).and_then(|secret| {

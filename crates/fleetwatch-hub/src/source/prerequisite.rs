@@ -3,7 +3,7 @@
 use fleetwatch::{Error, InformerManager, Reason, ResourceName, Source};
 use futures::StreamExt;
 
-use super::follower::{is_refusal, unreadable};
+use super::findings::{Findings, is_refusal, unreadable};
 
 /// Reports one problem until the hub serves `resource`, where an informer would fail, and log, in
 /// each namespace. Returns `false` if the hub's manager stops first.
@@ -30,7 +30,9 @@ pub(super) async fn served(
         // While this is held, a new definition shows within seconds.
         following.get_or_insert_with(|| hub.discovery_changes());
         if reported.replace(error.reason()) != Some(error.reason()) {
-            source.set_problems(vec![unreadable(resource, &error)]);
+            let mut findings = Findings::default();
+            findings.add(unreadable(resource, &error), error.reason() != Reason::NotServed);
+            findings.report_to(source);
             if is_refusal(&error) {
                 source.mark_loaded();
             }

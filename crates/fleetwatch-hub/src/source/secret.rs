@@ -4,21 +4,20 @@ use std::collections::BTreeSet;
 
 use fleetwatch::{Error, Member, Object, Reason, Watch};
 
-use super::{Format, Secrets, foreign_member, labelled_secrets, vault::Secret};
-use crate::Hub;
+use super::{Format, HubSettings, Secrets, foreign_member, labelled_secrets, vault::Secret};
 
 pub(super) struct KubeconfigSecrets;
 
 impl Format for KubeconfigSecrets {
-    fn entries(&self, hub: &Hub) -> Watch {
+    fn entries(&self, hub: &HubSettings) -> Watch {
         labelled_secrets(hub, "sigs.k8s.io/multicluster-runtime-kubeconfig=true")
     }
 
-    fn secret_namespaces(&self, _: &Hub) -> BTreeSet<String> {
+    fn secret_namespaces(&self, _: &HubSettings) -> BTreeSet<String> {
         BTreeSet::new()
     }
 
-    fn member(&self, entry: &Object, _: &Secrets<'_>, hub: &Hub) -> Result<Member, Error> {
+    fn member(&self, entry: &Object, _: &Secrets<'_>, hub: &HubSettings) -> Result<Member, Error> {
         if entry.field::<String>("/metadata/deletionTimestamp")?.is_some() {
             return Err(Error::new(Reason::Stopped, "it is deleted, and waits for its finalizers"));
         }

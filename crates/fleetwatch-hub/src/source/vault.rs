@@ -6,13 +6,11 @@ use std::{
 };
 
 use fleetwatch::{
-    CacheStatus, Connection, Error, Index, Informer, LabelSelector, Lookup, Object, Query, Reason,
-    Trust, Watch,
+    CacheStatus, Connection, Error, Index, Informer, InformerManager, LabelSelector, Lookup,
+    Object, Query, Reason, Trust, Watch,
 };
 use k8s_openapi::{ByteString, api::core::v1};
 use serde::Deserialize;
-
-use crate::Hub;
 
 /// Helm keeps each revision of a release in a large Secret, beside those that matter here.
 const NOT_RELEASES: &str = "type!=helm.sh/release.v1";
@@ -63,14 +61,14 @@ pub(super) struct Secret {
 }
 
 impl Vault {
-    pub(super) fn new(hub: &Hub, namespaces: BTreeSet<String>) -> Self {
+    pub(super) fn new(hub: &InformerManager, namespaces: BTreeSet<String>) -> Self {
         let informer = (!namespaces.is_empty()).then(|| {
             let all = Watch::of::<v1::Secret>().namespaces(&namespaces);
-            hub.manager().informer(all.clone().fields(NOT_RELEASES).unwrap_or(all))
+            hub.informer(all.clone().fields(NOT_RELEASES).unwrap_or(all))
         });
         Self {
             informer,
-            hub: hub.manager().name().to_owned(),
+            hub: hub.name().to_owned(),
             namespaces,
             by_profile: Index::label(PROFILE_LABEL),
         }

@@ -3,9 +3,12 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use indexmap::IndexMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
-use super::claims::{Claims, SourceId};
+use super::{
+    claims::{Claims, SourceId},
+    source_state::SourceState,
+};
 use crate::{
     ClusterSelector, Error, InformerManager, Member, Options, Reason, cluster::Demand,
     connect::Settings, context::Context, informer::Host,
@@ -24,6 +27,8 @@ pub(crate) struct Fleet {
     pub(crate) host: Arc<Host>,
     settings: Settings,
     state: Mutex<State>,
+    /// Apart from `state`, so that reading it never waits for a change of members.
+    shortfall: RwLock<Option<Error>>,
 }
 
 #[derive(Default)]
@@ -33,12 +38,6 @@ struct State {
     seats: BTreeMap<Arc<str>, Seat>,
     /// By address.
     interests: IndexMap<usize, Arc<Interest>>,
-}
-
-pub(super) struct SourceState {
-    name: String,
-    pub(super) loaded: bool,
-    pub(super) problems: Vec<Error>,
 }
 
 struct Seat {
@@ -64,10 +63,9 @@ impl Fleet {
     pub(super) fn new(options: Options) -> Self {
         let host = Host::new(Context::new(options));
         let settings = Settings::new(&host.context.options, &host.tasks);
-        let program =
-            SourceState { name: "the program".into(), loaded: true, problems: Vec::new() };
+        let program = SourceState::new("the program", true);
         let state = State { sources: vec![program], ..State::default() };
-        Self { host, settings, state: Mutex::new(state) }
+        Self { host, settings, state: Mutex::new(state), shortfall: RwLock::default() }
     }
 
     pub(super) fn get(&self, name: &str) -> Option<InformerManager> {
@@ -114,26 +112,33 @@ impl Fleet {
 
     pub(super) fn add_source(&self, name: &str) -> SourceId {
         let mut state = self.state.lock();
-        state.sources.push(SourceState {
-            name: name.to_owned(),
-            loaded: false,
-            problems: Vec::new(),
-        });
-        self.host.set_loading(true);
-        self.host.signal.raise();
+        state.sources.push(SourceState::new(name, false));
+        self.review_sources(&state.sources);
         state.sources.len() - 1
     }
 
     pub(super) fn update_source(&self, source: SourceId, update: impl FnOnce(&mut SourceState)) {
         let mut state = self.state.lock();
         let Some(own) = state.sources.get_mut(source) else { return };
-        let known = own.problems.clone();
+        let known: Vec<_> = own.reports().cloned().collect();
         update(own);
-        for problem in own.problems.iter().filter(|problem| !known.contains(problem)) {
+        for problem in own.reports().filter(|problem| !known.contains(problem)) {
             tracing::warn!(source = own.name, reason = %problem.reason(), "{problem}");
         }
-        self.host.set_loading(state.sources.iter().any(|source| !source.loaded));
+        self.review_sources(&state.sources);
+    }
+
+    fn review_sources(&self, sources: &[SourceState]) {
+        *self.shortfall.write() = sources.iter().find_map(SourceState::shortfall);
+        self.host.set_loading(sources.iter().any(|source| !source.loaded));
         self.host.signal.raise();
+    }
+
+    pub(super) fn membership_error(&self) -> Option<Error> {
+        match self.host.tasks.is_cancelled() {
+            true => Some(Error::new(Reason::Stopped, "the registry has been stopped")),
+            false => self.shortfall.read().clone(),
+        }
     }
 
     pub(super) fn insert(&self, source: SourceId, member: Member) {
@@ -199,7 +204,8 @@ impl Fleet {
 
     pub(super) fn problems(&self) -> Vec<Error> {
         let state = self.state.lock();
-        let mut problems: Vec<_> = state.sources.iter().flat_map(|s| s.problems.clone()).collect();
+        let mut problems: Vec<_> =
+            state.sources.iter().flat_map(|s| s.reports().cloned()).collect();
         problems.extend(state.claims.clashes(|source| state.sources[source].name.clone()));
         let mut by_id = BTreeMap::new();
         for (name, seat) in state.seats.iter().filter(|(_, seat)| !seat.manager.is_stopped()) {

@@ -139,7 +139,7 @@ async fn follow(mut scanner: Scanner, source: &Source) -> Result<(), Error> {
         (findings, scanner) = blocking(move || (scanner.scan(), scanner)).await?;
         if let Some(Findings { claims, problems }) = findings {
             source.replace(claims.into_iter().map(member));
-            source.set_problems(problems);
+            source.report(problems, |problem| problem.reason() != crate::Reason::InvalidInput);
             source.mark_loaded();
         }
         tokio::time::sleep(if scanner.is_settling() { SETTLE } else { POLL }).await;

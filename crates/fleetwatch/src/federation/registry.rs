@@ -97,7 +97,17 @@ impl ClusterRegistry {
         self.0.members(&ClusterSelector::all())
     }
 
-    /// Whether every source has said which members there are.
+    /// Why the registry may lack members: a source is [loading](Reason::Loading) or has a
+    /// [problem](Source::set_problems), or the registry has [stopped](Reason::Stopped).
+    ///
+    /// Only while this is `None` does a name that is not in the registry mean that there is no such
+    /// member. It is cheap, and [`changes`](Self::changes) tells when to ask again.
+    pub fn membership_error(&self) -> Option<Error> {
+        self.0.membership_error()
+    }
+
+    /// Whether every source has finished its first load, even if that failed. To learn whether the
+    /// members are all known, ask for the [`membership_error`](Self::membership_error).
     pub fn is_loaded(&self) -> bool {
         !self.0.host.is_loading()
     }
@@ -115,7 +125,7 @@ impl ClusterRegistry {
         self.0.host.signal.stream(&self.0.host.tasks)
     }
 
-    /// The counters of event delivery.
+    /// The counters of event delivery and of connections.
     pub fn stats(&self) -> Stats {
         self.0.host.context.counters.stats()
     }

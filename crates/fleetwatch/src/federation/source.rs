@@ -72,9 +72,27 @@ impl Source {
         self.with_fleet(|fleet| fleet.update_source(self.id, |source| source.loaded = true));
     }
 
-    /// Replaces this source's [problems](crate::ClusterRegistry::problems). New ones are logged.
+    /// Replaces the list of what this source could not read. These are among the registry's
+    /// [problems](crate::ClusterRegistry::problems), and new ones are logged.
+    ///
+    /// While it has any, other than a [`Reason::Conflict`], the members are
+    /// [not all known](crate::ClusterRegistry::membership_error).
     pub fn set_problems(&self, problems: Vec<Error>) {
         self.with_fleet(|fleet| fleet.update_source(self.id, |source| source.problems = problems));
+    }
+
+    /// As [`set_problems`](Self::set_problems), for what hides no member, such as an entry of an
+    /// inventory whose cluster is still being made. The two lists are kept apart.
+    pub fn set_warnings(&self, warnings: Vec<Error>) {
+        self.with_fleet(|fleet| fleet.update_source(self.id, |source| source.warnings = warnings));
+    }
+
+    /// Sets both lists from one.
+    pub(super) fn report(&self, all: Vec<Error>, hides_members: impl Fn(&Error) -> bool) {
+        let both = all.into_iter().partition(hides_members);
+        self.with_fleet(|fleet| {
+            fleet.update_source(self.id, |source| (source.problems, source.warnings) = both);
+        });
     }
 
     fn with_fleet(&self, act: impl FnOnce(&Fleet)) {

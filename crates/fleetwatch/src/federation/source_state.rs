@@ -1,0 +1,30 @@
+//! What each source has said of itself, and what follows for the list of members.
+
+use crate::{Error, Reason};
+
+pub(super) struct SourceState {
+    pub(super) name: String,
+    pub(super) loaded: bool,
+    /// What it could not read.
+    pub(super) problems: Vec<Error>,
+    /// What is wrong, but hides no member.
+    pub(super) warnings: Vec<Error>,
+}
+
+impl SourceState {
+    pub(super) fn new(name: &str, loaded: bool) -> Self {
+        Self { name: name.to_owned(), loaded, problems: Vec::new(), warnings: Vec::new() }
+    }
+
+    pub(super) fn reports(&self) -> impl Iterator<Item = &Error> {
+        self.problems.iter().chain(&self.warnings)
+    }
+
+    /// Why it may have more members than it has named.
+    pub(super) fn shortfall(&self) -> Option<Error> {
+        let problem = self.problems.iter().find(|problem| problem.reason() != Reason::Conflict);
+        let loading = || Error::new(Reason::Loading, format!("{} is still loading", self.name));
+        let cause = problem.cloned().or_else(|| (!self.loaded).then(loading))?;
+        Some(cause.during("the list of members may be incomplete"))
+    }
+}

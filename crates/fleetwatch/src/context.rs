@@ -6,6 +6,7 @@ mod budget;
 mod observed;
 mod options;
 mod signal;
+mod sockets;
 mod tasks;
 mod turns;
 
@@ -52,7 +53,7 @@ pub(crate) struct Counters {
     pub(crate) handler_panics: AtomicU64,
 }
 
-/// The counters of event delivery. Those of each cache are in its
+/// The counters of event delivery and of connections. Those of each cache are in its
 /// [`CacheStatus`](crate::CacheStatus).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -63,11 +64,14 @@ pub struct Stats {
     pub merged_events: u64,
     /// The calls of handlers that panicked.
     pub handler_panics: u64,
+    /// The connections to members that are open, or being opened.
+    pub connections: usize,
 }
 
 impl Counters {
-    pub(crate) fn stats(&self) -> Stats {
+    pub(crate) fn stats(&self, tasks: &Tasks) -> Stats {
         Stats {
+            connections: tasks.sockets().count(),
             queued_events: self.queued_events.load(Relaxed),
             merged_events: self.merged_events.load(Relaxed),
             handler_panics: self.handler_panics.load(Relaxed),

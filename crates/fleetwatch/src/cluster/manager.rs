@@ -132,7 +132,7 @@ impl InformerManager {
 
     /// The counters of event delivery, which a member shares with its registry.
     pub fn stats(&self) -> Stats {
-        self.core().host.context.counters.stats()
+        self.core().host.context.counters.stats(&self.core().host.tasks)
     }
 
     /// Whether the member answers, and which cluster it is.

@@ -124,7 +124,11 @@ impl Route {
     }
 
     async fn tcp(&self, address: &Address) -> Result<Stream, Error> {
-        let connecting = connector(&self.settings).oneshot(address.socket());
+        let connecting = self
+            .settings
+            .tasks
+            .sockets()
+            .admit(connector(&self.settings).oneshot(address.socket()))?;
         let stream = connecting.await.map_err(|error| self.failed(&error))?;
         Ok(Box::new(stream.into_inner()))
     }

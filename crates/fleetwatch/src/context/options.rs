@@ -19,6 +19,7 @@ pub struct Options {
     pub(crate) max_queued_events: usize,
     pub(crate) max_member_bytes: usize,
     pub(crate) max_concurrent_lists: usize,
+    pub(crate) max_connections: usize,
     pub(crate) page_size: usize,
     pub(crate) streaming_lists: bool,
     pub(crate) list_timeout: Duration,
@@ -38,6 +39,7 @@ impl Default for Options {
             max_queued_events: 4096,
             max_member_bytes: usize::try_from(4_u64 << 30).unwrap_or(usize::MAX),
             max_concurrent_lists: 16,
+            max_connections: usize::MAX,
             page_size: 500,
             streaming_lists: true,
             list_timeout: Duration::from_mins(30),
@@ -79,6 +81,13 @@ impl Options {
     /// that stalls stops counting. Default: 16.
     pub fn max_concurrent_lists(self, lists: usize) -> Self {
         Self { max_concurrent_lists: lists.clamp(1, 1 << 20), ..self }
+    }
+
+    /// How many connections the members may have between them, so that they cannot use up the
+    /// process's open files. A member that needs one more is
+    /// [`Unreachable`](crate::Reason::Unreachable), and keeps trying. Default: no limit.
+    pub fn max_connections(self, connections: usize) -> Self {
+        Self { max_connections: connections.max(1), ..self }
     }
 
     /// How many objects a page of a list holds. Default: 500.

@@ -6,7 +6,9 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-/// Tasks that are cancelled together, and can be waited for.
+use super::sockets::Sockets;
+
+/// Tasks that are cancelled together and can be waited for, and the count of their sockets.
 #[derive(Clone, Debug)]
 pub(crate) struct Tasks {
     token: CancellationToken,
@@ -14,12 +16,28 @@ pub(crate) struct Tasks {
     parent: Option<TaskTracker>,
     /// Kept so that handles can be used, and dropped, on threads outside the runtime.
     runtime: Option<Handle>,
+    sockets: Sockets,
 }
 
 impl Tasks {
     pub(crate) fn new() -> Self {
         let (token, own) = (CancellationToken::new(), TaskTracker::new());
-        Self { token, own, parent: None, runtime: Handle::try_current().ok() }
+        Self {
+            token,
+            own,
+            parent: None,
+            runtime: Handle::try_current().ok(),
+            sockets: Sockets::new(usize::MAX),
+        }
+    }
+
+    /// Limits the sockets that these tasks and their children hold.
+    pub(crate) fn max_sockets(self, limit: usize) -> Self {
+        Self { sockets: Sockets::new(limit), ..self }
+    }
+
+    pub(crate) fn sockets(&self) -> &Sockets {
+        &self.sockets
     }
 
     /// Tasks that can be cancelled alone, and that this owner also cancels and waits for.
@@ -29,6 +47,7 @@ impl Tasks {
             own: TaskTracker::new(),
             parent: Some(self.own.clone()),
             runtime: Some(self.runtime()),
+            sockets: self.sockets.clone(),
         }
     }
 

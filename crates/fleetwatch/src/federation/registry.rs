@@ -127,7 +127,7 @@ impl ClusterRegistry {
 
     /// The counters of event delivery and of connections.
     pub fn stats(&self) -> Stats {
-        self.0.host.context.counters.stats()
+        self.0.host.context.counters.stats(&self.0.host.tasks)
     }
 
     /// An API for writing back to `key`, as [`InformerManager::api`] describes.

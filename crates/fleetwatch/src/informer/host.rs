@@ -25,7 +25,11 @@ pub(crate) struct Host {
 
 impl Host {
     pub(crate) fn new(context: Arc<Context>) -> Arc<Self> {
-        Self::with(context, Tasks::new(), Signal::default())
+        Self::with(
+            Arc::clone(&context),
+            Tasks::new().max_sockets(context.options.max_connections),
+            Signal::default(),
+        )
     }
 
     /// The host of one member of this fleet.

@@ -11,7 +11,7 @@ use fleetwatch::{
 };
 use futures::StreamExt;
 
-use crate::units;
+use crate::{open_files::Shares, units};
 
 /// The built-in members of kubectl's category `all`.
 const ALL: [&str; 10] = [
@@ -58,7 +58,9 @@ pub(crate) struct Fleet {
 
 impl Limits {
     pub(crate) fn options(&self) -> Options {
-        Options::default().max_member_bytes(self.max_member_bytes)
+        Options::default()
+            .max_member_bytes(self.max_member_bytes)
+            .max_connections(Shares::get().members)
     }
 }
 

@@ -1,6 +1,9 @@
 //! Structured logs on stderr.
 
-use std::io;
+use std::{
+    backtrace::{Backtrace, BacktraceStatus},
+    io, panic,
+};
 
 use clap::ValueEnum;
 use tracing::level_filters::LevelFilter;
@@ -55,7 +58,19 @@ impl Args {
         };
         let targets = Targets::new().with_targets(TARGETS.map(|target| (target, level)));
         tracing_subscriber::registry().with(layer).with(targets).init();
+        panic::set_hook(Box::new(report_panic));
     }
+}
+
+/// The default hook writes to stderr itself, and so would hold its thread on a full pipe.
+fn report_panic(panic: &panic::PanicHookInfo<'_>) {
+    tracing::error!("{panic}");
+    let backtrace = Backtrace::capture();
+    if backtrace.status() == BacktraceStatus::Captured {
+        terminal::note(&backtrace.to_string());
+    }
+    // The process may be about to end.
+    terminal::catch_up();
 }
 
 /// Takes one whole record in each write, and keeps it to one line.

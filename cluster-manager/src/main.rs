@@ -6,9 +6,12 @@ mod crds;
 mod exit;
 mod fleet;
 mod hub;
+mod line_queue;
 mod logging;
 mod membership;
+mod memory;
 mod names;
+mod open_files;
 mod remote;
 mod run;
 mod serve;
@@ -18,17 +21,27 @@ mod terminal;
 mod units;
 mod watch;
 
-use std::{process::ExitCode, time::Duration};
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::{runtime::Runtime, task::spawn_blocking, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::exit::Exit;
+use crate::{exit::Exit, terminal::STDERR};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+/// How long a command that has nothing to drain may take to end after a signal.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// At the exit of a command that is not one-shot, how long stderr may take nothing.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
+
+/// At an exit after a signal, how long all output that is still pending may take.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Watches a fleet of Kubernetes clusters and serves its cache to kubectl
 #[derive(Debug, Parser)]
@@ -59,6 +72,25 @@ enum Command {
 }
 
 impl Command {
+    /// Whether it ends by itself and has no deadline. Such a command says little, and waits for
+    /// the reader of stderr rather than lose any of it.
+    fn is_one_shot(&self) -> bool {
+        match self {
+            Self::Serve(_) | Self::Run(_) => false,
+            Self::Watch(args) => args.is_one_shot(),
+            Self::Join(_) | Self::Leave(_) | Self::Crds | Self::Completions(_) => true,
+        }
+    }
+
+    /// How long it may take to end after a signal.
+    fn grace(&self) -> Duration {
+        match self {
+            // These have `--drain-timeout`, and never wait for their output.
+            Self::Serve(_) | Self::Run(_) => Duration::MAX,
+            _ => STOP_TIMEOUT,
+        }
+    }
+
     /// Runs until it is done, or until `shutdown` is cancelled by a signal.
     async fn run(self, shutdown: CancellationToken) -> Result<Exit> {
         match self {
@@ -75,30 +107,45 @@ impl Command {
 
 fn main() -> ExitCode {
     let Cli { command, logging } = Cli::parse();
-    logging.init();
-    exit::conclude(execute(command), logging.format).into()
+    let exit = execute(command, &logging).unwrap_or_else(|error| {
+        // The queue of stderr may be the very thing that has failed to start.
+        let _ = writeln!(io::stderr(), "error: {error:#}");
+        Exit::Failure
+    });
+    exit.into()
 }
 
-fn execute(command: Command) -> Result<Exit> {
+/// Fails only if the command cannot be started. The command's own error goes to the log.
+fn execute(command: Command, logging: &logging::Args) -> Result<Exit> {
+    terminal::start().context("cannot start the log's thread")?;
+    logging.init();
     install_tls_provider();
-    raise_file_limit();
-    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
-    let outcome = runtime.block_on(async { command.run(signals::shutdown()?).await });
+    open_files::raise_limit();
+    let runtime = Runtime::new().context("cannot start the runtime")?;
+    runtime.spawn(memory::keep_returning());
+    let exit = runtime.block_on(async {
+        let shutdown = signals::shutdown(command.grace())?;
+        let mut patience = FLUSH_PATIENCE;
+        if command.is_one_shot() {
+            STDERR.lift_limit();
+            patience = Duration::MAX;
+        }
+        let outcome = command.run(shutdown.clone()).await;
+        STDERR.lift_limit();
+        let exit = exit::conclude(outcome, logging.format);
+        tokio::select! {
+            _ = spawn_blocking(move || STDERR.flush(patience)) => {}
+            () = async { shutdown.cancelled().await; sleep(FLUSH_TIMEOUT).await } => {}
+        }
+        Ok(exit)
+    });
     // A line that is being written may finish, but a full pipe must not prevent the exit.
-    runtime.shutdown_timeout(Duration::from_secs(1));
-    outcome
+    runtime.shutdown_timeout(FLUSH_TIMEOUT);
+    exit
 }
 
 fn install_tls_provider() {
     // This fails only if there is a provider already.
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-}
-
-/// Each member and each client takes a socket, and shells often allow only 1,024.
-fn raise_file_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-        tracing::debug!(%error, "cannot raise the limit on open files");
-    }
 }

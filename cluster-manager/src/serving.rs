@@ -11,17 +11,27 @@ mod tls;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+use axum::body::Body;
 use fleetwatch::{ClusterRegistry, Informer};
 use fleetwatch_gateway::Gateway;
 use futures::future::BoxFuture;
+use http::{Request, Response};
+use hyper::body::Incoming;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
 
 pub(crate) use self::args::Args;
 use self::{
-    authority::Authority, kubeconfig::KubeconfigFile, listener::Listener, tls::Certificate,
+    authority::Authority,
+    kubeconfig::KubeconfigFile,
+    listener::{Limit, Listener},
+    tls::Certificate,
 };
-use crate::admin::{self, Subject};
+use crate::{
+    admin::{self, Subject},
+    open_files::Shares,
+};
 
 /// The admin listener's answers are all short.
 const ADMIN_DRAIN: Duration = Duration::from_secs(1);
@@ -67,8 +77,14 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
     let gateway = hub.into_iter().fold(builder.hold_until(hold_until), |b, hub| b.hub(hub)).start();
     tracing::info!(gateway = %address, admin = %admin_address, "listening");
 
-    let subject = Subject { registry, informer, gateway: gateway.clone() };
-    let listener = Listener::new(socket, Some(certificate.acceptor()?), args.drain_timeout);
+    let subject = Subject { registry: registry.clone(), informer, gateway: gateway.clone() };
+    let shares = Shares::get();
+    let listener = Listener {
+        socket,
+        tls: Some(certificate.acceptor()?),
+        drain_timeout: args.drain_timeout,
+        limit: Limit::favouring_requests(shares.gateway, move || shares.gateway_beside(&registry)),
+    };
     let (closing, drained) = (CancellationToken::new(), CancellationToken::new());
     let lifecycle = async {
         let upkeep = async {
@@ -82,11 +98,14 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
         closing.cancel();
     };
     let requests = async {
-        listener.serve(gateway.clone(), &closing).await;
+        let boxed = |answer: Response<_>| answer.map(Body::new);
+        let handler = ServiceExt::<Request<Incoming>>::map_response(gateway.clone(), boxed);
+        listener.serve(handler, &closing).await;
         drained.cancel();
     };
     // Probes are answered until the last request is.
-    let admin = Listener::new(admin_socket, None, ADMIN_DRAIN);
+    let limit = Limit::favouring_newcomers(shares.admin);
+    let admin = Listener { socket: admin_socket, tls: None, drain_timeout: ADMIN_DRAIN, limit };
     tokio::join!(lifecycle, requests, admin.serve(admin::router(subject), &drained));
     Ok(())
 }

@@ -4,16 +4,24 @@ use std::{
     borrow::Cow,
     fmt::Write as _,
     fs::File,
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind, IsTerminal, Write},
     os::{fd::AsFd, unix::fs::FileTypeExt},
     sync::LazyLock,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
 use indicatif::MultiProgress;
 use tokio::{io::Interest, net::unix::pipe};
 
+use crate::line_queue::LineQueue;
+
+/// All that goes to stderr, so that a reader who stops reading it stops nothing else.
+pub(crate) static STDERR: LazyLock<LineQueue> = LazyLock::new(|| LineQueue::new(1 << 20));
+
 /// What is drawn at the foot of the terminal. It draws nothing unless stderr is one.
+///
+/// Any use of it can block for as long as the terminal takes no output.
 pub(crate) static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// The reader of stdout has gone. It ends the program quietly.
@@ -21,8 +29,40 @@ pub(crate) static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(MultiProgres
 #[error("standard output is closed")]
 pub(crate) struct ClosedPipe;
 
-/// Writes data to stdout as it is. Unlike `print!`, it does not panic on a closed pipe.
+/// Starts the thread that writes [`STDERR`].
+pub(crate) fn start() -> io::Result<()> {
+    match io::stderr().is_terminal() {
+        true => STDERR.start("log", AboveProgress),
+        false => STDERR.start("log", io::stderr()),
+    }
+}
+
+/// A terminal's stderr, written without disturbing [`PROGRESS`].
+struct AboveProgress;
+
+impl Write for AboveProgress {
+    fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
+        PROGRESS.suspend(|| io::stderr().write(lines))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Gives stderr a moment to catch up, so that what comes next shows after it.
+pub(crate) fn catch_up() {
+    STDERR.flush(Duration::from_secs(1));
+}
+
+/// Writes a command's result to stdout, after the notes that led to it.
 pub(crate) fn print(data: impl AsRef<[u8]>) -> Result<()> {
+    catch_up();
+    write(data)
+}
+
+/// Writes data to stdout as it is. Unlike `print!`, it does not panic on a closed pipe.
+pub(crate) fn write(data: impl AsRef<[u8]>) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(data.as_ref()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
@@ -44,11 +84,9 @@ pub(crate) async fn closed() -> ClosedPipe {
     }
 }
 
-/// Writes lines for a person to stderr, each made [`inert`].
+/// Queues lines for a person on stderr, each made [`inert`].
 pub(crate) fn note(text: &str) {
-    let lines: String = text.lines().flat_map(|line| [inert(line), "\n".into()]).collect();
-    // There is nowhere left to report that stderr has failed.
-    let _ = PROGRESS.suspend(|| io::stderr().write_all(lines.as_bytes()));
+    text.lines().for_each(|line| STDERR.push(inert(line).into_owned()));
 }
 
 /// `text` as one line that cannot move the cursor, recolour the screen or reorder its neighbours.

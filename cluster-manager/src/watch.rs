@@ -42,6 +42,13 @@ pub(crate) struct Args {
     limits: fleet::Limits,
 }
 
+impl Args {
+    /// Whether it ends by itself, and has no deadline.
+    pub(crate) fn is_one_shot(&self) -> bool {
+        self.until_synced && self.timeout.is_none()
+    }
+}
+
 pub(crate) async fn run(args: Args, shutdown: CancellationToken) -> Result<Exit> {
     let deadline = args.timeout.map(|timeout| Instant::now() + timeout);
     let stopped = if args.until_synced { Exit::Failure } else { Exit::Success };
@@ -73,7 +80,7 @@ async fn follow(args: &Args, fleet: &Fleet, deadline: Option<Instant>) -> Result
         let until = deadline.into_iter().fold(Instant::now() + GATHER, Instant::min);
         let _ = timeout_at(until, informer.wait_synced(Wait::settled())).await;
     }
-    let mut printer = Printer::new(args.output, registry);
+    let mut printer = Printer::new(args.output, registry, deadline);
     let mut settled = pin!(informer.wait_synced(Wait::settled()).fuse());
     let mut expired = pin!(expiry(deadline));
     let report = loop {

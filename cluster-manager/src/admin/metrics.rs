@@ -15,6 +15,7 @@ use super::{
     Subject,
     status::{Resource, Status},
 };
+use crate::terminal::STDERR;
 
 const STATES: [(CacheState, &str); 4] = [
     (CacheState::Syncing, "Syncing"),
@@ -75,6 +76,7 @@ impl Scrape {
             ((Gauge, "fleetwatch_problems", "Faults in the list of members."), status.problems.len() as u64),
             ((Gauge, "fleetwatch_queued_events", "Events in subscribers' queues."), delivery.queued_events as u64),
             ((Counter, "fleetwatch_merged_events", "Events merged because a subscriber lagged."), delivery.merged_events),
+            ((Counter, "fleetwatch_log_lost_lines", "Lines that stderr did not take."), STDERR.lost()),
             ((Counter, "fleetwatch_gateway_requests", "Requests, watches included."), gateway.requests),
             ((Gauge, "fleetwatch_gateway_requests_in_flight", "Requests being answered, but for watches."), gateway.requests_in_flight as u64),
             ((Gauge, "fleetwatch_gateway_open_watches", "Watches that are open."), gateway.open_watches as u64),

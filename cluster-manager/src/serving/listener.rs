@@ -1,79 +1,86 @@
-//! From a socket to a service: accepting, TLS, HTTP, and draining at a stop.
+//! From a socket to a service: accepting, the limit on connections, and draining at a stop.
 
+mod activity;
+mod connection;
+mod stall;
 #[cfg(test)]
 mod tests;
 
-use std::{convert::Infallible, pin::pin, time::Duration};
+use std::{collections::HashMap, net::SocketAddr, time::Duration};
 
-use http::{Request, Response};
-use hyper::body::{Body, Incoming};
-use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
-    server::conn::auto,
-};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpListener,
-    task::JoinSet,
-    time::{sleep, timeout},
+    net::{TcpListener, TcpStream},
+    task::{self, AbortHandle, JoinError, JoinSet},
+    time::{MissedTickBehavior, interval, sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
-use tower::{BoxError, Service, ServiceExt};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a connection may go without a whole first request. In HTTP/1.1, also each later one.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
-/// An HTTP/2 client that vanishes gives up its watches within twice this.
-const PING: Duration = Duration::from_secs(30);
-/// Go's clients open another connection past this.
-const STREAMS: u32 = 1000;
-/// Room for the longest URL, which is 64 KiB, and a large token.
-const HEADER_BYTES: u32 = 128 << 10;
+use self::{
+    activity::Activity,
+    connection::{Handler, connection},
+};
+
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
+/// How often a listener that has more connections than it is sure of looks at its limit.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+
 pub(super) struct Listener {
-    socket: TcpListener,
-    tls: Option<TlsAcceptor>,
-    drain_timeout: Duration,
+    pub(super) socket: TcpListener,
+    pub(super) tls: Option<TlsAcceptor>,
+    pub(super) drain_timeout: Duration,
+    pub(super) limit: Limit,
+}
+
+/// How many connections a listener keeps. Past that it closes the one that was used longest ago.
+pub(super) struct Limit {
+    /// The least that `now` ever gives.
+    least: usize,
+    now: Box<dyn Fn() -> usize + Send + Sync>,
+    /// Whether connections with a request in flight are closed only if there is no other.
+    protects_requests: bool,
+}
+
+impl Limit {
+    /// For short requests that anyone may send, among which a new probe must always get in.
+    pub(super) fn favouring_newcomers(connections: usize) -> Self {
+        Self { least: connections, now: Box::new(move || connections), protects_requests: false }
+    }
+
+    /// For watches, which no flood of connections may end. If all are busy, the newcomer is closed.
+    pub(super) fn favouring_requests(
+        least: usize,
+        now: impl Fn() -> usize + Send + Sync + 'static,
+    ) -> Self {
+        Self { least, now: Box::new(now), protects_requests: true }
+    }
 }
 
 impl Listener {
-    pub(super) fn new(
-        socket: TcpListener,
-        tls: Option<TlsAcceptor>,
-        drain_timeout: Duration,
-    ) -> Self {
-        Self { socket, tls, drain_timeout }
-    }
-
     /// Serves until `closing`, then closes the socket and lets the requests in flight finish.
-    pub(super) async fn serve<S, B>(self, service: S, closing: &CancellationToken)
-    where
-        S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
-        S: Clone + Send + Sync + 'static,
-        B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
-    {
-        let Self { socket, tls, drain_timeout } = self;
-        let (mut connections, mut is_failing) = (JoinSet::new(), false);
+    pub(super) async fn serve(self, handler: impl Handler, closing: &CancellationToken) {
+        let Self { socket, tls, drain_timeout, limit } = self;
+        let (mut connections, mut is_failing) = (Connections::default(), false);
+        let mut reviews = interval(REVIEW_INTERVAL);
+        reviews.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            connections.keep_to(&limit).await;
             let accepted = tokio::select! {
                 biased;
                 () = closing.cancelled() => break,
-                Some(_) = connections.join_next() => continue,
+                Some(()) = connections.next_end() => continue,
+                _ = reviews.tick(), if connections.open.len() > limit.least => continue,
                 accepted = socket.accept() => accepted,
             };
             let was_failing = std::mem::replace(&mut is_failing, accepted.is_err());
             match accepted {
                 Ok((stream, peer)) => {
-                    // Only latency depends on this.
-                    let _ = stream.set_nodelay(true);
-                    let served = connection(stream, tls.clone(), service.clone(), closing.clone());
-                    connections.spawn(async move {
-                        if let Err(error) = served.await {
-                            tracing::debug!(%peer, %error, "a connection failed");
-                        }
-                    });
+                    tune(&stream);
+                    let activity = Activity::new();
+                    let handler = activity.clone().count(handler.clone());
+                    let served = connection(stream, tls.clone(), handler, closing.clone());
+                    connections.spawn(peer, activity, served);
                 }
                 Err(error) => {
                     if !was_failing {
@@ -84,64 +91,69 @@ impl Listener {
             }
         }
         drop(socket);
-        let drained = async { while connections.join_next().await.is_some() {} };
+        let drained = async { while connections.next_end().await.is_some() {} };
         if timeout(drain_timeout, drained).await.is_err() {
-            tracing::warn!(connections = connections.len(), "cutting off what has not drained");
+            tracing::warn!(
+                connections = connections.open.len(),
+                "cutting off what has not drained"
+            );
         }
     }
 }
 
-async fn connection<S, B>(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    tls: Option<TlsAcceptor>,
-    service: S,
-    closing: CancellationToken,
-) -> Result<(), BoxError>
-where
-    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
-    S: Clone + Send + Sync + 'static,
-    B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
-{
-    let Some(tls) = tls else { return exchange(stream, false, service, closing).await };
-    let handshake = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream));
-    let Some(stream) = closing.run_until_cancelled(handshake).await else { return Ok(()) };
-    let stream = stream??;
-    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-    exchange(stream, is_http2, service, closing).await
+/// A connection works without these options, so their failures are ignored.
+fn tune(stream: &TcpStream) {
+    let _ = stream.set_nodelay(true);
+    // After we have closed a socket, the kernel would keep offering its megabytes to the client.
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(stream).set_tcp_user_timeout(Some(stall::STALL_TIMEOUT));
 }
 
-async fn exchange<S, B>(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    is_http2: bool,
-    service: S,
-    closing: CancellationToken,
-) -> Result<(), BoxError>
-where
-    S: Service<Request<Incoming>, Response = Response<B>, Error = Infallible, Future: Send>,
-    S: Clone + Send + Sync + 'static,
-    B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
-{
-    let mut http = auto::Builder::new(TokioExecutor::new());
-    http.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-    http.http2().timer(TokioTimer::new()).max_concurrent_streams(STREAMS);
-    http.http2()
-        .keep_alive_interval(PING)
-        .keep_alive_timeout(PING)
-        .max_header_list_size(HEADER_BYTES);
-    let http = if is_http2 { http.http2_only() } else { http.http1_only() };
+#[derive(Default)]
+struct Connections {
+    tasks: JoinSet<()>,
+    open: HashMap<task::Id, (AbortHandle, Activity)>,
+    /// Whether the log has been told that the limit is reached.
+    is_crowded: bool,
+}
 
-    let asked = CancellationToken::new();
-    let service = hyper::service::service_fn(|request| {
-        asked.cancel();
-        service.clone().oneshot(request)
-    });
-    // hyper would wait for ever for HTTP/2's preface.
-    let is_silent = async { timeout(HEADER_TIMEOUT, asked.cancelled()).await.is_err() };
-    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
-    tokio::select! {
-        ended = &mut connection => return ended,
-        true = is_silent => return Err("no request came".into()),
-        () = closing.cancelled() => connection.as_mut().graceful_shutdown(),
+impl Connections {
+    fn spawn(
+        &mut self,
+        peer: SocketAddr,
+        activity: Activity,
+        served: impl Future<Output = Result<(), tower::BoxError>> + Send + 'static,
+    ) {
+        let task = self.tasks.spawn(async move {
+            if let Err(error) = served.await {
+                tracing::debug!(%peer, %error, "a connection failed");
+            }
+        });
+        self.open.insert(task.id(), (task, activity));
     }
-    connection.await
+
+    /// Waits until a connection has ended and closed its socket. `None` if there are none.
+    async fn next_end(&mut self) -> Option<()> {
+        let ended = self.tasks.join_next_with_id().await?;
+        self.open.remove(&ended.as_ref().map_or_else(JoinError::id, |(id, ())| *id));
+        Some(())
+    }
+
+    /// Closes the connections that are past the limit, and waits until their sockets are free.
+    async fn keep_to(&mut self, limit: &Limit) {
+        let allowed = (limit.now)();
+        self.is_crowded &= self.open.len() > allowed / 2;
+        let excess @ 1.. = self.open.len().saturating_sub(allowed) else { return };
+        if !std::mem::replace(&mut self.is_crowded, true) {
+            tracing::warn!(allowed, "closing surplus connections; raise the limit on open files");
+        }
+        let rank = |(task, activity): &(AbortHandle, Activity)| {
+            let usage = activity.usage();
+            ((limit.protects_requests && usage.requests > 0, usage.changed), task.clone())
+        };
+        let mut ranked: Vec<_> = self.open.values().map(rank).collect();
+        ranked.select_nth_unstable_by_key(excess - 1, |(rank, _)| *rank);
+        ranked[..excess].iter().for_each(|(_, task)| task.abort());
+        while self.open.len() > allowed && self.next_end().await.is_some() {}
+    }
 }

@@ -1,10 +1,16 @@
 //! The line at the foot of a terminal that shows how far the first sync has come.
 
-use std::{convert::Infallible, future::pending, time::Duration};
+use std::{
+    convert::Infallible,
+    future::pending,
+    io::{self, IsTerminal},
+    sync::mpsc::{self, Receiver, RecvTimeoutError},
+    time::Duration,
+};
 
 use fleetwatch::{CacheState, Informer, SyncReport};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
-use tokio::time::sleep;
+use tokio::task::spawn_blocking;
 
 use crate::terminal::{PROGRESS, inert};
 
@@ -14,21 +20,26 @@ const NAMED_CLUSTERS: usize = 3;
 
 /// Draws until every cache has synced or failed, or until it is dropped.
 pub(super) async fn show(informer: &Informer) -> Infallible {
-    if !PROGRESS.is_hidden()
-        && let Ok(style) = ProgressStyle::with_template(TEMPLATE)
-    {
-        let bar = PROGRESS.add(ProgressBar::no_length()).with_finish(ProgressFinish::AndClear);
-        bar.set_style(style.progress_chars("=> "));
-        loop {
-            sleep(FRAME).await;
-            let report = informer.report();
-            if report.is_settled() {
-                break;
-            }
-            draw(&bar, &report);
-        }
+    let (_showing, dropped) = mpsc::channel();
+    if io::stderr().is_terminal() {
+        // Drawing blocks while the terminal takes no output, as after Ctrl-S.
+        let informer = informer.clone();
+        spawn_blocking(move || animate(&informer, &dropped));
     }
     pending().await
+}
+
+fn animate(informer: &Informer, dropped: &Receiver<Infallible>) {
+    let Ok(style) = ProgressStyle::with_template(TEMPLATE) else { return };
+    let bar = PROGRESS.add(ProgressBar::no_length()).with_finish(ProgressFinish::AndClear);
+    bar.set_style(style.progress_chars("=> "));
+    while dropped.recv_timeout(FRAME) == Err(RecvTimeoutError::Timeout) {
+        let report = informer.report();
+        if report.is_settled() {
+            break;
+        }
+        draw(&bar, &report);
+    }
 }
 
 fn draw(bar: &ProgressBar, report: &SyncReport) {

@@ -4,6 +4,10 @@
 mod deploy;
 mod members;
 mod membership;
+#[cfg(target_os = "linux")]
+mod memory;
+mod open_files;
+mod output;
 mod program;
 mod run;
 mod serve;

@@ -23,6 +23,8 @@ pub(crate) struct Program {
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     stdout: Option<Stdio>,
+    stderr: Option<Stdio>,
+    open_files: Option<usize>,
 }
 
 /// The running binary. It is killed when dropped, and shows its stderr if the test has failed.
@@ -68,12 +70,26 @@ impl Program {
         Self { stdout: Some(stdout.into()), ..self }
     }
 
+    /// Sends stderr there instead of capturing it.
+    pub(crate) fn stderr(self, stderr: impl Into<Stdio>) -> Self {
+        Self { stderr: Some(stderr.into()), ..self }
+    }
+
+    /// Sets both the soft and the hard limit on its open files.
+    pub(crate) fn open_files(self, limit: usize) -> Self {
+        Self { open_files: Some(limit), ..self }
+    }
+
     pub(crate) fn spawn(self) -> Running {
         let home = Scratch::new().unwrap();
-        let mut process = Process::spawn(BINARY, |command| {
+        let limit = self.open_files.map(|limit| format!("ulimit -n {limit} && "));
+        let script = format!(r#"{}exec "$0" "$@""#, limit.unwrap_or_default());
+        let mut process = Process::spawn("/bin/sh", |command| {
+            command.args(["-c", &script, BINARY]);
             command.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", home.path());
             command.envs(self.env).args(self.args).current_dir(home.path());
-            command.stdout(self.stdout.unwrap_or_else(Stdio::piped)).stderr(Stdio::piped());
+            command.stdout(self.stdout.unwrap_or_else(Stdio::piped));
+            command.stderr(self.stderr.unwrap_or_else(Stdio::piped));
         })
         .unwrap();
         let stdout = Capture::of(process.child().stdout.take());
@@ -106,6 +122,10 @@ impl Running {
     /// Waits for a line on stderr that has all of `parts`.
     pub(crate) async fn logged(&self, parts: &[&str]) -> String {
         self.stderr.line_with(parts).await
+    }
+
+    pub(crate) fn id(&mut self) -> u32 {
+        self.process.child().id()
     }
 
     pub(crate) fn signal(&mut self, signal: Signal) {

@@ -63,4 +63,13 @@ impl Server {
         let (head, body) = answer.split_once("\r\n\r\n").unwrap();
         (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
     }
+
+    /// The value of one series of `/metrics`, written with its labels.
+    pub(crate) async fn metric(&self, series: &str) -> Option<u64> {
+        sample(&self.admin("/metrics").await.1, series)
+    }
+}
+
+pub(crate) fn sample(metrics: &str, series: &str) -> Option<u64> {
+    metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
 }

@@ -10,7 +10,10 @@ use std::{
 use serde_json::{Value, json};
 use testkit::{Kubeconfig, Port, eventually};
 
-use crate::{members::Members, server::Server};
+use crate::{
+    members::Members,
+    server::{Server, sample},
+};
 
 fn shipped(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/monitoring").join(name)
@@ -21,10 +24,6 @@ fn promtool(args: &[&str], file: Option<&Path>, input: impl Into<Stdio>) {
     let output = Command::new(promtool).args(args).args(file).stdin(input).output().unwrap();
     let said = [output.stdout, output.stderr].concat();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&said));
-}
-
-fn sample(metrics: &str, series: &str) -> Option<u64> {
-    metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
 }
 
 /// The metrics that some text names.

@@ -1,0 +1,100 @@
+//! One client's connection: TLS, HTTP, and the limits on its silence.
+
+use std::{convert::Infallible, pin::pin, time::Duration};
+
+use axum::body::Body;
+use futures::TryFutureExt;
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    server::conn::auto,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    time::timeout,
+};
+use tokio_io_timeout::TimeoutWriter;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tower::{BoxError, Service, ServiceExt};
+
+use super::stall::{self, STALL_TIMEOUT};
+
+pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a connection may go without a whole first request. In HTTP/1.1, also each later one.
+pub(super) const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+/// An HTTP/2 client that vanishes gives up its watches within twice this.
+const PING: Duration = Duration::from_secs(30);
+/// Go's clients open another connection past this.
+const STREAMS: u32 = 1000;
+/// Room for the longest URL, which is 64 KiB, and a large token.
+const HEADER_BYTES: u32 = 128 << 10;
+
+/// What answers requests.
+pub(in crate::serving) trait Handler:
+    Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send>
+    + Clone
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<S> Handler for S where
+    S: Service<Request<Incoming>, Response = Response<Body>, Error = Infallible, Future: Send>
+        + Clone
+        + Send
+        + Sync
+        + 'static
+{
+}
+
+pub(super) async fn connection(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    tls: Option<TlsAcceptor>,
+    service: impl Handler,
+    closing: CancellationToken,
+) -> Result<(), BoxError> {
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(Some(STALL_TIMEOUT));
+    let stream = Box::pin(stream);
+    let Some(tls) = tls else { return exchange(stream, false, service, closing).await };
+    let handshake = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream));
+    let Some(stream) = closing.run_until_cancelled(handshake).await else { return Ok(()) };
+    let stream = stream??;
+    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+    exchange(stream, is_http2, service, closing).await
+}
+
+pub(super) async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    is_http2: bool,
+    service: impl Handler,
+    closing: CancellationToken,
+) -> Result<(), BoxError> {
+    let mut http = auto::Builder::new(stall::Executor);
+    http.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+    http.http2().timer(TokioTimer::new()).max_concurrent_streams(STREAMS);
+    http.http2()
+        .keep_alive_interval(PING)
+        .keep_alive_timeout(PING)
+        .max_header_list_size(HEADER_BYTES);
+    let http = if is_http2 { http.http2_only() } else { http.http1_only() };
+
+    let asked = CancellationToken::new();
+    let service = hyper::service::service_fn(|request| {
+        asked.cancel();
+        let answer = service.clone().oneshot(request);
+        answer.map_ok(move |answer| if is_http2 { answer.map(stall::timed) } else { answer })
+    });
+    // hyper would wait for ever for HTTP/2's preface.
+    let is_silent = async { timeout(HEADER_TIMEOUT, asked.cancelled()).await.is_err() };
+    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+    tokio::select! {
+        ended = &mut connection => return ended,
+        true = is_silent => return Err("no request came".into()),
+        () = closing.cancelled() => connection.as_mut().graceful_shutdown(),
+    }
+    connection.await
+}

@@ -18,6 +18,7 @@ mod plan;
 mod projection;
 mod scanner;
 mod template;
+mod unpacked;
 mod varint;
 
 use std::{fmt, sync::Arc};
@@ -26,12 +27,12 @@ use serde::{Serialize, Serializer, de::DeserializeOwned, ser::Error as _};
 use serde_json::value::RawValue;
 use triomphe::ThinArc;
 
-pub use self::projection::Projection;
 pub(crate) use self::{
     dictionary::DictionaryPool,
     packer::Packer,
     scanner::{MAX_OBJECT_BYTES, Scanned, Scanner},
 };
+pub use self::{json::Json, projection::Projection, unpacked::Unpacked};
 use self::{plan::Field, template::Template};
 use crate::{Error, Key, ResourceInfo};
 
@@ -56,6 +57,7 @@ use crate::{Error, Key, ResourceInfo};
 ///
 /// Name, namespace, UID, resourceVersion and labels are at hand. The rest is packed, and every call
 /// of [`json`](Self::json), [`decode`](Self::decode) or [`field`](Self::field) unpacks it anew.
+/// To read several fields, call [`unpack`](Self::unpack) first.
 ///
 /// An object stays readable after its cache has stopped, and keeps no cache running. Until it is
 /// dropped it does keep the compression dictionary that it shares with others of its resource.
@@ -179,7 +181,7 @@ impl Object {
     /// If the object does not fit `T`, or if `T` would have to nest more than 127 levels to hold it.
     /// The message names the field, and quotes nothing from a Secret.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        self.deserialize(&self.json(), "")
+        self.unpack().decode()
     }
 
     /// Reads the one field at a JSON pointer, such as `/spec/containers/0/image`, passing over all
@@ -189,8 +191,12 @@ impl Object {
     ///
     /// If `pointer` is malformed, and otherwise as [`decode`](Self::decode).
     pub fn field<T: DeserializeOwned>(&self, pointer: &str) -> Result<Option<T>, Error> {
-        let path = json::segments(pointer)?;
-        json::locate(&self.json(), path).map(|value| self.deserialize(value, pointer)).transpose()
+        self.unpack().field(pointer)
+    }
+
+    /// Unpacks the body once, so that many fields can be read from it.
+    pub fn unpack(&self) -> Unpacked {
+        Unpacked::new(self)
     }
 
     /// The bytes of memory that it takes. What similar objects share is divided among them, so this
@@ -242,26 +248,6 @@ impl Object {
         labels::decode(match has_labels {
             true => &self.0.slice[usize::from(*start)..*labels_end as usize],
             false => &template.labels,
-        })
-    }
-
-    fn deserialize<T: DeserializeOwned>(&self, json: &[u8], pointer: &str) -> Result<T, Error> {
-        // Checking the whole text at once spares serde_json a check of each string.
-        let json = text(json);
-        // Tracking the path costs time, so only a second attempt does it.
-        serde_json::from_str(json).or_else(|_| {
-            let mut deserializer = serde_json::Deserializer::from_str(json);
-            serde_path_to_error::deserialize(&mut deserializer).map_err(|error| {
-                let what = if pointer.is_empty() { "" } else { " at " };
-                let cause = match is_secret(self.resource()) {
-                    true => format!("{}: the value does not fit", error.path()),
-                    false => error.to_string(),
-                };
-                let (key, target) = (self.key(), std::any::type_name::<T>());
-                Error::invalid_input(format!(
-                    "cannot read {key}{what}{pointer} as {target}: {cause}"
-                ))
-            })
         })
     }
 }

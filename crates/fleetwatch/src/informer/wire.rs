@@ -8,7 +8,7 @@ use kube::core::Status;
 use self::envelope::{Envelope, EventType, Found};
 use crate::{
     Error, Reason, ResourceInfo,
-    object::{MAX_OBJECT_BYTES, Projection, Scanned, Scanner, json},
+    object::{Json, MAX_OBJECT_BYTES, Projection, Scanned, Scanner},
 };
 
 /// An oversized object is passed over, but one that goes on for this long is taken to be endless.
@@ -130,7 +130,7 @@ impl Decoder {
                 let body = self.scanner.body().map_err(|error| self.invalid(error))?;
                 let version = self.scanner.resource_version();
                 let version = version.ok_or_else(|| self.invalid("a bookmark has no version"))?;
-                let mark = json::locate(body, INITIAL_EVENTS_END).and_then(json::unquote);
+                let mark = Json::new(body).at(INITIAL_EVENTS_END).and_then(Json::text);
                 Ok(Frame::Bookmark {
                     resource_version: version.to_owned(),
                     initial_events_end: mark.is_some_and(|mark| mark == "true"),

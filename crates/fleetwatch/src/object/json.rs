@@ -1,19 +1,22 @@
-//! Reading JSON in pieces, without building a tree.
+//! Reading JSON without building a tree.
 //!
-//! Every reader here takes `&mut &[u8]`, advances it past what it has used, and keeps enough state
-//! to carry on with the next piece. So no byte is read twice and no input is held.
+//! [`Json`] walks text that is all at hand. The other readers are for a response that arrives in
+//! pieces. Each takes `&mut &[u8]`, advances it past what it has used, and keeps enough state to
+//! carry on with the next piece. So no byte is read twice and no input is held.
 
 mod members;
 mod nested;
 mod pointer;
 mod value;
 mod vector;
+mod view;
 
 use std::{borrow::Cow, fmt};
 
+pub use self::view::Json;
 pub(crate) use self::{
     members::{Members, Step},
-    pointer::{locate, segments},
+    pointer::segments,
     value::{MAX_DEPTH, Value},
 };
 

@@ -3,14 +3,11 @@
 //! For a value the number is its length. For a key it is an index in [`WELL_KNOWN`], with no text
 //! after it, or else its length added to the length of that table.
 
-use std::{borrow::Cow, iter};
+use std::iter;
 
 use smallvec::SmallVec;
 
-use super::{
-    json::{self, Value},
-    varint,
-};
+use super::{Json, varint};
 
 /// Keys that Kubernetes sets or recommends, sorted. Spelled out, they would be most of a header.
 pub(super) const WELL_KNOWN: [&str; 28] = [
@@ -46,11 +43,9 @@ pub(super) const WELL_KNOWN: [&str; 28] = [
 
 /// Appends the labels in a compact JSON object, sorted by key. Values other than strings are left out.
 pub(super) fn encode(json: &[u8], out: &mut Vec<u8>) {
-    let mut rest = json.strip_prefix(b"{").unwrap_or_default();
-    let mut labels = SmallVec::<[(Cow<'_, str>, Option<Cow<'_, str>>); 16]>::new();
-    while let Some((key, value)) = token(&mut rest).zip(token(&mut rest)) {
-        labels.extend(json::unquote(key).map(|key| (key, json::unquote(value))));
-    }
+    let entries = Json::new(json).entries();
+    let mut labels: SmallVec<[_; 16]> =
+        entries.filter_map(|(key, value)| Some((key.text()?, value.text()))).collect();
     if !labels.is_sorted_by(|a, b| a.0 < b.0) {
         // Of two equal keys the later counts.
         labels.reverse();
@@ -78,14 +73,6 @@ pub(super) fn decode(mut bytes: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
         let len = varint::take(&mut bytes)?;
         Some((key, bytes.split_off(..len)?))
     })
-}
-
-/// Takes a key or a value, and the punctuation after it.
-fn token<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let start = *input;
-    let token = Value::default().skip(input).ok()?.then(|| &start[..start.len() - input.len()])?;
-    input.split_off_first()?;
-    Some(token)
 }
 
 fn put(number: usize, text: &str, out: &mut Vec<u8>) {

@@ -89,19 +89,6 @@ impl Members {
             };
         }
     }
-
-    /// Takes the next value whole from input that is complete and well-formed.
-    pub(crate) fn next_whole<'a>(
-        &mut self,
-        input: &mut &'a [u8],
-        key: &mut Sink,
-    ) -> Option<&'a [u8]> {
-        if self.next(input, key) != Ok(Step::Value) {
-            return None;
-        }
-        let start = *input;
-        Value::default().skip(input).ok()?.then(|| &start[..start.len() - input.len()])
-    }
 }
 
 fn take(input: &mut &[u8], byte: u8, name: &'static str) -> Result<(), Malformed> {

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use super::{Members, Sink};
 use crate::Error;
 
 /// The keys and indexes that a pointer names, unescaped.
@@ -18,28 +17,4 @@ pub(crate) fn segments(pointer: &str) -> Result<impl Iterator<Item = Cow<'_, str
         true => segment.replace("~1", "/").replace("~0", "~").into(),
         false => segment.into(),
     }))
-}
-
-/// The value at a path in a compact, well-formed document. Of two equal keys the later counts.
-pub(crate) fn locate(
-    document: &[u8],
-    path: impl IntoIterator<Item = impl AsRef<str>>,
-) -> Option<&[u8]> {
-    let mut key = Sink::new(usize::MAX);
-    path.into_iter().try_fold(document, |mut input, segment| {
-        let segment = segment.as_ref();
-        let mut members = Members::open(&mut input)?;
-        if !members.is_object() {
-            let index =
-                segment.parse::<usize>().ok().filter(|index| index.to_string() == segment)?;
-            return std::iter::from_fn(|| members.next_whole(&mut input, &mut key)).nth(index);
-        }
-        let mut found = None;
-        while let Some(value) = members.next_whole(&mut input, &mut key) {
-            if key.text().is_some_and(|key| key == segment) {
-                found = Some(value);
-            }
-        }
-        found
-    })
 }

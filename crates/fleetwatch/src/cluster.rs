@@ -3,6 +3,7 @@
 mod bindings;
 mod caches;
 mod core;
+mod definitions;
 mod discovery;
 mod fetcher;
 mod health;
@@ -11,6 +12,7 @@ mod manager;
 mod member;
 mod monitor;
 mod plan;
+mod rounds;
 
 pub(crate) use self::{bindings::Demand, core::Core};
 pub use self::{

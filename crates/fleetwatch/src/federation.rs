@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub(crate) use self::fleet::Interest;
 pub use self::{kubeconfigs::Kubeconfigs, registry::ClusterRegistry, source::Source};
-use crate::{ClusterSelector, Informer, InformerManager, Watch, cluster::Demand};
+use crate::{ClusterSelector, Informer, InformerManager, Watch, cluster::Demand, informer::View};
 
 /// The members of a registry that a selector matches, now and later.
 ///
@@ -69,7 +69,7 @@ impl Federation {
 
     /// Starts the caches that `watch` needs in each member, or shares those that run.
     pub fn informer(&self, watch: Watch) -> Informer {
-        let view = self.registry.fleet().host.view();
+        let view = View::new(&self.registry.fleet().host);
         let interest =
             self.interest(vec![Demand { watch: watch.clone(), view: Arc::clone(&view) }]);
         self.registry.fleet().exchange(std::slice::from_ref(&interest), &[], false);

@@ -4,6 +4,7 @@
 //! [`Informer`] is a handle on a view.
 
 mod backlog;
+mod batches;
 mod cache;
 mod events;
 mod handler;
@@ -22,13 +23,8 @@ pub(crate) mod wire;
 
 use std::{fmt, sync::Arc};
 
-pub(crate) use self::{
-    cache::Cache,
-    host::Host,
-    reflector::{Allowance, Interruption, Reflector, Upstream},
-    view::{Exchange, View},
-};
 pub use self::{
+    batches::{Batch, Batches},
     events::Events,
     handler::{Handler, Registration},
     index::Index,
@@ -36,7 +32,16 @@ pub use self::{
     query::{Query, Snapshot},
     wait::{SyncReport, Wait},
 };
-use self::{subscriber::Subscriber, view::Capture};
+pub(crate) use self::{
+    cache::Cache,
+    host::Host,
+    reflector::{Allowance, Interruption, Reflector, Upstream},
+    view::{Exchange, View},
+};
+use self::{
+    subscriber::{Replacement, Subscriber},
+    view::Capture,
+};
 use crate::{ClusterSelector, Key, Watch};
 
 /// The handle for reading cached objects and hearing of their changes, in one cluster or many.
@@ -139,13 +144,18 @@ impl Informer {
 
     /// For each cache: its objects as `Added`, its state, and then every change.
     pub fn events(&self) -> Events {
-        self.listen(None)
+        Events::new(self.listen(Replacement::AsUpdates, None))
+    }
+
+    /// As [`events`](Self::events), in batches that each name the cache that they came from.
+    pub fn batches(&self) -> Batches {
+        Batches::new(self.listen(Replacement::AsDeletesAndAdds, None))
     }
 
     /// Everything that is cached now, and exactly the events after it.
     pub fn subscribe(&self) -> (Snapshot, Events) {
         let (whole, mut capture) = (self.view.is_whole(), Capture::default());
-        let events = self.listen(Some(&mut capture));
+        let events = Events::new(self.listen(Replacement::AsUpdates, Some(&mut capture)));
         let (objects, statuses) = capture;
         let report = SyncReport::new(statuses, whole && !self.view.is_closed());
         (Snapshot { objects, report }, events)
@@ -172,10 +182,10 @@ impl Informer {
         self.view.wait(wait).await
     }
 
-    fn listen(&self, capture: Option<&mut Capture>) -> Events {
-        let subscriber = Subscriber::new(&self.view.host().context);
+    fn listen(&self, replacement: Replacement, capture: Option<&mut Capture>) -> Subscription {
+        let subscriber = Subscriber::new(&self.view.host().context, replacement);
         subscriber.enter();
-        Events::new(Subscription::new(self, subscriber, capture))
+        Subscription::new(self, subscriber, capture)
     }
 }
 

@@ -42,8 +42,8 @@
 //! | Say which clusters there are | [`ClusterRegistry`], [`Kubeconfigs`], [`Member`], [`Connection`] |
 //! | Say what to cache | [`Watch`], or [`WatchSet`] if that changes at run time |
 //! | Start a cache | [`Federation`] for many clusters, [`InformerManager`] for one |
-//! | Read it | [`Informer`], by [`Key`] or by [`Query`] and [`Index`]; [`Object`] |
-//! | Hear of changes | [`Event`], from the stream [`Events`] or in a [`Handler`] |
+//! | Read it | [`Informer`], by [`Key`] or by [`Query`] and [`Index`]; [`Object`], [`Unpacked`] |
+//! | Hear of changes | [`Event`], from the stream [`Events`] or in a [`Handler`]; [`Batches`] to tell caches apart |
 //! | Know how far to trust it | [`Lookup`], [`CacheStatus`], [`DeleteCause`], [`Wait`] |
 //! | Write a controller | [`Reconciler`], and `FakeCluster` for its tests |
 //! | Write to a cluster | [`ClusterRegistry::api`], [`InformerManager::client`] |
@@ -97,9 +97,10 @@ pub use crate::event::{CacheId, CacheState, CacheStatus, DeleteCause, Event};
 pub use crate::fake::FakeCluster;
 pub use crate::federation::{ClusterRegistry, Federation, Kubeconfigs, Source};
 pub use crate::informer::{
-    Events, Handler, Index, Informer, Lookup, Query, Registration, Snapshot, SyncReport, Wait,
+    Batch, Batches, Events, Handler, Index, Informer, Lookup, Query, Registration, Snapshot,
+    SyncReport, Wait,
 };
-pub use crate::object::{Object, Projection};
+pub use crate::object::{Json, Object, Projection, Unpacked};
 pub use crate::reconcile::{Action, Reconciler, ReconcilerBuilder, ReconcilerStats};
 pub use crate::resource::{GroupResource, Key, ResourceInfo, ResourceName};
 pub use crate::selector::{ClusterSelector, FieldSelector, LabelSelector};

@@ -114,7 +114,7 @@ impl<K: Ord + Clone + Send + Sync + 'static> WatchSet<K> {
     }
 
     fn with(federation: Federation, groups: Option<Arc<BTreeSet<String>>>) -> Self {
-        let all = federation.registry().fleet().host.view();
+        let all = View::new(&federation.registry().fleet().host);
         Self(Arc::new(Shared { federation, groups, all, ledger: Mutex::default() }))
     }
 

@@ -164,7 +164,7 @@ async fn a_handler_registered_many_times_hears_once_until_its_last_guard_goes() 
 }
 
 #[tokio::test]
-async fn a_detached_handler_lasts_until_the_stop() {
+async fn a_detached_handler_lasts_until_it_has_heard_of_the_stop() {
     let (cluster, namespace, watch) = setup().await;
     let (manager, heard, alive) =
         (manager(cluster.kubeconfig()), Recorder::default(), Arc::new(()));
@@ -177,6 +177,24 @@ async fn a_detached_handler_lasts_until_the_stop() {
 
     manager.stop().await;
     eventually_eq("the handler to be dropped", 1, async || Arc::strong_count(&alive)).await;
+    assert_eq!(heard.changes(), ["Added one/x", "Unwatched one/x"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_detached_handler_that_hangs_is_dropped_a_minute_after_the_stop() {
+    let member = fleetwatch::FakeCluster::new().member("one");
+    let manager = fleetwatch::InformerManager::new(member, Default::default());
+    let (alive, mut dropped) = tokio::sync::mpsc::channel::<()>(1);
+    let handler = Handler::new(move |_| {
+        let _held = &alive;
+        std::future::pending()
+    });
+    manager.informer(Watch::of::<ConfigMap>()).register(&handler).detach();
+    drop(handler);
+    manager.stop().await;
+    let stopped = tokio::time::Instant::now();
+    dropped.recv().await;
+    assert_eq!(stopped.elapsed().as_secs(), 60);
 }
 
 #[tokio::test]

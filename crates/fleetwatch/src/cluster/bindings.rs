@@ -7,7 +7,11 @@ use std::{
 
 use indexmap::IndexMap;
 
-use super::{Core, Discovery, Member, caches::Caches, plan};
+use super::{
+    Discovery, Member,
+    caches::{Caches, Runner},
+    plan,
+};
 use crate::{
     CacheState, Error, GroupResource, ResourceInfo, Watch,
     event::Spec,
@@ -47,7 +51,9 @@ struct Binding {
 
 /// One pass over bindings. Its changes show together, at the end.
 pub(super) struct Pass<'a> {
-    core: &'a Arc<Core>,
+    runner: &'a dyn Runner,
+    /// Holds every cache that some watch shows.
+    all: &'a Arc<View>,
     state: &'a mut State,
     exchange: Exchange,
     /// Released at the end, so that a cache which only changes hands keeps running.
@@ -70,9 +76,9 @@ impl State {
         }
     }
 
-    pub(super) fn pass<'a>(&'a mut self, core: &'a Arc<Core>) -> Pass<'a> {
+    pub(super) fn pass<'a>(&'a mut self, runner: &'a dyn Runner, all: &'a Arc<View>) -> Pass<'a> {
         let (exchange, released) = (Exchange::default(), Vec::new());
-        Pass { core, state: self, exchange, released, at_once: false, replay: false }
+        Pass { runner, all, state: self, exchange, released, at_once: false, replay: false }
     }
 
     /// The running caches that `watch` would use; none unless all of them run.
@@ -144,7 +150,7 @@ impl Pass<'_> {
         if binding.views.is_empty()
             && let Some(Binding { shown, next, .. }) = self.state.bindings.remove(watch)
         {
-            self.exchange.count(&self.core.all, &shown, -1);
+            self.exchange.count(self.all, &shown, -1);
             self.released.extend(shown.into_iter().chain(next).map(|cache| (cache, true)));
         }
     }
@@ -170,12 +176,12 @@ impl Pass<'_> {
     pub(super) fn forget_cluster(&mut self) {
         let state = &mut *self.state;
         for binding in state.bindings.values_mut() {
-            binding.show(Vec::new(), &self.core.all, &mut self.exchange);
+            binding.show(Vec::new(), self.all, &mut self.exchange);
             (binding.resource, binding.next) = (None, Vec::new());
         }
         (state.discovery, state.discovery_error, state.round) = (None, None, None);
         state.denied.clear();
-        state.caches = Caches::new(Allowance::new(&self.core.host.context));
+        state.caches = Caches::new(Allowance::new(&self.runner.host().context));
     }
 
     pub(super) fn drop_watches(&mut self) {
@@ -192,7 +198,7 @@ impl Pass<'_> {
         let unchanged = binding.shown.iter().map(|cache| cache.spec()).eq(&specs);
         let wanted: Vec<_> = match unchanged {
             true => Vec::new(),
-            false => specs.into_iter().map(|spec| caches.acquire(self.core, spec)).collect(),
+            false => specs.into_iter().map(|spec| caches.acquire(self.runner, spec)).collect(),
         };
         let superseded = std::mem::take(&mut binding.next);
         self.released.extend(superseded.into_iter().map(|cache| (cache, false)));
@@ -224,18 +230,16 @@ impl Pass<'_> {
         };
         wanted.iter().filter(|cache| is_fallback(cache.spec())).for_each(|c| c.mark_as_fallback());
         binding.resource = resource;
-        let hidden = binding.show(wanted, &self.core.all, &mut self.exchange);
+        let hidden = binding.show(wanted, self.all, &mut self.exchange);
         self.released.extend(hidden.into_iter().map(|cache| (cache, false)));
     }
 
     pub(super) fn commit(self) {
-        let Self { core, state, exchange, released, replay, .. } = self;
+        let Self { runner, state, exchange, released, replay, .. } = self;
         exchange.commit(&state.member.name, replay);
         for (cache, may_linger) in released {
-            state.caches.release(core, &cache, may_linger);
+            state.caches.release(runner, &cache, may_linger);
         }
-        core.review_interest(state);
-        core.host.signal.raise();
     }
 }
 

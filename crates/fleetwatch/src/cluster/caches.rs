@@ -1,21 +1,37 @@
 //! The caches of one member, each shared by the watches that resolve to it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::BoxFuture};
-use http::{Request, Response};
 use indexmap::IndexMap;
-use kube::client::Body;
-use tokio::{sync::Notify, time::sleep};
+use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Core, Discovery, link::Epoch, plan};
+use super::{Discovery, plan};
 use crate::{
-    Error, Reason,
-    connect::ResponseBody,
+    Error, ResourceInfo,
     event::Spec,
-    informer::{Allowance, Cache, Interruption, Reflector, Upstream},
+    informer::{Allowance, Cache, Host},
 };
+
+/// Starts the background work of a member's caches. It is called under the member's lock.
+pub(super) trait Runner {
+    fn host(&self) -> &Host;
+
+    /// Asks for a round of discovery on behalf of a placeholder, and returns the round's number.
+    fn resolve(&self, placeholder: &Cache) -> u64;
+
+    /// Starts the reflector that fills `cache`. It opens its watch anew when `renew` is notified.
+    fn reflect(
+        &self,
+        cache: &Arc<Cache>,
+        resource: &ResourceInfo,
+        allowance: &Arc<Allowance>,
+        renew: &Arc<Notify>,
+    ) -> AbortOnDropHandle<()>;
+
+    /// Calls [`Caches::evict_if_unused`] after `delay`.
+    fn evict_later(&self, cache: &Arc<Cache>, delay: Duration) -> AbortOnDropHandle<()>;
+}
 
 pub(super) struct Caches {
     entries: IndexMap<Spec, Entry>,
@@ -43,29 +59,27 @@ impl Caches {
     }
 
     /// The cache for `spec`, started if it is new. Each call needs a [`release`](Self::release).
-    pub(super) fn acquire(&mut self, core: &Arc<Core>, spec: Spec) -> Arc<Cache> {
+    pub(super) fn acquire(&mut self, runner: &dyn Runner, spec: Spec) -> Arc<Cache> {
         let allowance = &self.allowance;
-        let entry =
-            self.entries.entry(spec).or_insert_with_key(|spec| Entry::start(core, spec, allowance));
+        let entry = self
+            .entries
+            .entry(spec)
+            .or_insert_with_key(|spec| Entry::start(runner, spec, allowance));
         entry.users += 1;
         entry.linger = None;
         Arc::clone(&entry.cache)
     }
 
     /// With `may_linger`, a cache that has lost its last user waits a while for another.
-    pub(super) fn release(&mut self, core: &Arc<Core>, cache: &Arc<Cache>, may_linger: bool) {
+    pub(super) fn release(&mut self, runner: &dyn Runner, cache: &Arc<Cache>, may_linger: bool) {
         let Some(entry) = self.entry(cache) else { return };
         entry.users -= 1;
         if entry.users > 0 {
             return;
         }
-        let linger = core.host.context.options.linger;
+        let linger = runner.host().context.options.linger;
         if may_linger && entry.reflector.is_some() && !linger.is_zero() {
-            let (owner, cache) = (Arc::clone(core), Arc::clone(cache));
-            entry.linger = Some(AbortOnDropHandle::new(core.host.tasks.spawn(async move {
-                sleep(linger).await;
-                owner.state.lock().caches.evict_if_unused(&cache);
-            })));
+            entry.linger = Some(runner.evict_later(cache, linger));
         } else {
             self.evict_if_unused(cache);
         }
@@ -99,9 +113,7 @@ impl Caches {
 
     /// Lets the next judgement count for a placeholder that a round of discovery itself brought.
     pub(super) fn expedite(&mut self, placeholder: &Arc<Cache>) {
-        if let Some(entry) = self.entry(placeholder) {
-            entry.awaits_round = None;
-        }
+        self.await_round(placeholder, None);
     }
 
     /// Has each resource that discovery has just dropped asked again, in case the server left its
@@ -116,7 +128,18 @@ impl Caches {
         }
     }
 
-    fn evict_if_unused(&mut self, cache: &Arc<Cache>) {
+    /// Sets the round of discovery that may say that the cache's resource is no longer served.
+    pub(super) fn await_round(&mut self, cache: &Arc<Cache>, round: Option<u64>) {
+        if let Some(entry) = self.entry(cache) {
+            entry.awaits_round = round;
+        }
+    }
+
+    pub(super) fn contains(&self, cache: &Arc<Cache>) -> bool {
+        self.get(cache.spec()).is_some_and(|own| Arc::ptr_eq(own, cache))
+    }
+
+    pub(super) fn evict_if_unused(&mut self, cache: &Arc<Cache>) {
         if self.entry(cache).is_some_and(|entry| entry.users == 0) {
             self.entries.swap_remove(cache.spec());
         }
@@ -128,102 +151,17 @@ impl Caches {
 }
 
 impl Entry {
-    fn start(core: &Arc<Core>, spec: &Spec, allowance: &Arc<Allowance>) -> Self {
-        let cache = Arc::new(Cache::new(spec.clone(), core.host.signal.clone()));
+    fn start(runner: &dyn Runner, spec: &Spec, allowance: &Arc<Allowance>) -> Self {
+        let cache = Arc::new(Cache::new(spec.clone(), runner.host().signal.clone()));
         let renew = Arc::<Notify>::default();
         let (mut awaits_round, mut reflector) = (None, None);
         match (&spec.resource, spec.namespace().map_or(Ok(()), plan::check_namespace)) {
-            (None, _) => {
-                awaits_round = Some(core.rounds.ask());
-                core.link.failure().into_iter().for_each(|error| cache.fail(error));
-            }
+            (None, _) => awaits_round = Some(runner.resolve(&cache)),
             (Some(_), Err(error)) => cache.fail(error),
             (Some(resource), Ok(())) => {
-                let upstream = Supply {
-                    core: Arc::clone(core),
-                    epoch: core.link.epoch(),
-                    cache: Arc::clone(&cache),
-                    renew: Arc::clone(&renew),
-                };
-                let task =
-                    Reflector::new(upstream, cache.clone(), resource.clone(), allowance.clone());
-                reflector = Some(AbortOnDropHandle::new(core.host.tasks.spawn(task.run())));
+                reflector = Some(runner.reflect(&cache, resource, allowance, &renew));
             }
         }
         Self { cache, users: 0, awaits_round, renew, reflector, linger: None }
-    }
-}
-
-/// The member, as one reflector sees it.
-struct Supply {
-    core: Arc<Core>,
-    epoch: Epoch,
-    cache: Arc<Cache>,
-    renew: Arc<Notify>,
-}
-
-impl Supply {
-    fn await_round(&self, round: Option<u64>) {
-        if let Some(entry) = self.core.state.lock().caches.entry(&self.cache) {
-            entry.awaits_round = round;
-        }
-    }
-}
-
-impl Upstream for Supply {
-    async fn send(&self, request: Request<Body>) -> Result<Response<ResponseBody>, Error> {
-        self.core.link.send(self.epoch, request).await
-    }
-
-    async fn ready(&self, failed: impl FnMut(&Error) + Send) {
-        self.core.link.ready(self.epoch, failed).await;
-    }
-
-    fn moves(&self) -> u64 {
-        self.core.link.moves()
-    }
-
-    fn doubt(&self) {
-        self.core.link.doubt();
-    }
-
-    fn interruption(&self) -> BoxFuture<'static, Interruption> {
-        let (of_link, renew) = (self.core.link.interruption(), Arc::clone(&self.renew));
-        async move {
-            tokio::select! {
-                biased;
-                interruption = of_link => interruption,
-                () = renew.notified() => Interruption::Renew,
-            }
-        }
-        .boxed()
-    }
-
-    async fn failing(&self, error: &Error) {
-        match error.reason() {
-            Reason::NotServed => {
-                let round = self.core.rounds.ask();
-                self.await_round(Some(round));
-                // Discovery may hang, and the cache must not pass for synced meanwhile.
-                let patience = self.core.host.context.options.ping_timeout / 4;
-                let _ = tokio::time::timeout(patience, self.core.rounds.answered(round)).await;
-            }
-            Reason::Forbidden if !self.cache.state().has_data() => {
-                self.core.deny(self.cache.spec())
-            }
-            _ => {}
-        }
-        let ended = self.core.state.lock().caches.entry(&self.cache).is_none();
-        if ended {
-            // The member has ended this reflector, and has had the last word on its cache.
-            std::future::pending().await
-        }
-    }
-
-    fn settled(&self, listed: bool) {
-        if listed {
-            self.await_round(None);
-        }
-        self.core.finish_moves();
     }
 }

@@ -1,5 +1,7 @@
 //! What a manager's handles and tasks share, and every way in which that changes.
 
+mod runner;
+
 use std::sync::{
     Arc,
     atomic::{AtomicUsize, Ordering::Relaxed},
@@ -10,9 +12,9 @@ use parking_lot::Mutex;
 use super::{
     Demand, Discovery, Health, Member,
     bindings::{Pass, State},
-    discovery::Rounds,
+    definitions::Revisions,
     link::{self, Link},
-    monitor,
+    rounds::Rounds,
 };
 use crate::{
     Error,
@@ -26,6 +28,7 @@ pub(crate) struct Core {
     pub(super) host: Arc<Host>,
     pub(super) link: Link,
     pub(super) rounds: Rounds,
+    pub(super) definitions: Mutex<Revisions>,
     /// Holds every cache that some watch shows.
     pub(super) all: Arc<View>,
     pub(super) state: Mutex<State>,
@@ -35,19 +38,18 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    pub(super) fn start(member: Member, host: Arc<Host>, settings: &Settings) -> Arc<Self> {
-        let core = Arc::new(Self {
+    pub(super) fn new(member: Member, host: Arc<Host>, settings: &Settings) -> Arc<Self> {
+        Arc::new(Self {
             name: Arc::clone(&member.name),
             link: Link::new(&member.connection, &settings.owned_by(&host.tasks)),
             rounds: Rounds::default(),
-            all: host.view(),
+            definitions: Mutex::default(),
+            all: View::new(&host),
             state: Mutex::new(State::new(member, Allowance::new(&host.context))),
             followers: AtomicUsize::new(0),
             health: Mutex::new(Health::unknown()),
             host,
-        });
-        core.host.tasks.spawn(monitor::run(Arc::clone(&core)));
-        core
+        })
     }
 
     /// Adds and removes demands, and takes in a new description of the member, in one step.
@@ -77,14 +79,14 @@ impl Core {
             state.denied.clear();
             self.rounds.ask();
         }
-        let mut pass = state.pass(self);
-        (pass.at_once, pass.replay) = (confinement_changed, replay);
-        added.for_each(|demand| pass.add(demand));
-        removed.for_each(|demand| pass.remove(demand));
-        if confinement_changed || rights_changed {
-            pass.rebind_all();
-        }
-        pass.commit();
+        self.apply(&mut state, |pass| {
+            (pass.at_once, pass.replay) = (confinement_changed, replay);
+            added.for_each(|demand| pass.add(demand));
+            removed.for_each(|demand| pass.remove(demand));
+            if confinement_changed || rights_changed {
+                pass.rebind_all();
+            }
+        });
     }
 
     /// Ends everything, for good. Subscribers hear that every object is unwatched.
@@ -92,10 +94,10 @@ impl Core {
         let mut state = self.state.lock();
         self.host.tasks.cancel();
         self.link.stop();
-        let mut pass = state.pass(self);
-        pass.forget_cluster();
-        pass.drop_watches();
-        pass.commit();
+        self.apply(&mut state, |pass| {
+            pass.forget_cluster();
+            pass.drop_watches();
+        });
         let mut health = self.health.lock();
         *health = health.after(&Err(link::stopped()));
         drop((health, state));
@@ -133,6 +135,7 @@ impl Core {
         self.change(|pass| {
             self.link.next_epoch();
             *self.health.lock() = Health::unknown();
+            self.definitions.lock().record(None);
             pass.forget_cluster();
             pass.rebind_all();
         });
@@ -153,6 +156,12 @@ impl Core {
                 }
             }
         }
+    }
+
+    /// Announces a change to the CRD of this name, or with `None` that any may have changed.
+    pub(super) fn record_definition_change(&self, name: Option<&str>) {
+        self.definitions.lock().record(name);
+        self.host.signal.raise();
     }
 
     /// Falls back to the member's own namespace, if `refused` is a list of all of them.
@@ -186,9 +195,15 @@ impl Core {
     fn change(self: &Arc<Self>, change: impl FnOnce(&mut Pass<'_>)) {
         let mut state = self.state.lock();
         if !self.host.tasks.is_cancelled() {
-            let mut pass = state.pass(self);
-            change(&mut pass);
-            pass.commit();
+            self.apply(&mut state, change);
         }
+    }
+
+    fn apply(self: &Arc<Self>, state: &mut State, change: impl FnOnce(&mut Pass<'_>)) {
+        let mut pass = state.pass(self, &self.all);
+        change(&mut pass);
+        pass.commit();
+        self.review_interest(state);
+        self.host.signal.raise();
     }
 }

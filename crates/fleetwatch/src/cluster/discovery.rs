@@ -2,14 +2,13 @@
 
 mod documents;
 mod fetch;
-mod schedule;
 
 use std::{
     collections::{BTreeMap, HashSet},
     sync::Arc,
 };
 
-pub(super) use self::schedule::{Rounds, follow_definitions, refresh};
+pub(super) use self::fetch::Reader;
 use crate::{Error, GroupResource, Reason, ResourceInfo, ResourceName};
 
 /// How alike two names must be for one to be suggested in place of the other, from 0 to 1.
@@ -81,6 +80,10 @@ impl Discovery {
     /// is still starting.
     pub fn resolve(&self, name: &ResourceName) -> Result<ResourceInfo, Error> {
         self.find(name, None).cloned().ok_or_else(|| self.explain(name))
+    }
+
+    pub(super) fn is_server_starting(&self) -> bool {
+        self.0.server.is_starting
     }
 
     /// The best fit for `name`, among the versions of one resource if that is given.

@@ -10,11 +10,13 @@ use futures::{StreamExt, future::ready, stream::BoxStream};
 use http_body_util::BodyExt;
 use kube::{Api, Client, api::DynamicObject};
 
-use super::{Core, Demand, Discovery, Health, Member, link};
+use super::{Core, Demand, Discovery, Health, Member, link, monitor};
 use crate::{
-    CacheState, ClusterSelector, Error, Handler, Informer, Key, Options, ResourceInfo,
-    ResourceName, Stats, SyncReport, Wait, Watch, connect::Settings, context::Context,
-    informer::Host,
+    CacheState, ClusterSelector, Error, GroupResource, Handler, Informer, Key, Options,
+    ResourceInfo, ResourceName, Stats, SyncReport, Wait, Watch,
+    connect::Settings,
+    context::Context,
+    informer::{Host, View},
 };
 
 /// The informers of one cluster, over shared caches and one connection.
@@ -73,7 +75,9 @@ impl InformerManager {
     }
 
     pub(crate) fn start(member: Member, host: Arc<Host>, settings: &Settings) -> Self {
-        Self(Arc::new(Owner(Core::start(member, host, settings))))
+        let core = Core::new(member, host, settings);
+        core.host.tasks.spawn(monitor::run(Arc::clone(&core)));
+        Self(Arc::new(Owner(core)))
     }
 
     pub(crate) fn core(&self) -> &Arc<Core> {
@@ -102,7 +106,7 @@ impl InformerManager {
 
     /// Starts the caches that `watch` needs, or shares those that run.
     pub fn informer(&self, watch: Watch) -> Informer {
-        let demand = Demand { watch: watch.clone(), view: self.core().host.view() };
+        let demand = Demand { watch: watch.clone(), view: View::new(&self.core().host) };
         self.core().exchange(None, [&demand].into_iter(), [].into_iter(), false);
         Informer::new(Arc::clone(&demand.view), Arc::new(Lease { manager: self.clone(), demand }))
             .of(ClusterSelector::all(), watch)
@@ -140,7 +144,7 @@ impl InformerManager {
         self.core().health()
     }
 
-    /// Yields at once, and then whenever the member's description, health, discovery or cache
+    /// Yields at once, and then whenever the member's description, health, discovery, CRDs or cache
     /// states may have changed. Changes that come together are one item. It ends at a stop.
     pub fn changes(&self) -> BoxStream<'static, ()> {
         self.core().host.signal.stream(&self.core().host.tasks)
@@ -189,6 +193,16 @@ impl InformerManager {
             ready(now.filter(|now| last.replace(now.clone()).as_ref() != Some(now)))
         };
         self.changes().filter_map(changed).boxed()
+    }
+
+    /// A number that rises whenever the CustomResourceDefinition of `resource` may have changed.
+    /// To keep a copy of a definition current, note this number before you read the definition, and
+    /// compare it after each of the [`changes`](Self::changes).
+    ///
+    /// The manager watches definitions while it caches a custom resource. If it may not, the number
+    /// rises every 30 [discovery intervals](Options::discovery_interval).
+    pub fn definition_revision(&self, resource: &GroupResource) -> u64 {
+        self.core().definitions.lock().of(&resource.to_string())
     }
 
     /// A client that shares the member's connection, and goes on working when its credentials or

@@ -1,12 +1,15 @@
 //! The task that probes a member, and reads the discovery of whichever cluster it finds.
 
+mod definitions;
+mod discovery;
+
 use std::{sync::Arc, time::Duration};
 
 use serde::Deserialize;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    Core, discovery,
+    Core,
     link::{Link, Probe},
 };
 use crate::{
@@ -35,7 +38,7 @@ pub(super) async fn run(core: Arc<Core>) {
             biased;
             () = probe_until_replaced(&core) => {}
             () = discovery::refresh(&core, epoch) => {}
-            () = discovery::follow_definitions(&core, epoch) => {}
+            () = definitions::follow(&core, epoch) => {}
         }
     }
 }

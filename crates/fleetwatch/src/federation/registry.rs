@@ -9,7 +9,9 @@ use super::{
     Source,
     fleet::{Fleet, PROGRAM},
 };
-use crate::{ClusterSelector, Error, InformerManager, Key, Member, Options, Reason, Stats};
+use crate::{
+    ClusterSelector, Error, Informer, InformerManager, Key, Member, Options, Reason, Stats,
+};
 
 /// One [`InformerManager`] for each member of a fleet.
 ///
@@ -95,6 +97,11 @@ impl ClusterRegistry {
     /// Every member's manager, sorted by name.
     pub fn members(&self) -> Vec<InformerManager> {
         self.0.members(&ClusterSelector::all())
+    }
+
+    /// Whether `informer` comes from this registry, or from one of its members.
+    pub fn owns(&self, informer: &Informer) -> bool {
+        Arc::ptr_eq(&informer.view().host().context, &self.0.host.context)
     }
 
     /// Why the registry may lack members: a source is [loading](Reason::Loading) or has a

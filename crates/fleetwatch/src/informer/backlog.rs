@@ -67,10 +67,13 @@ impl From<Delta> for Event {
     }
 }
 
+/// A delta, and the cache that it came from.
+pub(super) type Queued = (CacheId, Delta);
+
 /// A plain queue until it passes its limit; from then until it is empty, a merging one.
 #[derive(Debug)]
 pub(super) enum Backlog {
-    Plain(VecDeque<Delta>),
+    Plain(VecDeque<Queued>),
     Merged(Box<Merged>),
 }
 
@@ -89,7 +92,7 @@ impl Backlog {
     }
 
     /// The limit is checked first, so a long list does not by itself count as lagging.
-    pub(super) fn extend(&mut self, deltas: impl Iterator<Item = Delta>, limit: usize) {
+    pub(super) fn extend(&mut self, deltas: impl Iterator<Item = Queued>, limit: usize) {
         match self {
             Self::Plain(queued) if queued.len() < limit => queued.extend(deltas),
             Self::Plain(queued) => {
@@ -101,7 +104,7 @@ impl Backlog {
         }
     }
 
-    pub(super) fn pop(&mut self) -> Option<Delta> {
+    pub(super) fn pop(&mut self) -> Option<Queued> {
         match self {
             Self::Plain(deltas) => deltas.pop_front(),
             Self::Merged(merged) => {
@@ -121,56 +124,58 @@ impl Backlog {
 /// apart the copies that overlapping caches hold under one name.
 #[derive(Debug, Default)]
 pub(super) struct Merged {
-    deltas: BTreeMap<u64, Delta>,
+    deltas: BTreeMap<u64, Queued>,
     next: u64,
     by_newest: HashMap<usize, u64>,
     by_cache: HashMap<CacheId, u64>,
 }
 
 impl Merged {
-    fn push(&mut self, delta: Delta) {
-        match delta {
-            Delta::Added(new) => self.append(Delta::Added(new)),
+    fn push(&mut self, (cache, delta): Queued) {
+        self.next += 1;
+        let end = self.next;
+        let (at, delta) = match delta {
+            Delta::Added(new) => (end, Delta::Added(new)),
             // An update keeps its place, so that a busy object is not starved.
             Delta::Updated { old, new } => match self.take_object(&old) {
-                Some((at, None)) => self.insert(at, Delta::Added(new)),
-                Some((at, Some(old))) => self.insert(at, Delta::Updated { old, new }),
-                None => self.append(Delta::Updated { old, new }),
+                Some((at, None)) => (at, Delta::Added(new)),
+                Some((at, Some(old))) => (at, Delta::Updated { old, new }),
+                None => (end, Delta::Updated { old, new }),
             },
             Delta::Deleted { old, last, cause } => match self.take_object(&old) {
-                Some((_, None)) => {}
+                Some((_, None)) => return,
                 Some((_, Some(known))) => {
-                    self.append(Delta::Deleted { old: known, last: last.or(Some(old)), cause });
+                    (end, Delta::Deleted { old: known, last: last.or(Some(old)), cause })
                 }
-                None => self.append(Delta::Deleted { old, last, cause }),
+                None => (end, Delta::Deleted { old, last, cause }),
             },
             // A state moves to the end, behind the objects that it accounts for.
             Delta::State { status, first } => {
                 let first = self.take_first_state(status.id()) || first;
-                self.append(Delta::State { status, first });
+                (end, Delta::State { status, first })
             }
-            Delta::Detached(status) => {
-                if !self.take_first_state(status.id()) {
-                    self.append(Delta::Detached(status));
-                }
-            }
-        }
+            Delta::Detached(status) => match self.take_first_state(status.id()) {
+                true => return,
+                false => (end, Delta::Detached(status)),
+            },
+        };
+        self.insert(at, cache, delta);
     }
 
-    fn pop(&mut self) -> Option<Delta> {
-        let (_, delta) = self.deltas.pop_first()?;
+    fn pop(&mut self) -> Option<Queued> {
+        let (_, (cache, delta)) = self.deltas.pop_first()?;
         match &delta {
             Delta::Added(new) | Delta::Updated { new, .. } => self.by_newest.remove(&new.address()),
             Delta::State { status, .. } => self.by_cache.remove(status.id()),
             Delta::Deleted { .. } | Delta::Detached(_) => None,
         };
-        Some(delta)
+        Some((cache, delta))
     }
 
     /// Removes the entry that leads to `newest`. Gives its place, and the version delivered before.
     fn take_object(&mut self, newest: &Object) -> Option<(u64, Option<Object>)> {
         let at = self.by_newest.remove(&newest.address())?;
-        match self.deltas.remove(&at)? {
+        match self.deltas.remove(&at)?.1 {
             Delta::Updated { old, .. } => Some((at, Some(old))),
             _ => Some((at, None)),
         }
@@ -179,15 +184,10 @@ impl Merged {
     /// Removes the cache's queued state. Says whether the subscriber has yet to hear of the cache.
     fn take_first_state(&mut self, cache: &CacheId) -> bool {
         let queued = self.by_cache.remove(cache).and_then(|at| self.deltas.remove(&at));
-        matches!(queued, Some(Delta::State { first: true, .. }))
+        matches!(queued, Some((_, Delta::State { first: true, .. })))
     }
 
-    fn append(&mut self, delta: Delta) {
-        self.next += 1;
-        self.insert(self.next, delta);
-    }
-
-    fn insert(&mut self, at: u64, delta: Delta) {
+    fn insert(&mut self, at: u64, cache: CacheId, delta: Delta) {
         match &delta {
             Delta::Added(new) | Delta::Updated { new, .. } => {
                 self.by_newest.insert(new.address(), at)
@@ -195,6 +195,6 @@ impl Merged {
             Delta::State { status, .. } => self.by_cache.insert(status.id().clone(), at),
             Delta::Deleted { .. } | Delta::Detached(_) => None,
         };
-        self.deltas.insert(at, delta);
+        self.deltas.insert(at, (cache, delta));
     }
 }

@@ -109,7 +109,7 @@ impl Cache {
             }
         }
         deltas.push(Delta::State { status: self.status_of(&inner), first: true });
-        mailbox.push(&self.spec().cluster, deltas.into_iter());
+        mailbox.push(&self.id, deltas.into_iter());
         inner.mailboxes.push(Arc::clone(mailbox));
     }
 
@@ -137,7 +137,7 @@ impl Cache {
         let inner = self.inner.read();
         let unchanged =
             |object: &Object| Delta::Updated { old: object.clone(), new: object.clone() };
-        mailbox.push(&self.spec().cluster, inner.store.iter().map(unchanged));
+        mailbox.push(&self.id, inner.store.iter().map(unchanged));
     }
 }
 

@@ -80,8 +80,8 @@ impl Events {
             self.resync.drive(subscriber, cx);
             while let Some(mut lane) = ready!(subscriber.poll_lane(cx)) {
                 let mut batch = Vec::with_capacity(lane.len());
-                batch
-                    .extend(std::iter::from_fn(|| lane.pop()).filter_map(|d| self.filter.apply(d)));
+                let deltas = std::iter::from_fn(|| lane.pop());
+                batch.extend(deltas.filter_map(|(_, delta)| self.filter.apply(delta)));
                 if !batch.is_empty() {
                     return Poll::Ready(Some(batch));
                 }

@@ -10,14 +10,22 @@ use std::{
 
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
-use tokio::task::{JoinSet, coop};
+use tokio::{
+    sync::watch,
+    task::{JoinSet, coop},
+    time::timeout,
+};
 
 use super::{
     Cache, Informer, Subscription,
     events::{Filter, Resync},
-    subscriber::Subscriber,
+    host::Detached,
+    subscriber::{Replacement, Subscriber},
 };
 use crate::{Event, Object};
+
+/// How long a detached handler has for the events that are queued when its informer ends.
+const LAST_EVENTS_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// A callback for events, with an identity that its clones share.
 ///
@@ -64,6 +72,8 @@ struct Callback {
 struct Dispatcher {
     subscriber: Arc<Subscriber>,
     tasks: Mutex<JoinSet<()>>,
+    /// Each of the tasks holds a receiver until it ends.
+    running: watch::Sender<()>,
 }
 
 impl Drop for Dispatcher {
@@ -112,17 +122,22 @@ impl Handler {
         // One whose informers have all ended is used again, since it may still be delivering
         // their deletes. Those must not overtake the adds of a member that has come back.
         let dispatcher = current.upgrade().unwrap_or_else(|| {
-            let subscriber = Subscriber::new(&host.context);
-            Arc::new(Dispatcher { subscriber, tasks: Mutex::default() })
+            let subscriber = Subscriber::new(&host.context, Replacement::AsUpdates);
+            Arc::new(Dispatcher {
+                subscriber,
+                tasks: Mutex::default(),
+                running: watch::Sender::new(()),
+            })
         });
         *current = Arc::downgrade(&dispatcher);
         drop(current);
         if dispatcher.subscriber.enter() {
             let subscriber = Arc::clone(&dispatcher.subscriber);
             let task = dispatch(subscriber, self.callback.clone(), self.resync);
+            let running = dispatcher.running.subscribe();
             let mut tasks = dispatcher.tasks.lock();
             while tasks.try_join_next().is_some() {}
-            tasks.spawn_on(task, &host.tasks.runtime());
+            tasks.spawn_on(task.map(move |()| drop(running)), &host.tasks.runtime());
         }
         let subscription = Subscription::new(informer, Arc::clone(&dispatcher.subscriber), None);
         Registration { dispatcher, subscription }
@@ -140,17 +155,30 @@ pub struct Registration {
 }
 
 impl Registration {
-    /// Keeps the handler, and with it the informer's manager or registry, until that is stopped.
+    /// Keeps the handler, and with it the informer's manager or registry, until that is stopped or
+    /// the informer's watch is withdrawn.
     ///
-    /// The stop drops it like any other, so it need not hear of the objects as `Unwatched`.
-    /// Detaching one handler again for the same watch and clusters keeps nothing more.
+    /// The handler then hears of every object as `Unwatched`, and is dropped. It has a minute for
+    /// that, which `stop` does not wait for. Detaching one handler again for the same watch and
+    /// clusters keeps nothing more.
     pub fn detach(self) {
         let Informer { view, subject, .. } = &self.subscription.informer;
-        if view.host().note_detached(Arc::as_ptr(&self.dispatcher).addr(), subject) {
-            view.host().tasks.clone().spawn(async move {
-                let _kept = self;
-                std::future::pending().await
-            });
+        let key = (Arc::as_ptr(&self.dispatcher).addr(), subject.clone());
+        if view.host().add_detached(key.clone()) {
+            // The host's own tasks are cancelled at the start of a stop, before the last events.
+            view.host().tasks.runtime().spawn(self.keep(key));
+        }
+    }
+
+    async fn keep(self, key: Detached) {
+        let Self { subscription, dispatcher } = self;
+        let view = &subscription.informer.view;
+        view.closed().await;
+        view.host().remove_detached(&key);
+        drop(subscription);
+        // Otherwise another registration keeps the handler.
+        if !dispatcher.subscriber.has_views() {
+            let _ = timeout(LAST_EVENTS_TIMEOUT, dispatcher.running.closed()).await;
         }
     }
 }

@@ -8,8 +8,16 @@ use std::sync::{
 use foldhash::HashSet;
 use parking_lot::Mutex;
 
-use super::{Subject, View};
+use super::Subject;
 use crate::context::{Context, Signal, Tasks};
+
+/// A registration that its owner has let go of: the address of its dispatcher, and what it hears.
+pub(super) type Detached = (usize, Subject);
+
+/// What a host needs of its views.
+pub(super) trait Close: Send + Sync + 'static {
+    fn close(&self);
+}
 
 #[derive(Debug)]
 pub(crate) struct Host {
@@ -18,9 +26,8 @@ pub(crate) struct Host {
     /// Raised after any change in members, caches or states.
     pub(crate) signal: Signal,
     loading: AtomicBool,
-    views: Mutex<Vec<Weak<View>>>,
-    /// The registrations that it keeps until it stops, by the address of their dispatchers.
-    detached: Mutex<HashSet<(usize, Subject)>>,
+    views: Mutex<Vec<Weak<dyn Close>>>,
+    detached: Mutex<HashSet<Detached>>,
 }
 
 impl Host {
@@ -48,23 +55,26 @@ impl Host {
         })
     }
 
-    pub(crate) fn view(self: &Arc<Self>) -> Arc<View> {
-        let view = Arc::new(View::new(Arc::clone(self)));
+    /// Has `view` closed when the host stops, or now if it has.
+    pub(super) fn adopt(&self, view: &Arc<impl Close>) {
         let mut views = self.views.lock();
         if views.len() == views.capacity() {
             views.retain(|view| view.strong_count() > 0);
         }
-        views.push(Arc::downgrade(&view));
+        views.push(Arc::downgrade(view) as _);
         drop(views);
         if self.tasks.is_cancelled() {
             view.close();
         }
-        view
     }
 
     /// Notes a detached registration. Returns whether it is the first of its kind.
-    pub(super) fn note_detached(&self, dispatcher: usize, subject: &Subject) -> bool {
-        self.detached.lock().insert((dispatcher, subject.clone()))
+    pub(super) fn add_detached(&self, registration: Detached) -> bool {
+        self.detached.lock().insert(registration)
+    }
+
+    pub(super) fn remove_detached(&self, registration: &Detached) {
+        self.detached.lock().remove(registration);
     }
 
     /// Whether a source has yet to say which members there are.

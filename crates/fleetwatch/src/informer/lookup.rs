@@ -1,10 +1,6 @@
-//! Reading one object.
+//! The answer to a read of one object.
 
-use super::{Cache, View, store::Name};
-use crate::{
-    CacheId, CacheStatus, GroupResource, Object, Watch,
-    event::{Condition, Counts, Spec},
-};
+use crate::{CacheStatus, Object};
 
 /// What an informer knows of one object. Only `Absent` means that it is gone.
 #[derive(Clone, Debug)]
@@ -29,88 +25,4 @@ impl Lookup {
             _ => None,
         }
     }
-}
-
-/// How surely a cache is the place for an object.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Coverage {
-    /// Its resource is spelled in a way that only the cluster can resolve.
-    Perhaps,
-    /// It holds the object if that matches its selectors.
-    Selected,
-    Whole,
-}
-
-impl View {
-    pub(super) fn lookup(
-        &self,
-        cluster: &str,
-        resource: Option<&GroupResource>,
-        name: Name<'_>,
-    ) -> Lookup {
-        // Read first: a member that arrives after the look is then still accounted for.
-        let loading = self.host().is_loading();
-        let best = self.with_caches_of(cluster, |caches| {
-            let answers = caches.filter_map(|cache| {
-                let (coverage, name) = coverage(cache, resource, name)?;
-                Some((coverage, cache.lookup(name)))
-            });
-            answers.max_by_key(|(coverage, answer)| weight(*coverage, answer))
-        });
-        match best {
-            Some((_, answer)) => answer,
-            None if loading => Lookup::Unknown(awaited(cluster, resource)),
-            None => Lookup::NotWatched,
-        }
-    }
-
-    /// Whether some cache is, or may turn out to be, the place for an object.
-    pub(crate) fn covers(&self, key: &crate::Key) -> bool {
-        let name = (key.namespace(), key.name());
-        self.with_caches_of(key.cluster(), |caches| {
-            caches.filter_map(|cache| coverage(cache, Some(key.resource()), name)).next().is_some()
-        })
-    }
-}
-
-/// Also gives the name as that cache has it, since a cluster-scoped object has no namespace.
-fn coverage<'a>(
-    cache: &Cache,
-    resource: Option<&GroupResource>,
-    (namespace, name): Name<'a>,
-) -> Option<(Coverage, Name<'a>)> {
-    let spec = cache.spec();
-    let scope = spec.watch.scope();
-    let coverage = match (resource, spec.group_resource()) {
-        (Some(wanted), Some(held)) if wanted != held => return None,
-        (Some(wanted), None) if !spec.watch.resource().may_be_in(wanted.group()) => return None,
-        (Some(_), None) => Coverage::Perhaps,
-        _ if scope.is_selective() => Coverage::Selected,
-        _ => Coverage::Whole,
-    };
-    let namespace = match &spec.resource {
-        Some(served) if served.is_namespaced() => Some(namespace?),
-        Some(_) => None,
-        None => namespace,
-    };
-    scope.admits(namespace, name).then_some((coverage, (namespace, name)))
-}
-
-/// Which of several caches' answers counts.
-fn weight(coverage: Coverage, answer: &Lookup) -> u8 {
-    match (answer, coverage) {
-        (Lookup::Found(object), _) => 5 + u8::from(!object.is_projected()),
-        (_, Coverage::Perhaps) => 1,
-        (Lookup::Absent, Coverage::Whole) => 4,
-        (Lookup::Unknown(_), _) => 3,
-        _ => 2,
-    }
-}
-
-/// The status of a cache that may come once the sources have loaded.
-fn awaited(cluster: &str, resource: Option<&GroupResource>) -> CacheStatus {
-    let resource = resource.cloned().unwrap_or_else(|| GroupResource::new("", "*"));
-    let spec = Spec { cluster: cluster.into(), watch: Watch::new(resource), resource: None };
-    let notice = Some("the members have not all been loaded yet".to_owned());
-    CacheStatus::new(CacheId::new(spec), Condition::syncing(), Counts::default(), notice)
 }

@@ -10,7 +10,10 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::backlog::{Backlog, Delta};
-use crate::context::{Context, Counters};
+use crate::{
+    CacheId,
+    context::{Context, Counters},
+};
 
 /// Caches push and never wait. It has one consumer.
 pub(super) struct Mailbox {
@@ -49,7 +52,8 @@ impl Mailbox {
     }
 
     /// The consumer sees all of `deltas` arrive at once.
-    pub(super) fn push(&self, cluster: &Arc<str>, deltas: impl ExactSizeIterator<Item = Delta>) {
+    pub(super) fn push(&self, cache: &CacheId, deltas: impl ExactSizeIterator<Item = Delta>) {
+        let cluster = &cache.spec().cluster;
         let mut guard = self.queue.lock();
         let Queue { lanes, ready, waker, .. } = &mut *guard;
         let mut wake = None;
@@ -59,7 +63,7 @@ impl Mailbox {
             Backlog::default()
         });
         let (before, pushed) = (lane.len(), deltas.len());
-        lane.extend(deltas, self.limit);
+        lane.extend(deltas.map(|delta| (cache.clone(), delta)), self.limit);
         // Merging can shorten the lane, and a wrapping add then subtracts.
         self.counters.queued_events.fetch_add(lane.len().wrapping_sub(before), Relaxed);
         if let merged @ 1.. = before + pushed - lane.len() {
@@ -100,7 +104,7 @@ impl Mailbox {
     /// The next event of a claimed lane.
     pub(super) fn pop(&self, cluster: &str) -> Option<Delta> {
         let mut queue = self.queue.lock();
-        let delta = queue.lanes.get_mut(cluster)?.pop();
+        let delta = queue.lanes.get_mut(cluster)?.pop().map(|(_, delta)| delta);
         match delta {
             Some(_) => drop(self.counters.queued_events.fetch_sub(1, Relaxed)),
             None => drop(queue.lanes.remove(cluster)),
@@ -113,7 +117,7 @@ impl Mailbox {
         let mut queue = self.queue.lock();
         while let Some(cluster) = ready!(queue.poll_claim(cx)) {
             let Some(lane) = queue.lanes.get_mut(&cluster) else { continue };
-            let delta = lane.pop();
+            let delta = lane.pop().map(|(_, delta)| delta);
             match lane.len() {
                 0 => drop(queue.lanes.remove(&cluster)),
                 _ => queue.ready.push_back(cluster),

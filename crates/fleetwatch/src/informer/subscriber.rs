@@ -18,7 +18,16 @@ use crate::{CacheId, CacheStatus, Object, context::Context};
 /// net result, so a cache that one view drops as another takes it up is never interrupted.
 pub(super) struct Subscriber {
     mailbox: Arc<Mailbox>,
+    replacement: Replacement,
     state: Mutex<State>,
+}
+
+/// How a subscriber hears of the objects that a cache and its replacement both hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Replacement {
+    AsUpdates,
+    /// The old cache's objects are deleted and the new one's added, so no event spans two caches.
+    AsDeletesAndAdds,
 }
 
 #[derive(Default)]
@@ -37,8 +46,12 @@ struct Link {
 }
 
 impl Subscriber {
-    pub(super) fn new(context: &Context) -> Arc<Self> {
-        Arc::new(Self { mailbox: Arc::new(Mailbox::new(context)), state: Mutex::default() })
+    pub(super) fn new(context: &Context, replacement: Replacement) -> Arc<Self> {
+        Arc::new(Self {
+            mailbox: Arc::new(Mailbox::new(context)),
+            replacement,
+            state: Mutex::default(),
+        })
     }
 
     pub(super) fn mailbox(&self) -> &Mailbox {
@@ -53,6 +66,11 @@ impl Subscriber {
 
     pub(super) fn is_attached(&self, cache: &Cache) -> bool {
         self.state.lock().links.get(cache.id()).is_some_and(|link| link.attached)
+    }
+
+    /// Whether some view still feeds it.
+    pub(super) fn has_views(&self) -> bool {
+        self.state.lock().views > 0
     }
 
     /// Counts one more view. Returns whether the mailbox needs a consumer, having none.
@@ -113,9 +131,10 @@ impl Subscriber {
         let mut handovers = Vec::new();
         for old in leaving {
             let departure = old.detach(&self.mailbox);
-            match joining.iter().position(|new| succeeds(new, &old)) {
+            let successor = joining.iter().position(|new| succeeds(new, &old));
+            match successor.filter(|_| self.replacement == Replacement::AsUpdates) {
                 Some(at) => handovers.push((joining.remove(at), Some(departure))),
-                None => self.mailbox.push(cluster, departure.farewell().into_iter()),
+                None => self.mailbox.push(old.id(), departure.farewell().into_iter()),
             }
         }
         for (new, predecessor) in

@@ -2,17 +2,23 @@
 //!
 //! Locks are taken in this order: registry, manager, view, subscriber, cache, mailbox.
 
+mod lookup;
+mod wait;
+
 use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
 use foldhash::{HashMap, HashSet};
 use parking_lot::RwLock;
+use tokio_util::sync::CancellationToken;
 
-use super::{Cache, Host, subscriber::Subscriber};
+use super::{Cache, Host, host::Close, subscriber::Subscriber};
 use crate::{CacheStatus, Index, Object};
 
 pub(crate) struct View {
     host: Arc<Host>,
     state: RwLock<State>,
+    /// Cancelled once the subscribers have been sent their last events.
+    closed: CancellationToken,
 }
 
 #[derive(Default)]
@@ -32,8 +38,12 @@ struct Counted {
 pub(super) type Capture = (Vec<Object>, Vec<CacheStatus>);
 
 impl View {
-    pub(super) fn new(host: Arc<Host>) -> Self {
-        Self { host, state: RwLock::default() }
+    /// An empty view, which closes when `host` stops.
+    pub(crate) fn new(host: &Arc<Host>) -> Arc<Self> {
+        let (state, closed) = (RwLock::default(), CancellationToken::new());
+        let view = Arc::new(Self { host: Arc::clone(host), state, closed });
+        host.adopt(&view);
+        view
     }
 
     pub(crate) fn host(&self) -> &Host {
@@ -47,6 +57,11 @@ impl View {
 
     pub(super) fn is_closed(&self) -> bool {
         self.host.tasks.is_cancelled() || self.state.read().closed
+    }
+
+    /// Returns once it has been [closed](Self::close).
+    pub(super) async fn closed(&self) {
+        self.closed.cancelled().await;
     }
 
     pub(crate) fn caches(&self) -> Vec<Arc<Cache>> {
@@ -128,7 +143,14 @@ impl View {
         }
         state.caches.clear();
         state.closed = true;
+        self.closed.cancel();
         self.host.signal.raise();
+    }
+}
+
+impl Close for View {
+    fn close(&self) {
+        View::close(self);
     }
 }
 

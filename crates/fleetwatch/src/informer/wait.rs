@@ -1,8 +1,7 @@
-//! Waiting for caches to sync.
+//! What a sync wait asks for, and what it reports.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, time::Duration};
 
-use super::View;
 use crate::{CacheState, CacheStatus};
 
 /// What a sync wait waits for, and for how long. Without a timeout it waits for ever.
@@ -26,7 +25,7 @@ use crate::{CacheState, CacheStatus};
 #[must_use]
 pub struct Wait {
     accept_failure: bool,
-    timeout: Option<Duration>,
+    pub(super) timeout: Option<Duration>,
 }
 
 impl Wait {
@@ -46,7 +45,7 @@ impl Wait {
         Self { timeout: Some(timeout), ..self }
     }
 
-    fn accepts(&self, state: CacheState) -> bool {
+    pub(super) fn accepts(&self, state: CacheState) -> bool {
         state == CacheState::Synced || (self.accept_failure && state != CacheState::Syncing)
     }
 }
@@ -88,7 +87,7 @@ impl SyncReport {
         self.caches.iter().filter(|cache| cache.state() != CacheState::Synced)
     }
 
-    fn meets(&self, wait: &Wait) -> bool {
+    pub(super) fn meets(&self, wait: &Wait) -> bool {
         self.whole && self.caches.iter().all(|cache| wait.accepts(cache.state()))
     }
 }
@@ -102,40 +101,5 @@ impl fmt::Display for SyncReport {
             f.write_str("; the members are still loading, or the informer has stopped")?;
         }
         self.unsynced().try_for_each(|cache| write!(f, "\n{cache}"))
-    }
-}
-
-impl View {
-    pub(crate) fn report(&self) -> SyncReport {
-        let whole = self.is_whole();
-        let caches = self.caches().iter().map(|cache| cache.status()).collect();
-        SyncReport::new(caches, whole && !self.is_closed())
-    }
-
-    pub(crate) async fn wait(&self, wait: Wait) -> SyncReport {
-        let Some(timeout) = wait.timeout else { return self.until(wait).await };
-        tokio::time::timeout(timeout, self.until(wait)).await.unwrap_or_else(|_| self.report())
-    }
-
-    async fn until(&self, wait: Wait) -> SyncReport {
-        let mut changes = self.host().signal.subscribe();
-        // Carrying on from the cluster that held it up keeps a wait linear in the fleet's size.
-        let mut cursor = Arc::<str>::from("");
-        while !self.is_closed() {
-            if !self.host().is_loading() {
-                let Some(behind) = self.find_cluster(&cursor, |c| !wait.accepts(c.state())) else {
-                    let report = self.report();
-                    if report.meets(&wait) {
-                        return report;
-                    }
-                    cursor = "".into();
-                    continue;
-                };
-                cursor = behind;
-            }
-            // The host holds the sender, so this cannot fail.
-            let _ = changes.changed().await;
-        }
-        self.report()
     }
 }

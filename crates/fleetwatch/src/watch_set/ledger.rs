@@ -106,7 +106,7 @@ impl<K: Ord + Clone> Ledger<K> {
                 started.push(watch.clone());
                 Wanted {
                     keys: BTreeSet::new(),
-                    view: set.federation.registry().fleet().host.view(),
+                    view: View::new(&set.federation.registry().fleet().host),
                 }
             });
             wanted.keys.insert(key.clone());

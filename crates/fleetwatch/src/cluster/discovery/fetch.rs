@@ -32,7 +32,7 @@ const ROOT_PATIENCE: u32 = 4;
 const MAX_UNANSWERED: u32 = 5;
 
 /// Reads one cluster's discovery again and again. An unchanged document costs an empty answer.
-pub(super) struct Reader<'a> {
+pub(in crate::cluster) struct Reader<'a> {
     api: Api<'a>,
     roots: [Root; 2],
     server: Server,
@@ -57,7 +57,7 @@ struct Root {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(link: &'a Link, epoch: Epoch, timeout: Duration) -> Self {
+    pub(in crate::cluster) fn new(link: &'a Link, epoch: Epoch, timeout: Duration) -> Self {
         let roots =
             ["/api", "/apis"].map(|path| Root { path, etag: None, groups: Groups::default() });
         Self {
@@ -70,7 +70,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub(super) async fn read(&mut self) -> Result<Discovery, Error> {
+    pub(in crate::cluster) async fn read(&mut self) -> Result<Discovery, Error> {
         let mut unchecked = None;
         if !self.server.is_starting && self.server_read_at == Some(self.api.link.doubts()) {
             // A restart raises no doubt if nothing was being watched, but it does drop resources.

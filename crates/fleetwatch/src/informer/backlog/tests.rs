@@ -25,10 +25,18 @@ fn status(cache: &CacheId, mark: u64) -> CacheStatus {
     CacheStatus::new(cache.clone(), Condition::syncing(), counts, None)
 }
 
+fn push(backlog: &mut Backlog, deltas: impl IntoIterator<Item = Delta>, limit: usize) {
+    backlog.extend(deltas.into_iter().map(|delta| (cache(), delta)), limit);
+}
+
+fn pop(backlog: &mut Backlog) -> Option<Delta> {
+    backlog.pop().map(|(_, delta)| delta)
+}
+
 fn merged(deltas: Vec<Delta>) -> Vec<Delta> {
     let mut backlog = Backlog::default();
-    backlog.extend(deltas.into_iter(), 0);
-    std::iter::from_fn(|| backlog.pop()).collect()
+    push(&mut backlog, deltas, 0);
+    std::iter::from_fn(|| pop(&mut backlog)).collect()
 }
 
 /// Folds an event, which must fit what was delivered before.
@@ -72,13 +80,13 @@ fn a_lagging_reader_reaches_the_final_state_through_a_bounded_queue() {
                 current.insert(name.to_string(), new.clone());
             }
             deltas.push(Delta::State { status: status(&id, 0), first: false });
-            backlog.extend(deltas.into_iter(), LIMIT);
+            push(&mut backlog, deltas, LIMIT);
             assert!(backlog.len() <= (known.len() + current.len() + 1).max(LIMIT + 3));
             (0..random.u8(..=eagerness))
-                .filter_map(|_| backlog.pop())
+                .filter_map(|_| pop(&mut backlog))
                 .for_each(|d| deliver(d, &mut known));
         }
-        std::iter::from_fn(|| backlog.pop()).for_each(|delta| deliver(delta, &mut known));
+        std::iter::from_fn(|| pop(&mut backlog)).for_each(|delta| deliver(delta, &mut known));
         let addresses = |objects: &BTreeMap<_, Object>| {
             objects.values().map(Object::address).collect::<Vec<_>>()
         };
@@ -90,8 +98,8 @@ fn a_lagging_reader_reaches_the_final_state_through_a_bounded_queue() {
 fn nothing_merges_below_the_limit() {
     let (first, second) = (object(1, 1, 1), object(1, 1, 2));
     let mut backlog = Backlog::default();
-    backlog.extend([Delta::Added(first.clone())].into_iter(), 2);
-    backlog.extend([Delta::Updated { old: first, new: second }].into_iter(), 2);
+    push(&mut backlog, [Delta::Added(first.clone())], 2);
+    push(&mut backlog, [Delta::Updated { old: first, new: second }], 2);
     assert_eq!(backlog.len(), 2);
 }
 

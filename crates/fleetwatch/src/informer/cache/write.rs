@@ -160,7 +160,7 @@ impl Cache {
         }
         if !deltas.is_empty() {
             for mailbox in &inner.mailboxes {
-                mailbox.push(&self.spec().cluster, deltas.iter().cloned());
+                mailbox.push(&self.id, deltas.iter().cloned());
             }
         }
     }

@@ -1,0 +1,60 @@
+//! The requests for a member's discovery, and what decides how often it is read unasked.
+
+use std::sync::atomic::AtomicBool;
+
+use tokio::sync::watch;
+
+use crate::context::Observed;
+
+/// A round of discovery answers the requests that were made before it began.
+#[derive(Debug, Default)]
+pub(super) struct Rounds {
+    counts: Observed<Counts>,
+    /// Whether some watch or caller is waiting for discovery to change.
+    pub(super) interest: watch::Sender<bool>,
+    /// Whether a watch of CRDs is open, which asks for a round after each change.
+    pub(super) watches_definitions: AtomicBool,
+}
+
+#[derive(Debug, Default)]
+struct Counts {
+    asked: u64,
+    answered: u64,
+}
+
+impl Rounds {
+    /// Asks for a round, and returns the number that will answer.
+    pub(super) fn ask(&self) -> u64 {
+        let mut round = 0;
+        self.counts.send_modify(|counts| {
+            counts.asked += 1;
+            round = counts.asked;
+        });
+        round
+    }
+
+    /// The number of a round that begins now.
+    pub(super) fn asked(&self) -> u64 {
+        self.counts.borrow().asked
+    }
+
+    pub(super) async fn asked_after(&self, round: u64) {
+        self.counts.when(|counts| (counts.asked > round).then_some(())).await;
+    }
+
+    pub(super) fn answer(&self, round: u64) {
+        self.counts.send_modify(|counts| counts.answered = round);
+    }
+
+    pub(super) async fn answered(&self, round: u64) {
+        self.counts.when(|counts| (counts.answered >= round).then_some(())).await;
+    }
+
+    pub(super) fn set_interest(&self, interest: bool) {
+        self.interest.send_if_modified(|old| std::mem::replace(old, interest) != interest);
+    }
+
+    pub(super) async fn interest_is(&self, wanted: bool) {
+        let _ = self.interest.subscribe().wait_for(|interest| *interest == wanted).await;
+    }
+}

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwatch::{Error, Member, Object, Watch};
+use kube::config::{AuthInfo, Cluster, ExecConfig, NamedExtension};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     Format, HubSettings, Secrets,
-    access::{self, Cluster, Exec, Extension, User, Variable, invalid},
+    access::{self, invalid},
     any_case::AnyCase,
     foreign_member, labelled_secrets,
     vault::Secret,
@@ -82,13 +83,14 @@ impl Format for ArgoCd {
         let name = Some(text("name")).filter(|name| !name.is_empty());
         let name = name.unwrap_or_else(|| entry.name().to_owned());
         let server = text("server").trim_end_matches('/').to_owned();
-        let access = Config::parse(&text("config")).map(|config| config.into_access(&server));
-        if server == OWN_CLUSTER && access.as_ref().is_ok_and(needs_a_pod) {
+        let config = Config::parse(&text("config"));
+        if server == OWN_CLUSTER && config.as_ref().is_ok_and(Config::needs_a_pod) {
             return Err(invalid(
                 "it stands for Argo CD's own cluster, and lacks the credentials or the CA; \
                  join that cluster with a MemberCluster instead",
             ));
         }
+        let access = config.map(|config| config.into_access(&server));
         let connection =
             access.and_then(|(cluster, user)| access::connection(&name, cluster, user, hub));
         let namespaces = text("namespaces");
@@ -96,15 +98,6 @@ impl Format for ArgoCd {
             namespaces.split(',').map(str::trim).filter(|namespace| !namespace.is_empty());
         Ok(foreign_member(entry, &name, connection).namespaces(namespaces))
     }
-}
-
-/// Whether the credentials or the CA are left to the pod that connects.
-fn needs_a_pod((cluster, user): &(Cluster, User)) -> bool {
-    let is_unset = |value: &Option<String>| value.as_deref().is_none_or(str::is_empty);
-    let secrets = [&user.token, &user.password, &user.client_key_data];
-    let is_verified = cluster.insecure_skip_tls_verify != Some(true);
-    (user.exec.is_none() && secrets.into_iter().all(is_unset))
-        || (is_verified && is_unset(&cluster.certificate_authority_data))
 }
 
 impl Config {
@@ -124,31 +117,42 @@ impl Config {
         })
     }
 
-    fn into_access(self, server: &str) -> (Cluster, User) {
+    /// Whether the credentials or the CA are left to the pod that connects.
+    fn needs_a_pod(&self) -> bool {
+        let Some(AnyCase(tls)) = &self.tls_client_config else { return true };
+        let is_unset = |value: &Option<String>| value.as_deref().is_none_or(str::is_empty);
+        let has_plugin = self.aws_auth_config.is_some() || self.exec_provider_config.is_some();
+        let secrets = [&self.bearer_token, &self.password, &tls.key_data];
+        (!has_plugin && secrets.into_iter().all(is_unset))
+            || (tls.insecure != Some(true) && is_unset(&tls.ca_data))
+    }
+
+    fn into_access(self, server: &str) -> (Cluster, AuthInfo) {
         let AnyCase(tls) = self.tls_client_config.unwrap_or_default();
         let for_plugin = self.exec_provider_config.as_ref().and_then(|own| own.0.config.clone());
-        let extension = Extension { name: EXEC_EXTENSION.to_owned(), extension: for_plugin };
+        let extension = |extension| NamedExtension { name: EXEC_EXTENSION.to_owned(), extension };
         let cluster = Cluster {
             server: Some(server.to_owned()),
             tls_server_name: tls.server_name,
             insecure_skip_tls_verify: tls.insecure,
             certificate_authority_data: tls.ca_data,
             proxy_url: self.proxy_url,
-            extensions: extension.extension.is_some().then(|| vec![extension]),
+            extensions: for_plugin.map(|config| vec![extension(config)]),
+            ..Cluster::default()
         };
-        let user = User {
+        let user = AuthInfo {
             client_certificate_data: tls.cert_data,
-            client_key_data: tls.key_data,
-            ..User::default()
+            client_key_data: tls.key_data.map(Into::into),
+            ..AuthInfo::default()
         };
         // This is the order in which Argo CD prefers them.
         let user = match (self.aws_auth_config, self.exec_provider_config) {
-            (Some(AnyCase(aws)), _) => User { exec: Some(aws.into()), ..user },
-            (None, Some(AnyCase(provider))) => User { exec: Some(provider.into()), ..user },
-            (None, None) => User {
-                token: self.bearer_token,
+            (Some(AnyCase(aws)), _) => AuthInfo { exec: Some(aws.into()), ..user },
+            (None, Some(AnyCase(provider))) => AuthInfo { exec: Some(provider.into()), ..user },
+            (None, None) => AuthInfo {
+                token: self.bearer_token.map(Into::into),
                 username: self.username,
-                password: self.password,
+                password: self.password.map(Into::into),
                 ..user
             },
         };
@@ -156,23 +160,22 @@ impl Config {
     }
 }
 
-impl From<ExecProvider> for Exec {
+impl From<ExecProvider> for ExecConfig {
     fn from(provider: ExecProvider) -> Self {
-        let variables =
-            provider.env.into_iter().flatten().map(|(name, value)| Variable { name, value });
         Self {
             api_version: provider.api_version,
-            command: provider.command.unwrap_or_default(),
+            command: provider.command,
             args: provider.args,
-            env: Some(variables.collect()),
+            env: Some(provider.env.into_iter().flatten().map(access::variable).collect()),
             install_hint: provider.install_hint,
-            provide_cluster_info: provider.provide_cluster_info,
+            provide_cluster_info: provider.provide_cluster_info.unwrap_or_default(),
+            ..Self::default()
         }
     }
 }
 
 /// The command that Argo CD itself runs for it.
-impl From<AwsAuth> for Exec {
+impl From<AwsAuth> for ExecConfig {
     fn from(aws: AwsAuth) -> Self {
         let mut args =
             vec!["aws".into(), "--cluster-name".into(), aws.cluster_name.unwrap_or_default()];
@@ -183,7 +186,7 @@ impl From<AwsAuth> for Exec {
         }
         Self {
             api_version: Some("client.authentication.k8s.io/v1beta1".into()),
-            command: "argocd-k8s-auth".into(),
+            command: Some("argocd-k8s-auth".into()),
             args: Some(args),
             ..Self::default()
         }
@@ -194,7 +197,7 @@ impl From<AwsAuth> for Exec {
 mod tests {
     use super::*;
 
-    fn access(config: &str) -> (Cluster, User) {
+    fn access(config: &str) -> (Cluster, AuthInfo) {
         Config::parse(config).unwrap().into_access("")
     }
 
@@ -207,7 +210,7 @@ mod tests {
             (r#"{"bearerToken": "t", "tlsClientConfig": {"insecure": true}}"#, true),
             (r#"{"bearerToken": "t", "tlsClientConfig": {"caData": "c"}}"#, true),
         ] {
-            assert_eq!(!needs_a_pod(&access(config)), stands_alone, "{config}");
+            assert_eq!(!Config::parse(config).unwrap().needs_a_pod(), stands_alone, "{config}");
         }
     }
 
@@ -219,7 +222,7 @@ mod tests {
         );
         assert_eq!(cluster.proxy_url.as_deref(), Some("p"));
         assert_eq!(cluster.certificate_authority_data.as_deref(), Some("c"));
-        assert_eq!(user.exec.unwrap().env.unwrap()[0].name, "Command");
+        assert_eq!(user.exec.unwrap().env.unwrap()[0]["name"], "Command");
     }
 
     #[test]
@@ -231,6 +234,6 @@ mod tests {
             user.exec.unwrap().args.unwrap(),
             ["aws", "--cluster-name", "c", "--role-arn", "r"]
         );
-        assert_eq!(user.token, None);
+        assert!(user.token.is_none());
     }
 }

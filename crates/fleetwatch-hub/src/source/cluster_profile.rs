@@ -3,11 +3,12 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use fleetwatch::{Error, GroupResource, Member, Object, Reason, Watch};
+use kube::config::{AuthInfo, Cluster, ExecConfig};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
     Format, HubSettings, Secrets,
-    access::{self, Cluster, Exec, User, Variable, invalid},
+    access::{self, invalid},
     foreign_member,
 };
 
@@ -43,11 +44,30 @@ struct ProviderFile {
 #[serde(rename_all = "camelCase")]
 struct Provider {
     name: String,
-    exec_config: Exec,
+    exec_config: Plugin,
     #[serde(default, rename = "profileSourcedCLIArgsPolicy")]
     args_policy: ArgsPolicy,
     #[serde(default, rename = "profileSourcedEnvVarsPolicy")]
     env_policy: EnvPolicy,
+}
+
+/// The provider file has client-go's internal form of a plugin, in which any field may be null and
+/// `interactiveMode` may be empty.
+#[derive(Clone, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Plugin {
+    api_version: Option<String>,
+    command: String,
+    args: Option<Vec<String>>,
+    env: Option<Vec<Variable>>,
+    install_hint: Option<String>,
+    provide_cluster_info: Option<bool>,
+}
+
+#[derive(Clone, Deserialize)]
+struct Variable {
+    name: String,
+    value: String,
 }
 
 #[derive(Default, PartialEq, Deserialize)]
@@ -144,7 +164,7 @@ impl Format for ClusterProfiles {
                 access::connection(
                     name,
                     cluster.clone(),
-                    User { exec: Some(exec), ..User::default() },
+                    AuthInfo { exec: Some(exec), ..AuthInfo::default() },
                     hub,
                 )
             }),
@@ -165,7 +185,7 @@ impl Format for ClusterProfiles {
 
 impl Provider {
     /// Its plugin, with whatever the profile may add.
-    fn exec_for(&self, cluster: &Cluster) -> Result<Exec, Error> {
+    fn exec_for(&self, cluster: &Cluster) -> Result<ExecConfig, Error> {
         let mut exec = self.exec_config.clone();
         if self.args_policy == ArgsPolicy::Append {
             exec.args
@@ -182,13 +202,22 @@ impl Provider {
                 }
             }
         }
-        Ok(exec)
+        let variables = exec.env.into_iter().flatten().map(|own| (own.name, own.value));
+        Ok(ExecConfig {
+            api_version: exec.api_version,
+            command: Some(exec.command),
+            args: exec.args,
+            env: Some(variables.map(access::variable).collect()),
+            install_hint: exec.install_hint,
+            provide_cluster_info: exec.provide_cluster_info.unwrap_or_default(),
+            ..ExecConfig::default()
+        })
     }
 }
 
 fn extension<T: DeserializeOwned + Default>(cluster: &Cluster, name: &str) -> Result<T, Error> {
     let found = cluster.extensions.iter().flatten().find(|extension| extension.name == name);
-    let Some(value) = found.and_then(|extension| extension.extension.as_ref()) else {
+    let Some(value) = found.map(|found| &found.extension).filter(|value| !value.is_null()) else {
         return Ok(T::default());
     };
     T::deserialize(value).map_err(|_| invalid(format!("its extension {name} is malformed")))

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fleetwatch::{Connection, Error, GroupResource, Member, Object, Watch};
+use kube::config::{AuthInfo, Cluster};
 use serde::Deserialize;
 
 use super::{
     Format, HubSettings, Secrets,
-    access::{self, Cluster, User, invalid},
+    access::{self, invalid},
     foreign_member,
 };
 
@@ -89,5 +90,10 @@ fn connect(
         ..Cluster::default()
     };
     let token = String::from_utf8_lossy(secret.require("token")?).trim().to_owned();
-    access::connection(name, cluster, User { token: Some(token), ..User::default() }, hub)
+    access::connection(
+        name,
+        cluster,
+        AuthInfo { token: Some(token.into()), ..AuthInfo::default() },
+        hub,
+    )
 }

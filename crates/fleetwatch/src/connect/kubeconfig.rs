@@ -10,9 +10,10 @@ use std::{
     sync::Arc,
 };
 
-use serde::de::DeserializeOwned;
+use kube::config::{AuthInfo, Cluster, Context};
 
-use self::schema::{Cluster, Context, Document, List, Named, User};
+pub(super) use self::schema::EXEC_EXTENSION;
+use self::schema::{Document, List, Named};
 use super::{
     invalid,
     text::{MAX_BYTES, TOO_LARGE, read_limited},
@@ -27,7 +28,7 @@ pub(crate) struct Kubeconfig {
     files: Vec<Arc<Path>>,
     current_context: Option<String>,
     clusters: Entries<Cluster>,
-    users: Entries<User>,
+    users: Entries<AuthInfo>,
     contexts: Entries<Context>,
     looks_whole: bool,
 }
@@ -62,9 +63,9 @@ impl Kubeconfig {
         Ok(Self {
             looks_whole: document.kind.is_some() && is_even,
             current_context: document.current_context.filter(|name| !name.is_empty()),
-            clusters: entries(document.clusters, &file, |named| named.cluster),
-            users: entries(document.users, &file, |named| named.user),
-            contexts: entries(document.contexts, &file, |named| named.context),
+            clusters: entries(document.clusters, &file, |named| schema::typed(named.cluster)),
+            users: entries(document.users, &file, |named| schema::typed(named.user)),
+            contexts: entries(document.contexts, &file, |named| schema::context(named.context)),
             files: file.into_iter().collect(),
         })
     }
@@ -141,17 +142,17 @@ impl Kubeconfig {
     }
 }
 
-fn entries<T: DeserializeOwned>(
+fn entries<T>(
     list: Option<List>,
     file: &Option<Arc<Path>>,
-    body: impl Fn(Named) -> serde_json::Value,
+    body: impl Fn(Named) -> Result<T, String>,
 ) -> Entries<T> {
     let mut entries = Entries::new();
     for mut named in list.flatten().into_iter().flatten().flatten() {
         let entry = |value| Arc::new(Entry { file: file.clone(), value });
         match entries.entry(named.name.take().unwrap_or_default()) {
             btree_map::Entry::Vacant(place) => {
-                place.insert(entry(schema::typed(body(named))));
+                place.insert(entry(body(named)));
             }
             btree_map::Entry::Occupied(mut place) => {
                 place.insert(entry(Err("the name is defined twice".to_owned())));

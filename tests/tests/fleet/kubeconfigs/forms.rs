@@ -90,6 +90,13 @@ async fn files_as_editors_and_windows_save_them() {
         ("JSON with tabs", as_json.replace("    ", "\t")),
         ("JSON after a byte order mark", format!("\u{feff}{as_json}")),
         ("no apiVersion or kind", plain.replace("apiVersion: v1\nkind: Config\n", "")),
+        (
+            "extensions that are null or have no name",
+            plain.replace(
+                "  cluster:\n",
+                "  cluster:\n    extensions: [{name: a}, {extension: {}}]\n",
+            ),
+        ),
         ("two documents", format!("---\n{plain}---\nkind: Other\n")),
         ("a repeated key", format!("current-context: other\n{plain}")),
         ("unknown fields", plain.replace("  user:\n", "  note: 1\n  user:\n    note: [a]\n")),
@@ -223,7 +230,7 @@ async fn the_plugins_of_eks_gke_and_aks_are_told_what_kubectl_tells_them() {
             "arn:aws:eks:eu-west-1:111122223333:cluster/shop",
             json!({
                 "apiVersion": beta, "command": "sh", "args": [script, "--region", "eu-west-1", "eks", "get-token"],
-                "env": [{"name": "PROFILE", "value": "prod"}],
+                "env": [{"name": "PROFILE", "value": "prod", "note": {}}, {"name": "EMPTY", "value": null}], "interactiveMode": "",
             }),
         ),
         (

@@ -1,12 +1,13 @@
 //! From a connection back to a kubeconfig, for use on another machine.
 
-use std::collections::BTreeMap;
-
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{HeaderName, HeaderValue};
+use kube::config::{
+    AuthInfo, Cluster, Context, ExecConfig, ExecInteractiveMode, Kubeconfig, NamedAuthInfo,
+    NamedCluster, NamedContext, NamedExtension,
+};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use serde::Serialize;
 
 use super::files;
 use crate::{
@@ -15,7 +16,8 @@ use crate::{
         Kind,
         address::Address,
         blocking, invalid,
-        profile::{self, Login, Profile, Provider, Server, bearer},
+        kubeconfig::EXEC_EXTENSION,
+        profile::{Exec, Login, Profile, Provider, Server, bearer},
         proxy::Proxy,
         tls::{self, Roots},
     },
@@ -68,7 +70,7 @@ impl Connection {
     /// connection did not come from a kubeconfig or a pod.
     pub async fn to_kubeconfig(&self) -> Result<String, Error> {
         let (profile, namespace) = (self.profile()?.0.clone(), self.namespace().map(str::to_owned));
-        blocking(move || write(&profile, namespace.as_deref())).await?
+        blocking(move || write(&profile, namespace)).await?
     }
 
     fn profile(&self) -> Result<(&Profile, &str), Error> {
@@ -92,84 +94,8 @@ impl Connection {
     }
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "kebab-case")]
-struct Document<'a> {
-    #[serde(rename = "apiVersion")]
-    api_version: &'a str,
-    kind: &'a str,
-    current_context: &'a str,
-    contexts: [Named<'a>; 1],
-    clusters: [Named<'a>; 1],
-    users: [Named<'a>; 1],
-}
-
-#[derive(Serialize)]
-struct Named<'a> {
-    name: &'a str,
-    #[serde(flatten)]
-    body: Body<'a>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "kebab-case", rename_all_fields = "kebab-case")]
-enum Body<'a> {
-    Context {
-        cluster: &'a str,
-        user: &'a str,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        namespace: Option<&'a str>,
-    },
-    Cluster {
-        server: &'a str,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        tls_server_name: Option<&'a str>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        certificate_authority_data: Option<String>,
-        #[serde(skip_serializing_if = "std::ops::Not::not")]
-        insecure_skip_tls_verify: bool,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        proxy_url: Option<String>,
-        #[serde(skip_serializing_if = "Vec::is_empty")]
-        extensions: Vec<Named<'a>>,
-    },
-    User(Box<User<'a>>),
-    Extension(&'a serde_json::Value),
-}
-
-#[derive(Default, Serialize)]
-#[serde(rename_all = "kebab-case")]
-struct User<'a> {
-    /// The fields whose values are plain text, such as `token`.
-    #[serde(flatten)]
-    texts: BTreeMap<&'static str, String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    as_groups: Vec<String>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    as_user_extra: BTreeMap<String, Vec<String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    exec: Option<Exec<'a>>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Exec<'a> {
-    api_version: &'a str,
-    command: String,
-    args: &'a [String],
-    env: Vec<Variable<'a>>,
-    provide_cluster_info: bool,
-    interactive_mode: &'a str,
-}
-
-#[derive(Serialize)]
-struct Variable<'a> {
-    name: &'a str,
-    value: &'a str,
-}
-
 /// This blocks.
-fn write(profile: &Profile, namespace: Option<&str>) -> Result<String, Error> {
+fn write(profile: &Profile, namespace: Option<String>) -> Result<String, Error> {
     let plugin = match profile.login.provider.as_deref() {
         Some(Provider::Oidc(_)) => {
             return Err(invalid("the tokens of an auth-provider cannot be handed on"));
@@ -178,84 +104,96 @@ fn write(profile: &Profile, namespace: Option<&str>) -> Result<String, Error> {
         None => None,
     };
     let loaded = files::load(profile, None)?;
-    let mut user = User { exec: plugin.map(Exec::of), ..User::default() };
+    let mut user = AuthInfo { exec: plugin.map(exec_config), ..AuthInfo::default() };
     if let Some(pair) = &profile.login.certificate {
         let chain = files::read(&pair.chain, "client-certificate", tls::certificates)?;
         let key = files::read(&pair.key, "client-key", tls::private_key)?;
-        user.texts.insert("client-certificate-data", certificate_data(&chain));
-        user.texts.insert("client-key-data", key_data(&key));
+        user.client_certificate_data = Some(certificate_data(&chain));
+        user.client_key_data = Some(key_data(&key).into());
     }
-    loaded.authorization.iter().for_each(|header| user.authorize(header));
-    profile.impersonation.iter().for_each(|(name, value)| user.impersonate(name, value));
+    loaded.authorization.iter().for_each(|header| authorize(&mut user, header));
+    profile.impersonation.iter().for_each(|(name, value)| impersonate(&mut user, name, value));
 
-    let extension = plugin.and_then(|plugin| plugin.cluster.as_ref()?.config.as_ref());
-    let extension = extension.map(|config| Named {
-        name: "client.authentication.k8s.io/exec",
-        body: Body::Extension(config),
-    });
-    let cluster = Body::Cluster {
-        server: profile.server.address.as_str(),
-        tls_server_name: profile.server.tls_name.as_deref(),
+    let extension = plugin.and_then(|plugin| plugin.cluster.as_ref()?.config.clone());
+    let cluster = Cluster {
+        server: Some(profile.server.address.to_string()),
+        tls_server_name: profile.server.tls_name.clone(),
         certificate_authority_data: match &loaded.roots {
             Roots::Certificates(roots) => Some(certificate_data(roots)),
             Roots::System | Roots::Unchecked => None,
         },
-        insecure_skip_tls_verify: matches!(loaded.roots, Roots::Unchecked),
+        insecure_skip_tls_verify: (loaded.roots == Roots::Unchecked).then_some(true),
         proxy_url: profile.server.proxy.as_ref().map(proxy_url),
-        extensions: extension.into_iter().collect(),
-    };
-    let only = |body| [Named { name: NAME, body }];
-    let document = Document {
-        api_version: "v1",
-        kind: "Config",
-        current_context: NAME,
-        contexts: only(Body::Context { cluster: NAME, user: NAME, namespace }),
-        clusters: only(cluster),
-        users: only(Body::User(Box::new(user))),
+        extensions: extension
+            .map(|extension| vec![NamedExtension { name: EXEC_EXTENSION.into(), extension }]),
+        ..Cluster::default()
     };
     // The cause might quote a credential.
-    serde_saphyr::to_string(&document).map_err(|_| invalid("it cannot be written as YAML"))
+    yaml(&document(cluster, user, namespace)).ok_or_else(|| invalid("it cannot be written as YAML"))
 }
 
-impl User<'_> {
-    fn authorize(&mut self, header: &HeaderValue) {
-        let header = String::from_utf8_lossy(header.as_bytes());
-        match header.split_once(' ').unwrap_or_default() {
-            ("Basic", pair) => {
-                let pair = STANDARD.decode(pair).unwrap_or_default();
-                let pair = String::from_utf8_lossy(&pair);
-                let (name, password) = pair.split_once(':').unwrap_or_default();
-                self.texts.extend([("username", name.into()), ("password", password.into())]);
-            }
-            (_, token) => _ = self.texts.insert("token", token.to_owned()),
-        }
-    }
-
-    fn impersonate(&mut self, name: &HeaderName, value: &HeaderValue) {
-        let value = String::from_utf8_lossy(value.as_bytes()).into_owned();
-        match name.as_str() {
-            "impersonate-user" => _ = self.texts.insert("as", value),
-            "impersonate-uid" => _ = self.texts.insert("as-uid", value),
-            "impersonate-group" => self.as_groups.push(value),
-            extra => {
-                let key = extra.strip_prefix("impersonate-extra-").unwrap_or(extra);
-                let key = percent_decode_str(key).decode_utf8_lossy().into_owned();
-                self.as_user_extra.entry(key).or_default().push(value);
-            }
-        }
+fn document(cluster: Cluster, user: AuthInfo, namespace: Option<String>) -> Kubeconfig {
+    let name = || NAME.to_owned();
+    let context = Context { cluster: name(), user: Some(name()), namespace, ..Context::default() };
+    Kubeconfig {
+        api_version: Some("v1".into()),
+        kind: Some("Config".into()),
+        current_context: Some(name()),
+        contexts: vec![NamedContext { name: name(), context: Some(context), ..Default::default() }],
+        clusters: vec![NamedCluster { name: name(), cluster: Some(cluster), ..Default::default() }],
+        auth_infos: vec![NamedAuthInfo {
+            name: name(),
+            auth_info: Some(user),
+            ..Default::default()
+        }],
+        ..Kubeconfig::default()
     }
 }
 
-impl<'a> Exec<'a> {
-    fn of(plugin: &'a profile::Exec) -> Self {
-        Self {
-            api_version: &plugin.api_version,
-            command: plugin.command.display().to_string(),
-            args: &plugin.args,
-            env: plugin.env.iter().map(|(name, value)| Variable { name, value }).collect(),
-            provide_cluster_info: plugin.cluster.is_some(),
-            interactive_mode: "Never",
+/// kube keeps some fields in hash maps. Sorting the keys gives one connection one text.
+fn yaml(kubeconfig: &Kubeconfig) -> Option<String> {
+    let mut fields = serde_json::to_value(kubeconfig).ok()?;
+    fields.sort_all_objects();
+    serde_saphyr::to_string(&fields).ok()
+}
+
+fn authorize(user: &mut AuthInfo, header: &HeaderValue) {
+    let header = String::from_utf8_lossy(header.as_bytes());
+    match header.split_once(' ').unwrap_or_default() {
+        ("Basic", pair) => {
+            let pair = STANDARD.decode(pair).unwrap_or_default();
+            let pair = String::from_utf8_lossy(&pair);
+            let (name, password) = pair.split_once(':').unwrap_or_default();
+            (user.username, user.password) = (Some(name.into()), Some(password.into()));
         }
+        (_, token) => user.token = Some(token.into()),
+    }
+}
+
+fn impersonate(user: &mut AuthInfo, name: &HeaderName, value: &HeaderValue) {
+    let value = String::from_utf8_lossy(value.as_bytes()).into_owned();
+    match name.as_str() {
+        "impersonate-user" => user.impersonate = Some(value),
+        "impersonate-uid" => user.impersonate_uid = Some(value),
+        "impersonate-group" => user.impersonate_groups.get_or_insert_default().push(value),
+        extra => {
+            let key = extra.strip_prefix("impersonate-extra-").unwrap_or(extra);
+            let key = percent_decode_str(key).decode_utf8_lossy().into_owned();
+            user.impersonate_user_extra.get_or_insert_default().entry(key).or_default().push(value);
+        }
+    }
+}
+
+fn exec_config(plugin: &Exec) -> ExecConfig {
+    let variable = |(name, value)| [("name".into(), name), ("value".into(), value)].into();
+    ExecConfig {
+        api_version: Some(plugin.api_version.clone()),
+        command: Some(plugin.command.display().to_string()),
+        args: Some(plugin.args.clone()),
+        env: Some(plugin.env.iter().cloned().map(variable).collect()),
+        provide_cluster_info: plugin.cluster.is_some(),
+        interactive_mode: Some(ExecInteractiveMode::Never),
+        ..ExecConfig::default()
     }
 }
 

@@ -1,15 +1,20 @@
 //! From a context to a connection: kubectl's checks, and its rules for which field wins.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{HeaderName, HeaderValue};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-
-use super::{
-    Entries, Entry, Kubeconfig, sample,
-    schema::{self, AuthProvider, Cluster, User},
+use kube::config::{
+    AuthInfo, AuthProviderConfig, Cluster, Context, ExecConfig, ExecInteractiveMode,
 };
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{EXEC_EXTENSION, Entries, Entry, Kubeconfig, sample};
 use crate::{
     Connection, Error, Trust,
     connect::{
@@ -26,11 +31,23 @@ use crate::{
 
 const EXEC_VERSIONS: [&str; 2] =
     ["client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"];
-const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
 const NOT_IN_HEADER_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// What is wrong, beginning with the field.
 type Fault = String;
+
+/// As in Go, a field that is not set is the same as an empty one.
+fn text(field: &Option<String>) -> &str {
+    field.as_deref().unwrap_or_default()
+}
+
+fn secret(field: &Option<SecretString>) -> &str {
+    field.as_ref().map_or("", ExposeSecret::expose_secret)
+}
+
+fn setting<'a>(settings: &'a HashMap<String, String>, key: &str) -> &'a str {
+    settings.get(key).map_or("", String::as_str)
+}
 
 impl Kubeconfig {
     /// Follows one context to its cluster and its user. Does no I/O.
@@ -56,9 +73,10 @@ impl Kubeconfig {
         let mut profile =
             Profile { server, authority, login: Login::default(), impersonation: Vec::new() };
 
-        let is_anonymous = context.user.is_empty() || !profile.server.address.is_tls();
-        if self.users.contains_key(&context.user) || !is_anonymous {
-            let user = Part::find(&self.users, "user", &context.user, entry, trust)?;
+        let user = text(&context.user);
+        let is_anonymous = user.is_empty() || !profile.server.address.is_tls();
+        if self.users.contains_key(user) || !is_anonymous {
+            let user = Part::find(&self.users, "user", user, entry, trust)?;
             profile.impersonation = user.impersonation().map_err(|fault| user.blame(fault))?;
             let login = user.login(cluster.value, &profile).map_err(|fault| user.blame(fault))?;
             // Like kubectl, never send a user's credentials in the clear.
@@ -69,7 +87,7 @@ impl Kubeconfig {
         if profile.login.authorization.is_none() {
             profile.login.authorization = password.as_ref().map(Password::header);
         }
-        Ok((profile, &context.namespace))
+        Ok((profile, text(&context.namespace)))
     }
 }
 
@@ -86,7 +104,7 @@ impl<'a, T> Part<'a, T> {
         entries: &'a Entries<T>,
         kind: &str,
         name: &str,
-        context: &Entry<schema::Context>,
+        context: &Entry<Context>,
         trust: &'a Trust,
     ) -> Result<Self, Fault> {
         let entry = entries.get(name).ok_or_else(|| match entries.len() {
@@ -149,6 +167,7 @@ impl<'a, T> Part<'a, T> {
 impl Part<'_, Cluster> {
     fn server(&self) -> Result<(Server, Option<Password>), Fault> {
         let Cluster { server, tls_server_name, proxy_url, .. } = self.value;
+        let (server, proxy_url) = (text(server), text(proxy_url));
         if server.is_empty() {
             return Err("server is not set".to_owned());
         }
@@ -159,15 +178,15 @@ impl Part<'_, Cluster> {
         }
         let proxy = (!proxy_url.is_empty()).then(|| Proxy::parse(proxy_url)).transpose();
         let proxy = proxy.map_err(|fault| format!("proxy-url {fault}"))?;
-        let tls_name = Some(tls_server_name.clone()).filter(|name| !name.is_empty());
+        let tls_name = tls_server_name.clone().filter(|name| !name.is_empty());
         Ok((Server { address, tls_name, proxy }, password))
     }
 
     fn authority(&self, server: &Server) -> Result<Authority, Fault> {
         let Cluster { certificate_authority: file, certificate_authority_data: data, .. } =
             self.value;
-        let pem = self.pem("certificate-authority", file, data, tls::certificates)?;
-        match (pem, self.value.insecure_skip_tls_verify) {
+        let pem = self.pem("certificate-authority", text(file), text(data), tls::certificates)?;
+        match (pem, self.value.insecure_skip_tls_verify.unwrap_or_default()) {
             (Some(_), true) if server.address.is_tls() => {
                 Err("insecure-skip-tls-verify and a certificate-authority are both set; remove one"
                     .to_owned())
@@ -179,22 +198,24 @@ impl Part<'_, Cluster> {
     }
 }
 
-impl Part<'_, User> {
+impl Part<'_, AuthInfo> {
     fn login(&self, cluster: &Cluster, profile: &Profile) -> Result<Login, Fault> {
         let user = self.value;
-        let token_file = self.file("tokenFile", &user.token_file, "token")?;
-        let has_password = !user.username.is_empty() || !user.password.is_empty();
-        let authorization = match (!user.token.trim().is_empty(), has_password) {
+        let token_file = self.file("tokenFile", text(&user.token_file), "token")?;
+        let (token, username, password) =
+            (secret(&user.token), text(&user.username), secret(&user.password));
+        let has_password = !username.is_empty() || !password.is_empty();
+        let authorization = match (!token.trim().is_empty(), has_password) {
             (has_token, true) if has_token || token_file.is_some() => {
                 return Err(
                     "a token and a username or password are both set; remove one".to_owned()
                 );
             }
-            (true, _) => Some(bearer(&user.token).map_err(|fault| format!("token {fault}"))?),
-            (false, _) if user.username.is_empty() => None,
-            (false, _) => Some(
-                Password { user: user.username.clone(), password: user.password.clone() }.header(),
-            ),
+            (true, _) => Some(bearer(token).map_err(|fault| format!("token {fault}"))?),
+            (false, _) if username.is_empty() => None,
+            (false, _) => {
+                Some(Password { user: username.into(), password: password.into() }.header())
+            }
         };
         let certificate = self.certificate()?;
 
@@ -218,73 +239,61 @@ impl Part<'_, User> {
 
     fn certificate(&self) -> Result<Option<ClientCertificate>, Fault> {
         let user = self.value;
-        let (file, data) = (&user.client_certificate, &user.client_certificate_data);
+        let (file, data) = (text(&user.client_certificate), text(&user.client_certificate_data));
+        let (key_file, key_data) = (text(&user.client_key), secret(&user.client_key_data));
         let Some(chain) = self.pem("client-certificate", file, data, tls::certificates)? else {
             // kubectl ignores a key that has no certificate.
-            return self.file("client-key", &user.client_key, "client-key-data").map(|_| None);
+            return self.file("client-key", key_file, "client-key-data").map(|_| None);
         };
-        let key =
-            self.pem("client-key", &user.client_key, &user.client_key_data, tls::private_key)?;
+        let key = self.pem("client-key", key_file, key_data, tls::private_key)?;
         Ok(Some(ClientCertificate {
             chain,
             key: key.ok_or("client-certificate needs a client-key")?,
         }))
     }
 
-    fn exec(
-        &self,
-        exec: &schema::Exec,
-        cluster: &Cluster,
-        profile: &Profile,
-    ) -> Result<Exec, Fault> {
-        if exec.command.is_empty() {
+    fn exec(&self, exec: &ExecConfig, cluster: &Cluster, profile: &Profile) -> Result<Exec, Fault> {
+        let command = text(&exec.command);
+        if command.is_empty() {
             return Err("exec.command is not set".to_owned());
         }
         // A bare name is looked up on PATH.
-        let is_path = exec.command.contains(std::path::is_separator);
+        let is_path = command.contains(std::path::is_separator);
         let extension =
-            cluster.extensions.iter().find(|extension| extension.name == EXEC_EXTENSION);
+            cluster.extensions.iter().flatten().find(|extension| extension.name == EXEC_EXTENSION);
+        let variable = |item| (setting(item, "name").into(), setting(item, "value").into());
         let plugin = Exec {
-            command: if is_path {
-                self.entry.locate(&exec.command)
-            } else {
-                exec.command.clone().into()
-            },
-            args: exec.args.iter().cloned().map(Option::unwrap_or_default).collect(),
-            env: exec
-                .env
-                .iter()
-                .map(|variable| (variable.name.clone(), variable.value.clone()))
-                .collect(),
-            api_version: exec.api_version.clone(),
-            install_hint: exec.install_hint.clone(),
+            command: if is_path { self.entry.locate(command) } else { command.into() },
+            args: exec.args.clone().unwrap_or_default(),
+            env: exec.env.iter().flatten().map(variable).collect(),
+            api_version: text(&exec.api_version).into(),
+            install_hint: text(&exec.install_hint).into(),
             cluster: exec.provide_cluster_info.then(|| ExecCluster {
-                server: cluster.server.clone(),
-                tls_server_name: cluster.tls_server_name.clone(),
+                server: text(&cluster.server).into(),
+                tls_server_name: text(&cluster.tls_server_name).into(),
                 authority: profile.authority.clone(),
-                proxy_url: cluster.proxy_url.clone(),
-                disable_compression: cluster.disable_compression,
-                config: extension.and_then(|extension| extension.extension.clone()),
+                proxy_url: text(&cluster.proxy_url).into(),
+                disable_compression: cluster.disable_compression.unwrap_or_default(),
+                config: extension.map(|extension| extension.extension.clone()),
             }),
         };
         self.trust.admit(&plugin, profile)?;
-        if !EXEC_VERSIONS.contains(&exec.api_version.as_str()) {
+        if !EXEC_VERSIONS.contains(&plugin.api_version.as_str()) {
             return Err(format!("exec.apiVersion must be {}", EXEC_VERSIONS.join(" or ")));
         }
-        if exec.env.iter().any(|variable| variable.name.is_empty() || variable.name.contains('=')) {
+        if plugin.env.iter().any(|(name, _)| name.is_empty() || name.contains('=')) {
             return Err("exec.env has a variable without a valid name".to_owned());
         }
-        match exec.interactive_mode.as_str() {
-            "" | "Never" | "IfAvailable" => Ok(plugin),
-            "Always" => Err(
+        if exec.interactive_mode == Some(ExecInteractiveMode::Always) {
+            return Err(
                 "exec.interactiveMode is Always, but plugins cannot prompt here; use IfAvailable"
                     .to_owned(),
-            ),
-            _ => Err("exec.interactiveMode must be Never, IfAvailable or Always".to_owned()),
+            );
         }
+        Ok(plugin)
     }
 
-    fn oidc(&self, provider: &AuthProvider) -> Result<Oidc, Fault> {
+    fn oidc(&self, provider: &AuthProviderConfig) -> Result<Oidc, Fault> {
         if !self.trust.is_local() {
             return Err("auth-provider is not allowed in an untrusted kubeconfig; use a token or a certificate".to_owned());
         }
@@ -302,34 +311,35 @@ impl Part<'_, User> {
                 return Err(format!("auth-provider {other:?} is unknown; only oidc is supported"));
             }
         }
-        let config = &provider.config;
-        if config.client_id.is_empty() {
+        let config = |key| setting(&provider.config, key);
+        if config("client-id").is_empty() {
             return Err("auth-provider.config.client-id is not set".to_owned());
         }
-        let (issuer, _) = Address::parse(&config.idp_issuer_url)
+        let (issuer, _) = Address::parse(config("idp-issuer-url"))
             .map_err(|fault| format!("auth-provider.config.idp-issuer-url {fault}"))?;
         // A bare host would be taken for plain HTTP, and be sent the refresh token in the clear.
-        if !config.idp_issuer_url.contains("://") || !matches!(issuer.scheme(), "http" | "https") {
+        if !config("idp-issuer-url").contains("://") || !matches!(issuer.scheme(), "http" | "https")
+        {
             return Err("auth-provider.config.idp-issuer-url must begin with https://".to_owned());
         }
         // Here kubectl lets the data win, and takes the path from the working directory.
-        let data = &config.idp_certificate_authority_data;
+        let data = config("idp-certificate-authority-data");
         let inline = self.pem(
             "auth-provider.config.idp-certificate-authority",
             "",
             data,
             tls::certificates,
         )?;
-        let file = Some(&config.idp_certificate_authority).filter(|file| !file.is_empty());
+        let file = Some(config("idp-certificate-authority")).filter(|file| !file.is_empty());
         Ok(Oidc {
             issuer,
             authority: inline
                 .or(file.map(|file| Pem::File(file.into())))
                 .map_or(Authority::System, Authority::Certificates),
-            client_id: config.client_id.clone(),
-            client_secret: config.client_secret.clone(),
-            id_token: config.id_token.clone(),
-            refresh_token: config.refresh_token.clone(),
+            client_id: config("client-id").into(),
+            client_secret: config("client-secret").into(),
+            id_token: config("id-token").into(),
+            refresh_token: config("refresh-token").into(),
         })
     }
 
@@ -344,24 +354,26 @@ impl Part<'_, User> {
             );
             Ok::<_, Fault>(())
         };
-        for (field, name, value) in
-            [("as", "impersonate-user", &user.as_user), ("as-uid", "impersonate-uid", &user.as_uid)]
-        {
+        for (field, name, value) in [
+            ("as", "impersonate-user", text(&user.impersonate)),
+            ("as-uid", "impersonate-uid", text(&user.impersonate_uid)),
+        ] {
             if !value.is_empty() {
                 add(field, name, value)?;
             }
         }
-        for group in user.as_groups.iter().flatten() {
+        for group in user.impersonate_groups.iter().flatten() {
             add("as-groups", "impersonate-group", group)?;
         }
-        for (key, values) in &user.as_user_extra {
+        // In order, so that two readings of one file give equal connections.
+        for (key, values) in BTreeMap::from_iter(user.impersonate_user_extra.iter().flatten()) {
             let name =
                 format!("impersonate-extra-{}", utf8_percent_encode(key, NOT_IN_HEADER_NAMES));
-            for value in values.iter().flatten() {
+            for value in values {
                 add("as-user-extra", &name, value)?;
             }
         }
-        if user.as_user.is_empty() && !headers.is_empty() {
+        if text(&user.impersonate).is_empty() && !headers.is_empty() {
             return Err(
                 "as-uid, as-groups and as-user-extra need `as`, the user to impersonate".to_owned()
             );

@@ -1,10 +1,14 @@
-//! The fields of a kubeconfig. As in Go, a field that is absent, null or empty is not set, and an
-//! unknown one is ignored.
+//! From a parsed file to kube's types for clusters, users and contexts.
+//!
+//! kube's `Kubeconfig` fails as a whole on a mistake in one entry, and on some things that Go takes
+//! for a field that is not set. So the lists are read here, and each entry is typed by itself.
 
-use std::collections::BTreeMap;
-
+use kube::config::Context;
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Map, Value};
+
+/// The extension of a cluster that is passed on to exec plugins.
+pub(in crate::connect) const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -38,127 +42,69 @@ pub(super) struct Named {
     pub(super) context: Value,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, expecting = "a mapping")]
-pub(super) struct Context {
-    pub(super) cluster: String,
-    pub(super) user: String,
-    pub(super) namespace: String,
+/// Gives the body of a cluster or a user its type. The error names the field, and never its value.
+pub(super) fn typed<T: DeserializeOwned>(body: Value) -> Result<T, String> {
+    deserialize(set_fields(body)?)
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case", expecting = "a mapping")]
-pub(super) struct Cluster {
-    pub(super) server: String,
-    pub(super) tls_server_name: String,
-    pub(super) insecure_skip_tls_verify: bool,
-    pub(super) certificate_authority: String,
-    pub(super) certificate_authority_data: String,
-    pub(super) proxy_url: String,
-    pub(super) disable_compression: bool,
-    pub(super) extensions: Vec<Extension>,
+/// The same for a context, which need not name a cluster.
+pub(super) fn context(body: Value) -> Result<Context, String> {
+    let mut fields = set_fields(body)?;
+    fields.entry("cluster").or_insert("".into());
+    deserialize(fields)
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, expecting = "a mapping")]
-pub(super) struct Extension {
-    pub(super) name: String,
-    pub(super) extension: Option<Value>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case", expecting = "a mapping")]
-pub(super) struct User {
-    pub(super) client_certificate: String,
-    pub(super) client_certificate_data: String,
-    pub(super) client_key: String,
-    pub(super) client_key_data: String,
-    pub(super) token: String,
-    #[serde(rename = "tokenFile")]
-    pub(super) token_file: String,
-    pub(super) username: String,
-    pub(super) password: String,
-    #[serde(rename = "as")]
-    pub(super) as_user: String,
-    pub(super) as_uid: String,
-    pub(super) as_groups: Vec<Option<String>>,
-    pub(super) as_user_extra: BTreeMap<String, Vec<Option<String>>>,
-    pub(super) auth_provider: Option<AuthProvider>,
-    pub(super) exec: Option<Exec>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, expecting = "a mapping")]
-pub(super) struct AuthProvider {
-    pub(super) name: String,
-    pub(super) config: OidcConfig,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case", expecting = "a mapping")]
-pub(super) struct OidcConfig {
-    pub(super) idp_issuer_url: String,
-    pub(super) idp_certificate_authority: String,
-    pub(super) idp_certificate_authority_data: String,
-    pub(super) client_id: String,
-    pub(super) client_secret: String,
-    pub(super) id_token: String,
-    pub(super) refresh_token: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", expecting = "a mapping")]
-pub(super) struct Exec {
-    pub(super) command: String,
-    pub(super) args: Vec<Option<String>>,
-    pub(super) env: Vec<Variable>,
-    pub(super) api_version: String,
-    pub(super) install_hint: String,
-    pub(super) provide_cluster_info: bool,
-    pub(super) interactive_mode: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, expecting = "a mapping")]
-pub(super) struct Variable {
-    pub(super) name: String,
-    pub(super) value: String,
-}
-
-/// Gives an entry's body its type. The error names the field, and never its value.
-pub(super) fn typed<T: DeserializeOwned>(mut body: Value) -> Result<T, String> {
-    if body.is_null() {
-        body = Value::Object(serde_json::Map::new());
+fn set_fields(body: Value) -> Result<Map<String, Value>, String> {
+    match body {
+        Value::Null => Ok(Map::new()),
+        Value::Object(mut fields) => {
+            // No other extension is used, and this one goes to the plugin as it was written.
+            if let Some(Value::Array(items)) = fields.get_mut("extensions") {
+                items.retain(|item| item["name"] == EXEC_EXTENSION && !item["extension"].is_null());
+            }
+            drop_unset(&mut fields);
+            Ok(fields)
+        }
+        _ => Err("it must be a mapping".to_owned()),
     }
-    drop_nulls(&mut body);
-    serde_path_to_error::deserialize(body).map_err(|error| {
-        let field = if error.path().iter().next().is_some() {
-            error.path().to_string()
-        } else {
-            "it".to_owned()
-        };
+}
+
+/// Removes what kubectl passes over and kube's types refuse.
+fn drop_unset(fields: &mut Map<String, Value>) {
+    fields.retain(|name, value| !(value.is_null() || name == "interactiveMode" && value == ""));
+    for (name, value) in fields {
+        match (name.as_str(), value) {
+            ("env", Value::Array(items)) => {
+                for variable in items.iter_mut().filter_map(Value::as_object_mut) {
+                    variable
+                        .retain(|key, text| (key == "name" || key == "value") && !text.is_null());
+                }
+            }
+            (_, Value::Array(items)) => {
+                items.iter_mut().filter(|item| item.is_null()).for_each(|item| *item = "".into());
+            }
+            (_, Value::Object(fields)) => drop_unset(fields),
+            _ => {}
+        }
+    }
+}
+
+fn deserialize<T: DeserializeOwned>(fields: Map<String, Value>) -> Result<T, String> {
+    serde_path_to_error::deserialize(Value::Object(fields)).map_err(|error| {
+        let (field, message) = (error.path(), error.inner().to_string());
         // What precedes this in serde's message quotes the value.
-        match error.inner().to_string().rsplit_once(", expected ") {
-            Some((_, "a string")) => format!("{field} must be a string; put it in quotes"),
-            Some((_, "a boolean")) => format!("{field} must be true or false, without quotes"),
-            Some((_, "a sequence")) => format!("{field} must be a list"),
-            Some((_, "a map" | "a mapping")) => format!("{field} must be a mapping"),
+        match message.rsplit_once(", expected ").map(|(_, expected)| expected) {
+            Some("a string") => format!("{field} must be a string; put it in quotes"),
+            Some("a boolean") => format!("{field} must be true or false, without quotes"),
+            Some("a sequence") => format!("{field} must be a list"),
+            Some(choice) if choice.starts_with("one of ") => {
+                format!("{field} must be {}", choice.replace('`', ""))
+            }
+            Some(other) if other == "a map" || other.starts_with("struct ") => {
+                format!("{field} must be a mapping")
+            }
+            None if message == "missing field `name`" => format!("{field}.name is not set"),
             _ => format!("{field} is malformed"),
         }
     })
-}
-
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, value| !value.is_null());
-            // An extension goes to a plugin as it was written.
-            fields
-                .iter_mut()
-                .filter(|(name, _)| *name != "extension")
-                .for_each(|(_, value)| drop_nulls(value));
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }

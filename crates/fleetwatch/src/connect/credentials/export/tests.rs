@@ -30,7 +30,7 @@ async fn what_is_written_reads_back_the_same() {
         base().with_user(json!({"username": "me", "password": "a:b c"})),
         base().with_user(json!({
             "token": "t", "as": "you", "as-uid": "1", "as-groups": ["a", "b"],
-            "as-user-extra": {"example.com/scope": ["x", "y"]},
+            "as-user-extra": {"example.com/scope": ["x", "y"], "b": ["1"], "c": ["2"]},
         })),
         base().with_user(json!({"exec": plugin})).with_cluster_field("extensions", extension),
         base()
@@ -42,6 +42,7 @@ async fn what_is_written_reads_back_the_same() {
         let again = reread(&connection, &Trust::local()).await;
         assert!(again == connection, "{}", kubeconfig.text());
         assert_eq!(again.namespace(), connection.namespace());
+        assert_eq!(again.to_kubeconfig().await, connection.to_kubeconfig().await);
     }
 }
 

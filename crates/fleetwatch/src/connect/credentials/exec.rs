@@ -3,7 +3,6 @@
 use std::{
     borrow::Cow,
     io,
-    pin::pin,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
 };
@@ -11,7 +10,10 @@ use std::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::{process::Command, time::timeout};
+use tokio::{
+    process::Command,
+    time::{Instant, timeout},
+};
 
 use super::{
     files,
@@ -97,37 +99,33 @@ pub(super) async fn run(
         .envs(plugin.env.iter().cloned())
         .env("KUBERNETES_EXEC_INFO", question(plugin).await?);
 
-    let has_hung = record.hung.load(Relaxed);
-    let turn = if has_hung { None } else { turns.take(plugin).await };
     let mut output = Output::default();
-    let (ended, was_slow) = {
-        let mut run = pin!(timeout(limit, process::run(command, &mut output)));
-        let early = timeout(TURN, &mut run).await;
-        drop(turn);
-        match early {
-            Ok(ended) => (ended, false),
-            Err(_) => (run.await, true),
+    let attempt = async {
+        let started = Instant::now();
+        let ended = timeout(limit, process::run(command, &mut output)).await;
+        let has_succeeded = matches!(&ended, Ok(Ok(status)) if status.success());
+        record.hung.store(!has_succeeded && started.elapsed() >= TURN.min(limit), Relaxed);
+        match ended {
+            Ok(Ok(status)) if status.success() => read(plugin, &output.stdout),
+            Ok(Ok(status)) => Err(format!("failed ({status})").into()),
+            Ok(Err(error)) if error.kind() == io::ErrorKind::NotFound => {
+                Err(match plugin.install_hint.as_str() {
+                    "" => "was not found; install it, or put it on PATH".into(),
+                    hint => format!("was not found: {hint}").into(),
+                })
+            }
+            Ok(Err(error)) => Err(format!("could not be run: {error}").into()),
+            Err(_) => Err(format!(
+                "timed out after {limit:?}; it cannot prompt here, so log in with kubectl first"
+            )
+            .into()),
         }
     };
-    let has_succeeded = matches!(&ended, Ok(Ok(status)) if status.success());
-    record.hung.store(ended.is_err() || was_slow && !has_succeeded, Relaxed);
-
-    let fault = match ended {
-        Ok(Ok(status)) if status.success() => match read(plugin, &output.stdout) {
-            Ok(grant) => return Ok(grant),
-            Err(fault) => fault.into_owned(),
-        },
-        Ok(Ok(status)) => format!("failed ({status})"),
-        Ok(Err(error)) if error.kind() == io::ErrorKind::NotFound => {
-            match plugin.install_hint.as_str() {
-                "" => "was not found; install it, or put it on PATH".to_owned(),
-                hint => format!("was not found: {hint}"),
-            }
-        }
-        Ok(Err(error)) => format!("could not be run: {error}"),
-        Err(_) => format!(
-            "timed out after {limit:?}; it cannot prompt here, so log in with kubectl first"
-        ),
+    let outcome =
+        if record.hung.load(Relaxed) { attempt.await } else { turns.run(plugin, attempt).await };
+    let fault = match outcome {
+        Ok(grant) => return Ok(grant),
+        Err(fault) => fault,
     };
     let said = complaint(plugin, &output);
     let said = if said.is_empty() { said } else { format!(": {said}") };

@@ -5,18 +5,26 @@
 //! will hang before it has run, but those that hang together mostly have their command, their
 //! environment and the time of asking in common. So a plugin that differs from a crowd in one of
 //! these takes turns with the crowd, instead of waiting behind it.
+//!
+//! A healthy plugin may still look just like those that hang. So each plugin that outlasts its turn
+//! lets two others start, and the wait grows only with the logarithm of their number. Once such a
+//! plugin succeeds, the others are taken to be slow too, and more at once would only slow them down.
 
 use std::{
     collections::HashMap,
     path::PathBuf,
-    sync::{Arc, Weak},
+    pin::pin,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use parking_lot::Mutex;
 use tokio::{
     sync::{Mutex as Line, Semaphore, SemaphorePermit},
-    time::Instant,
+    time::{Instant, timeout},
 };
 
 use crate::connect::profile::Exec;
@@ -28,6 +36,11 @@ pub(super) struct Turns {
     free: Semaphore,
     /// The latest wave of each command.
     waves: Mutex<HashMap<PathBuf, Weak<Wave>>>,
+    /// Turns that make up for plugins that hang. Only those that wait keep it alive, so the limit
+    /// is back to normal as soon as nobody does.
+    extra: Mutex<Weak<Semaphore>>,
+    /// How many plugins have succeeded after their turn was over.
+    slow_successes: AtomicUsize,
 }
 
 /// The plugins of one command that asked within one [`TURN`].
@@ -44,15 +57,61 @@ type Environment = Vec<(String, String)>;
 
 impl Turns {
     pub(super) fn new(at_once: usize) -> Self {
-        Self { free: Semaphore::new(at_once), waves: Mutex::default() }
+        Self {
+            free: Semaphore::new(at_once),
+            waves: Mutex::default(),
+            extra: Mutex::default(),
+            slow_successes: AtomicUsize::new(0),
+        }
     }
 
-    pub(super) async fn take(&self, plugin: &Exec) -> Option<SemaphorePermit<'_>> {
-        let wave = self.wave(plugin);
+    /// Waits for a turn, and then for `work`, which runs the plugin.
+    pub(super) async fn run<T, E>(
+        &self,
+        plugin: &Exec,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let regular_turn = self.take(plugin).await;
+        let held_extra = usize::from(regular_turn.is_none());
+        let slow_successes = self.slow_successes.load(Relaxed);
+        let mut work = pin!(work);
+        let in_time = timeout(TURN, &mut work).await;
+        drop(regular_turn);
+        if let Ok(outcome) = in_time {
+            self.add_extra(held_extra);
+            return outcome;
+        }
+        if self.slow_successes.load(Relaxed) == slow_successes {
+            self.add_extra(held_extra + 1);
+        }
+        work.await.inspect(|_| _ = self.slow_successes.fetch_add(1, Relaxed))
+    }
+
+    /// `None` stands for an extra turn.
+    async fn take(&self, plugin: &Exec) -> Option<SemaphorePermit<'_>> {
+        let (wave, extra) = (self.wave(plugin), self.extra());
         let login = wave.logins.lock().entry(plugin.env.clone()).or_default().clone();
         let _first_of_login = login.lock().await;
         let _first_of_wave = wave.line.lock().await;
-        self.free.acquire().await.ok()
+        tokio::select! {
+            biased;
+            turn = self.free.acquire() => turn.ok(),
+            Ok(turn) = extra.acquire() => {
+                turn.forget();
+                None
+            }
+        }
+    }
+
+    fn extra(&self) -> Arc<Semaphore> {
+        let mut present = self.extra.lock();
+        let extra = present.upgrade().unwrap_or_else(|| Arc::new(Semaphore::new(0)));
+        *present = Arc::downgrade(&extra);
+        extra
+    }
+
+    fn add_extra(&self, turns: usize) {
+        self.extra().add_permits(turns);
     }
 
     fn wave(&self, plugin: &Exec) -> Arc<Wave> {
@@ -72,45 +131,4 @@ impl Turns {
 }
 
 #[cfg(test)]
-mod tests {
-    use futures::future::join_all;
-    use tokio::time::sleep;
-
-    use super::*;
-
-    fn plugin(command: &str, profile: &str) -> Exec {
-        Exec {
-            command: command.into(),
-            args: Vec::new(),
-            env: vec![("PROFILE".into(), profile.into())],
-            api_version: String::new(),
-            install_hint: String::new(),
-            cluster: None,
-        }
-    }
-
-    /// How many turns `healthy` waits, if it asks this long after a hundred plugins that hang.
-    async fn turns_waited(healthy: Exec, later: Duration) -> u64 {
-        let (turns, hanging) = (Turns::new(4), plugin("cloud", "expired"));
-        let crowd = join_all((0..100).map(|_| async {
-            let _turn = turns.take(&hanging).await;
-            sleep(TURN).await;
-        }));
-        let waited = async {
-            sleep(later).await;
-            let asked = Instant::now();
-            drop(turns.take(&healthy).await);
-            asked.elapsed().as_secs().div_ceil(TURN.as_secs())
-        };
-        tokio::join!(crowd, waited).1
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn only_a_plugin_that_nothing_tells_from_a_crowd_waits_behind_it() {
-        let (together, afterwards) = (Duration::from_millis(1), TURN + TURN / 4);
-        assert_eq!(turns_waited(plugin("other", "expired"), together).await, 1);
-        assert_eq!(turns_waited(plugin("cloud", "valid"), together).await, 1);
-        assert_eq!(turns_waited(plugin("cloud", "expired"), afterwards).await, 1);
-        assert_eq!(turns_waited(plugin("cloud", "expired"), together).await, 25);
-    }
-}
+mod tests;

@@ -8,13 +8,14 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures::{FutureExt, future::BoxFuture};
 use http::{HeaderValue, Response, header};
 use http_body::{Frame, SizeHint};
 use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::encode::append;
+use crate::json::append;
 
 /// How long a client may read nothing before it loses its answer, and the gateway gets back its
 /// place and its snapshot.
@@ -37,8 +38,9 @@ const STALL: Duration = Duration::from_secs(60);
 /// ```
 ///
 /// It fails where a client must not take what it has read for the whole answer: if it is left
-/// unread for a minute while there is more, or if a watch ends within its initial list. To drop it
-/// stops the writing, and frees the request's place under the gateway's limits.
+/// unread for a minute while there is more, if a list passes its deadline, if a watch ends within
+/// its initial list, or if its place goes to a user who has fewer. To drop it stops the writing, and
+/// frees the request's place under the gateway's limits.
 pub struct Body(Kind);
 
 enum Kind {
@@ -46,13 +48,24 @@ enum Kind {
     Streamed { chunks: mpsc::Receiver<Bytes>, writer: AbortOnDropHandle<io::Result<()>> },
 }
 
+/// An answer on its way out through the layers.
+pub(crate) type Reply = Response<Content>;
+
+/// What becomes a [`Body`].
+pub(crate) enum Content {
+    Whole(Bytes),
+    Streamed { chunks: mpsc::Receiver<Bytes>, writer: Writer },
+}
+
+pub(crate) type Writer = BoxFuture<'static, io::Result<()>>;
+
 /// The writing end of a streamed [`Body`].
 #[derive(Debug)]
 pub(crate) struct Sink(mpsc::Sender<Bytes>);
 
-impl Body {
+impl Content {
     pub(crate) fn whole(bytes: impl Into<Bytes>) -> Self {
-        Self(Kind::Whole(Some(bytes.into())))
+        Self::Whole(bytes.into())
     }
 
     pub(crate) fn json(value: &impl Serialize) -> Self {
@@ -62,18 +75,30 @@ impl Body {
         Self::whole(json)
     }
 
-    /// The writer is a task of its own, so that its deadlines pass even if no one reads.
     pub(crate) fn streamed<F>(write: impl FnOnce(Sink) -> F) -> Self
     where
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
         let (sink, chunks) = mpsc::channel(1);
-        let writer = AbortOnDropHandle::new(tokio::spawn(write(Sink(sink))));
-        Self(Kind::Streamed { chunks, writer })
+        Self::Streamed { chunks, writer: write(Sink(sink)).boxed() }
+    }
+
+    /// Lets a layer keep something for as long as the content is being written, or cut that short.
+    /// For content that is already whole, `wrap` is dropped at once.
+    pub(crate) fn wrap_writer<F>(self, wrap: impl FnOnce(Writer) -> F) -> Self
+    where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        match self {
+            Self::Whole(_) => self,
+            Self::Streamed { chunks, writer } => {
+                Self::Streamed { chunks, writer: wrap(writer).boxed() }
+            }
+        }
     }
 
     /// A 200 with this as its JSON.
-    pub(crate) fn into_response(self, warnings: Vec<HeaderValue>) -> Response<Self> {
+    pub(crate) fn into_reply(self, warnings: Vec<HeaderValue>) -> Reply {
         let mut response = Response::new(self);
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -81,6 +106,16 @@ impl Body {
         headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         headers.extend(warnings.into_iter().map(|warning| (header::WARNING, warning)));
         response
+    }
+
+    /// Starts the writer as a task of its own, so that its deadlines pass even if no one reads.
+    pub(crate) fn start(self) -> Body {
+        Body(match self {
+            Self::Whole(bytes) => Kind::Whole(Some(bytes)),
+            Self::Streamed { chunks, writer } => {
+                Kind::Streamed { chunks, writer: AbortOnDropHandle::new(tokio::spawn(writer)) }
+            }
+        })
     }
 }
 

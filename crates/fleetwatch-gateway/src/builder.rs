@@ -1,11 +1,26 @@
-//! The options of a gateway.
+//! The options of a gateway, and how its parts are put together.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use fleetwatch::{ClusterRegistry, Informer};
 use futures::{FutureExt, future::BoxFuture};
+use tokio::task::JoinSet;
 
-use crate::{Gateway, access::Fingerprint};
+use crate::{
+    AuditEvent, Gateway, GatewayStats,
+    access::{Authenticator, Authorizer, Fingerprint},
+    backend::Local,
+    gateway::Running,
+    handlers::{Handlers, Reads, Snapshots},
+    layers::{self, Audit, AuditSink, Authenticate, Authorize, Limit},
+    quota::Quota,
+    readiness::Readiness,
+    stats::Counters,
+    store::Startup,
+};
+
+/// Longer timeouts are cut to this, which an `Instant` can always hold.
+const YEAR: Duration = Duration::from_hours(365 * 24);
 
 /// Options for a [`Gateway`], from [`Gateway::builder`].
 ///
@@ -18,41 +33,53 @@ use crate::{Gateway, access::Fingerprint};
 /// ```
 ///
 /// With neither a [`token`](Self::token) nor a [`hub`](Self::hub), the gateway lets no one in. An
-/// option that is set twice keeps its last value, but for [`hold_until`](Self::hold_until). Nothing
-/// runs before [`start`](Self::start).
+/// option that is set twice keeps its last value, but for [`hold_until`](Self::hold_until) and
+/// [`audit`](Self::audit). Nothing runs before [`start`](Self::start).
 #[must_use]
 pub struct GatewayBuilder {
-    pub(crate) registry: ClusterRegistry,
-    pub(crate) informer: Informer,
-    pub(crate) token: Option<Fingerprint>,
-    pub(crate) hub: Option<kube::Client>,
-    pub(crate) holds: Vec<BoxFuture<'static, ()>>,
-    pub(crate) limits: Limits,
+    registry: ClusterRegistry,
+    informer: Informer,
+    token: Option<Fingerprint>,
+    hub: Option<kube::Client>,
+    holds: Vec<BoxFuture<'static, ()>>,
+    audit_sinks: Vec<AuditSink>,
+    limits: Limits,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
-    pub(crate) requests: usize,
-    pub(crate) watches: usize,
-    pub(crate) log_bytes: usize,
-    pub(crate) snapshots: usize,
-    pub(crate) snapshot_age: Duration,
-    pub(crate) review_age: Duration,
+struct Limits {
+    requests: usize,
+    watches: usize,
+    log_bytes: usize,
+    snapshots: usize,
+    snapshot_age: Duration,
+    review_age: Duration,
+    request_timeout: Duration,
+    ready_timeout: Duration,
 }
 
-impl GatewayBuilder {
-    pub(crate) fn new(registry: ClusterRegistry, informer: Informer) -> Self {
+impl Gateway {
+    /// Starts on a gateway that serves whatever `informer` caches, now and later.
+    ///
+    /// The informer must be one of `registry`. If it is not, the gateway logs an error, is never
+    /// ready, and answers 503 with that cause.
+    pub fn builder(registry: &ClusterRegistry, informer: Informer) -> GatewayBuilder {
         let limits = Limits {
             requests: 400,
             watches: 10_000,
             log_bytes: 64 << 20,
             snapshots: 64,
-            snapshot_age: Duration::from_secs(300),
+            snapshot_age: Duration::from_mins(5),
             review_age: Duration::from_secs(10),
+            request_timeout: Duration::from_mins(5),
+            ready_timeout: Duration::from_secs(30),
         };
-        Self { registry, informer, token: None, hub: None, holds: Vec::new(), limits }
+        let (registry, holds, audit_sinks) = (registry.clone(), Vec::new(), Vec::new());
+        GatewayBuilder { registry, informer, token: None, hub: None, holds, audit_sinks, limits }
     }
+}
 
+impl GatewayBuilder {
     /// Gives every right to this bearer token. Only a hash of it is kept. White space around it,
     /// such as the newline that ends a file, is no part of it.
     pub fn token(self, token: impl AsRef<str>) -> Self {
@@ -79,13 +106,42 @@ impl GatewayBuilder {
         self
     }
 
+    /// The first sync counts as settled once no cache has finished its first list for this long.
+    /// Those that are still listing are then members without data. The default is 30 seconds.
+    ///
+    /// The time starts when every [hold](Self::hold_until) has ended.
+    pub fn ready_timeout(mut self, timeout: Duration) -> Self {
+        self.limits.ready_timeout = timeout.min(YEAR);
+        self
+    }
+
+    /// Calls `sink` once for each request, refusals included, when its answer has been written or
+    /// broken off. A watch is therefore reported at its end. After several calls each sink is told.
+    ///
+    /// It runs on the request's own task, so it must neither block nor panic.
+    pub fn audit(mut self, sink: impl Fn(&AuditEvent) + Send + Sync + 'static) -> Self {
+        self.audit_sinks.push(Arc::new(sink));
+        self
+    }
+
+    /// How long a request other than a watch may take, to the last byte of its answer. Past that it
+    /// gets 504, or its answer is broken off. The default is five minutes.
+    pub fn request_timeout(mut self, timeout: Duration) -> Self {
+        self.limits.request_timeout = timeout.min(YEAR);
+        self
+    }
+
     /// How many requests other than watches may be in flight; more get 429. The default is 400.
+    ///
+    /// Users share them fairly. One who is alone may have 95%. When all are taken, a user who has
+    /// at least two fewer than another gets the place of that other's newest request.
     pub fn max_requests(mut self, requests: usize) -> Self {
         self.limits.requests = requests;
         self
     }
 
-    /// How many watches may be open; more get 429. The default is 10,000.
+    /// How many watches may be open; more get 429. The default is 10,000. Users share them as they
+    /// share [requests](Self::max_requests).
     pub fn max_watches(mut self, watches: usize) -> Self {
         self.limits.watches = watches;
         self
@@ -94,15 +150,16 @@ impl GatewayBuilder {
     /// How much memory the log of changes may keep alive. A watch that falls off its end gets 410.
     /// The default is 64 MiB.
     ///
-    /// A member's list, join or leave counts only once it is a minute old. Encoded events, which
-    /// watches share, take up to 16 MiB besides.
+    /// The member whose changes take the most loses its oldest first. A member's list, join or leave
+    /// counts only once it is a minute old. What watches share of the latest changes takes up to
+    /// 20 MiB besides.
     pub fn max_log_bytes(mut self, bytes: usize) -> Self {
         self.limits.log_bytes = bytes;
         self
     }
 
-    /// How many paged lists can be continued. Past that, the one that has waited longest gets 410.
-    /// The default is 64.
+    /// How many paged lists can be continued. Past that, the user who has the most gets 410 for the
+    /// one that has waited longest. The default is 64.
     pub fn max_snapshots(mut self, snapshots: usize) -> Self {
         self.limits.snapshots = snapshots;
         self
@@ -126,7 +183,39 @@ impl GatewayBuilder {
     ///
     /// Outside a tokio runtime.
     pub fn start(self) -> Gateway {
-        Gateway::start(self)
+        let Self { registry, informer, token, hub, holds, audit_sinks, limits } = self;
+        let (readiness, counters) = (Readiness::default(), Arc::<Counters>::default());
+        let startup = Startup { holds, timeout: limits.ready_timeout };
+        let backend = Arc::new(Local::new(registry, informer, readiness.clone(), limits.log_bytes));
+        let snapshots = Arc::new(Snapshots::new(limits.snapshots, limits.snapshot_age));
+        let draining = readiness.draining.clone();
+        let reads = Reads::new(backend.clone(), snapshots.clone(), draining, counters.clone());
+        let mut tasks = JoinSet::new();
+        if let Some(writer) = backend.writer(startup) {
+            tasks.spawn(writer);
+        }
+        tasks.spawn(reads.sweep());
+
+        let authorizer = Arc::new(Authorizer::new(hub.clone(), limits.review_age));
+        let requests = Quota::new(limits.requests, "requests in flight");
+        let watches = Quota::new(limits.watches, "open watches");
+        let timeout = limits.request_timeout;
+        let service = layers::stack(
+            Audit { sinks: audit_sinks.into(), counters: counters.clone() },
+            Authenticate(Authenticator::new(token, hub, limits.review_age)),
+            Limit { requests: requests.clone(), watches: watches.clone(), timeout },
+            Authorize(authorizer.clone()),
+            Handlers { backend: backend.clone(), reads, authorizer },
+        );
+        let stats = Box::new(move || GatewayStats {
+            requests_in_flight: requests.used(),
+            open_watches: watches.used(),
+            objects: backend.objects(),
+            log_bytes: backend.log_bytes(),
+            snapshots: snapshots.len(),
+            ..counters.totals()
+        });
+        Gateway::new(Running { service, readiness, stats, _tasks: tasks })
     }
 }
 

@@ -1,10 +1,6 @@
 //! The parts of a CustomResourceDefinition that shape how its objects are read.
 
-mod follow;
-
 use serde::Deserialize;
-
-pub(crate) use self::follow::{Definitions, Followers};
 
 /// A custom resource's printer columns and selectable fields, for each of its versions.
 ///
@@ -73,6 +69,10 @@ impl Definition {
     pub(crate) fn selectable_fields(&self, version: &str) -> impl Iterator<Item = &str> {
         let fields = self.version(version).into_iter().flat_map(|each| &each.selectable_fields);
         fields.map(|field| field.json_path.strip_prefix('.').unwrap_or(&field.json_path))
+    }
+
+    pub(crate) fn has_version(&self, name: &str) -> bool {
+        self.version(name).is_some()
     }
 
     fn version(&self, name: &str) -> Option<&Version> {

@@ -1,10 +1,10 @@
 //! Refusals, as the `Status` objects that Kubernetes clients expect.
 
 use fleetwatch::ResourceInfo;
-use http::{HeaderValue, Response, StatusCode, header};
+use http::{HeaderValue, StatusCode, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Status, StatusDetails};
 
-use crate::Body;
+use crate::body::{Content, Reply};
 
 #[derive(Debug)]
 pub(crate) struct Failure {
@@ -61,6 +61,10 @@ impl Failure {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message)
     }
 
+    pub(crate) fn timeout(message: impl ToString) -> Self {
+        Self::new(StatusCode::GATEWAY_TIMEOUT, "Timeout", message)
+    }
+
     /// Names the object that it concerns.
     pub(crate) fn about(self, resource: &ResourceInfo, name: &str) -> Self {
         let details = StatusDetails {
@@ -91,8 +95,8 @@ impl Failure {
         }
     }
 
-    pub(crate) fn into_response(self) -> Response<Body> {
-        let mut response = Body::json(&self.status()).into_response(self.warnings);
+    pub(crate) fn into_reply(self) -> Reply {
+        let mut response = Content::json(&self.status()).into_reply(self.warnings);
         *response.status_mut() = self.code;
         let (name, value) = match self.code {
             StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, "Bearer"),

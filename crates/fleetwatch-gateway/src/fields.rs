@@ -4,12 +4,17 @@ mod built_in;
 #[cfg(test)]
 mod tests;
 
-use fleetwatch::{FieldSelector, Projection};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use crate::{definition::Definition, jsonpath::Node};
+use fleetwatch::{FieldSelector, Json, Projection};
+
+use crate::{definition::Definition, json::Scalar};
 
 pub(crate) const NAME: &str = "metadata.name";
 pub(crate) const NAMESPACE: &str = "metadata.namespace";
+
+/// An API server allows a CRD eight selectable fields.
+const MAX_SELECTABLE: usize = 64;
 
 /// The fields that an API server lets clients select one resource by.
 ///
@@ -22,7 +27,7 @@ pub(crate) struct Fields {
     wording: Wording,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 struct Field {
     name: String,
     /// Dotted paths into the object. The first with a value gives the field's.
@@ -55,7 +60,14 @@ pub(crate) struct FieldFilter {
     body: FieldSelector,
     /// Those that `body` names.
     fields: Vec<Field>,
+    /// Every field that the resource offers, and a hash of them.
+    offered: Vec<Field>,
+    offered_hash: u64,
 }
+
+/// What one object has for every field that its resource offers. Any selector can be decided by it.
+#[derive(Debug)]
+pub(crate) struct FieldValues(Box<[String]>);
 
 impl Fields {
     /// The core group is `""`. `crd` is the resource's definition, if it is a custom one.
@@ -67,7 +79,7 @@ impl Fields {
     ) -> Self {
         match crd {
             Some(crd) => Self {
-                body: crd.selectable_fields(version).map(Field::new).collect(),
+                body: crd.selectable_fields(version).take(MAX_SELECTABLE).map(Field::new).collect(),
                 offers_namespace: crd.is_namespaced(),
                 wording: Wording::Usual,
             },
@@ -87,7 +99,8 @@ impl Fields {
             field.cloned().ok_or_else(|| self.refuse(name))
         });
         let fields = fields.collect::<Result<_, _>>()?;
-        Ok(FieldFilter { identity, body, fields })
+        let offered_hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&self.body);
+        Ok(FieldFilter { identity, body, fields, offered: self.body.clone(), offered_hash })
     }
 
     fn refuse(&self, field: &str) -> UnsupportedField {
@@ -116,11 +129,28 @@ impl FieldFilter {
     }
 
     /// Decides all the other requirements. A field that the object lacks has its zero value.
-    pub(crate) fn matches_body(&self, json: &[u8]) -> bool {
-        let root = Node::root(json);
+    pub(crate) fn matches_body(&self, root: Json<'_>) -> bool {
         self.body.matches(|name| {
             let field = self.fields.iter().find(|field| field.name == name);
             field.map(|field| field.read(root)).unwrap_or_default()
+        })
+    }
+
+    /// Reads what [`matches_values`](Self::matches_values) needs. The result serves every filter
+    /// that has the same [`values_id`](Self::values_id).
+    pub(crate) fn values(&self, root: Json<'_>) -> FieldValues {
+        FieldValues(self.offered.iter().map(|field| field.read(root)).collect())
+    }
+
+    pub(crate) fn values_id(&self) -> u64 {
+        self.offered_hash
+    }
+
+    /// As [`matches_body`](Self::matches_body), for an object that has been read already.
+    pub(crate) fn matches_values(&self, values: &FieldValues) -> bool {
+        self.body.matches(|name| {
+            let mut all = self.offered.iter().zip(&values.0);
+            all.find(|(field, _)| field.name == name).map_or("", |(_, value)| value)
         })
     }
 
@@ -142,6 +172,12 @@ impl FieldFilter {
     }
 }
 
+impl FieldValues {
+    pub(crate) fn heap_bytes(&self) -> usize {
+        size_of_val(&*self.0) + self.0.iter().map(String::capacity).sum::<usize>()
+    }
+}
+
 impl Field {
     /// A string that is found under its own name.
     fn new(name: &str) -> Self {
@@ -156,10 +192,9 @@ impl Field {
         Self { zero, ..self }
     }
 
-    fn read(&self, root: Node<'_>) -> String {
-        let nodes =
-            self.paths.iter().filter_map(|path| path.split('.').try_fold(root, Node::member));
-        let mut values = nodes.filter_map(Node::scalar).map(|value| value.to_string());
+    fn read(&self, root: Json<'_>) -> String {
+        let nodes = self.paths.iter().filter_map(|path| path.split('.').try_fold(root, Json::get));
+        let mut values = nodes.filter_map(Scalar::of).map(|value| value.to_string());
         values.find(|value| !value.is_empty()).unwrap_or_else(|| self.zero.into())
     }
 }

@@ -8,14 +8,12 @@
 //! server selects its bytes as numbers; and members come in the document's order, not a random one.
 
 mod evaluate;
-mod node;
 mod parse;
 #[cfg(test)]
 mod tests;
 
+use fleetwatch::Json;
 use serde_json::value::RawValue;
-
-pub(crate) use self::node::{Node, Scalar};
 
 #[derive(Debug)]
 pub(crate) struct JsonPath {
@@ -53,7 +51,7 @@ impl JsonPath {
     }
 
     /// The first node that the path selects, unless it selects none or fails.
-    pub(crate) fn first<'a>(&'a self, root: Node<'a>) -> Option<Node<'a>> {
+    pub(crate) fn first<'a>(&'a self, root: Json<'a>) -> Option<Json<'a>> {
         evaluate::first(self, root)
     }
 }

@@ -25,25 +25,30 @@
 //! # }
 //! ```
 
-mod accept;
 mod access;
+mod backend;
 mod body;
 mod builder;
-mod coverage;
 mod definition;
-mod discovery;
-mod encode;
 mod failure;
 mod fields;
 mod gateway;
-mod index;
+mod handlers;
+mod identity;
+mod json;
 mod jsonpath;
-mod params;
-mod read;
-mod review;
-mod route;
-mod selection;
+mod layers;
+mod members;
+mod quota;
+mod readiness;
+mod recent;
+mod render;
+mod request;
+mod resource;
 mod stats;
-mod table;
+mod store;
+mod version;
 
-pub use crate::{body::Body, builder::GatewayBuilder, gateway::Gateway, stats::GatewayStats};
+pub use crate::{
+    body::Body, builder::GatewayBuilder, gateway::Gateway, layers::AuditEvent, stats::GatewayStats,
+};

@@ -67,6 +67,20 @@ impl Counter {
 }
 
 impl Counters {
+    /// The statistics that are totals. The others are zero.
+    pub(crate) fn totals(&self) -> GatewayStats {
+        GatewayStats {
+            requests: self.requests.get(),
+            denied: self.denied.get(),
+            throttled: self.throttled.get(),
+            unavailable: self.unavailable.get(),
+            expired: self.expired.get(),
+            objects_unpacked: self.objects_unpacked.get(),
+            events_sent: self.events_sent.get(),
+            ..GatewayStats::default()
+        }
+    }
+
     pub(crate) fn count_failure(&self, code: u16) {
         match code {
             401 | 403 => self.denied.increment(),

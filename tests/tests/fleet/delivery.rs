@@ -269,3 +269,31 @@ async fn a_lingering_cache_is_taken_up_again_and_ends_by_itself() {
     synced(&brief.informer(watch.clone())).await;
     eventually_eq("the cache to stop", false, async || brief.is_synced(&watch)).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn batches_name_their_caches_and_no_event_spans_two() {
+    let (fake, registry) = (fleetwatch::FakeCluster::new(), ClusterRegistry::default());
+    registry.insert(fake.member("one"));
+    let set = fleetwatch::WatchSet::new(Federation::new(registry.clone()));
+    let whole =
+        Watch::of::<k8s_openapi::api::core::v1::Namespace>().fields("metadata.name=default");
+    let (whole, informer) = (whole.unwrap(), set.all());
+    let reduced = whole.clone().metadata_only();
+    set.declare((), [whole], ClusterSelector::all()).unwrap();
+    let warm = Federation::new(registry).informer(reduced.clone());
+    synced(&informer).await;
+    synced(&warm).await;
+    let [old, new] = [&informer, &warm].map(|own| own.report().caches()[0].id().clone());
+
+    let mut batches = informer.batches();
+    set.declare((), [reduced], ClusterSelector::all()).unwrap();
+    let item = batches.next().await.unwrap();
+    let heard = item.iter().map(|batch| {
+        (batch.cache().clone(), batch.events().iter().map(describe).collect::<Vec<_>>().join(", "))
+    });
+    let expected = [
+        (old, "Added one/default, one Synced, Unwatched one/default, one Detached".to_owned()),
+        (new, "Added one/default, one Synced".to_owned()),
+    ];
+    assert_eq!(heard.collect::<Vec<_>>(), expected);
+}

@@ -2,11 +2,15 @@
 
 mod absence;
 mod access;
+mod audit;
+mod conflicts;
 mod convergence;
 mod definitions;
 mod differential;
+mod fairness;
 mod fleets;
 mod front;
+mod isolation;
 mod limits;
 mod listener;
 mod reshaping;

@@ -55,10 +55,13 @@ impl Resource {
         let filter = self.fields.check(&selector.parse().unwrap()).map_err(|e| e.to_string())?;
         let matches = |object: &&Value| {
             let metadata = &object["metadata"];
+            let text = object.to_string();
+            let body = Json::new(text.as_bytes());
+            assert_eq!(filter.matches_body(body), filter.matches_values(&filter.values(body)));
             filter.matches_identity(
                 metadata["namespace"].as_str(),
                 metadata["name"].as_str().unwrap(),
-            ) && (!filter.needs_body() || filter.matches_body(object.to_string().as_bytes()))
+            ) && (!filter.needs_body() || filter.matches_body(body))
         };
         Ok(objects.iter().filter(matches).cloned().collect())
     }
@@ -69,7 +72,7 @@ impl Resource {
         assert!(objects.len() > 1, "{} needs objects to tell apart", self.path);
         let mut selectors: BTreeSet<String> = more.iter().map(|&text| text.into()).collect();
         for field in self.fields.body.iter().chain(&[NAME, NAMESPACE].map(Field::new)) {
-            let values = objects.iter().map(|it| field.read(Node::root(it.to_string().as_bytes())));
+            let values = objects.iter().map(|it| field.read(Json::new(it.to_string().as_bytes())));
             for value in values.chain(["", "0", "false"].map(String::from)) {
                 let value = value.replace(',', r"\,");
                 selectors.extend(["=", "!="].map(|sign| format!("{}{sign}{value}", field.name)));
@@ -318,7 +321,7 @@ fn a_malformed_body_has_zero_values() {
     let bodies: [&[u8]; 5] =
         [b"", b"\xff", b"[]", br#"{"spec":"#, br#"{"spec":{"nodeName":{},"hostNetwork":[]}}"#];
     for body in bodies {
-        assert!(pod_filter("spec.nodeName=,spec.hostNetwork=false").matches_body(body));
-        assert!(!pod_filter("spec.nodeName!=").matches_body(body));
+        assert!(pod_filter("spec.nodeName=,spec.hostNetwork=false").matches_body(Json::new(body)));
+        assert!(!pod_filter("spec.nodeName!=").matches_body(Json::new(body)));
     }
 }

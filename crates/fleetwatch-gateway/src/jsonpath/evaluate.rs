@@ -2,7 +2,10 @@
 
 use std::cmp::Ordering;
 
-use super::{JsonPath, Node, Scalar, Step};
+use fleetwatch::Json;
+
+use super::{JsonPath, Step};
+use crate::json::{Scalar, is_null};
 
 /// A path comes from a member's CRD, and chained unions or descents multiply its work without end.
 /// So it may read the document only so many times over.
@@ -11,8 +14,8 @@ const MIN_BUDGET: usize = 256 * 1024;
 /// Keeps steps over tiny nodes from being nearly free.
 const COST_OF_A_VISIT: usize = 16;
 
-pub(super) fn first<'a>(path: &'a JsonPath, root: Node<'a>) -> Option<Node<'a>> {
-    let budget = root.json().len().saturating_mul(MAX_PASSES).max(MIN_BUDGET);
+pub(super) fn first<'a>(path: &'a JsonPath, root: Json<'a>) -> Option<Json<'a>> {
+    let budget = root.as_bytes().len().saturating_mul(MAX_PASSES).max(MIN_BUDGET);
     let mut walk = Walk { budget: Some(budget) };
     let nodes = walk.follow(path, vec![root])?;
     walk.budget.and(nodes.first().copied())
@@ -24,38 +27,38 @@ struct Walk {
 }
 
 impl Walk {
-    fn follow<'a>(&mut self, path: &'a JsonPath, nodes: Vec<Node<'a>>) -> Option<Vec<Node<'a>>> {
+    fn follow<'a>(&mut self, path: &'a JsonPath, nodes: Vec<Json<'a>>) -> Option<Vec<Json<'a>>> {
         self.spend(path.steps.len())?;
         path.steps.iter().try_fold(nodes, |nodes, step| self.step(step, nodes))
     }
 
-    fn step<'a>(&mut self, step: &'a Step, nodes: Vec<Node<'a>>) -> Option<Vec<Node<'a>>> {
+    fn step<'a>(&mut self, step: &'a Step, nodes: Vec<Json<'a>>) -> Option<Vec<Json<'a>>> {
         nodes.iter().try_for_each(|node| self.visit(*node))?;
         let mut next = Vec::new();
         match step {
-            Step::Member(name) => next.extend(nodes.iter().filter_map(|node| node.member(name))),
-            Step::Wildcard => next.extend(nodes.iter().flat_map(|node| node.children())),
+            Step::Member(name) => next.extend(nodes.iter().filter_map(|node| node.get(name))),
+            Step::Wildcard => next.extend(nodes.iter().flat_map(|node| children(*node))),
             Step::Descend => {
                 let mut pending: Vec<_> = nodes.into_iter().rev().collect();
                 while let Some(node) = pending.pop() {
                     self.visit(node)?;
-                    let children = node.children();
+                    let children = children(node);
                     // To the server, a string is a container too.
-                    if !children.is_empty() || node.is_text_with_content() {
+                    if !children.is_empty() || node.text().is_some_and(|text| !text.is_empty()) {
                         next.push(node);
                     }
                     pending.extend(children.into_iter().rev());
                 }
             }
             Step::Index(index) => {
-                for node in nodes.iter().filter(|node| !node.is_null()) {
-                    let elements = node.elements()?;
+                for node in nodes.iter().filter(|node| !is_null(**node)) {
+                    let elements = elements(*node)?;
                     next.push(*elements.get(position(*index, elements.len())?)?);
                 }
             }
             Step::Slice { start, end, stride } => {
-                for node in nodes.iter().filter(|node| !node.is_null()) {
-                    let elements = node.elements()?;
+                for node in nodes.iter().filter(|node| !is_null(**node)) {
+                    let elements = elements(*node)?;
                     let start = position(*start, elements.len())?;
                     let end =
                         end.map_or(Some(elements.len()), |end| position(end, elements.len()))?;
@@ -84,19 +87,19 @@ impl Walk {
                 for element in all_elements(&nodes)? {
                     let Some(left) = self.operand(left, element)? else { continue };
                     let Some(right) = self.operand(right, element)? else { continue };
-                    if compare(left.scalar()?, operator, right.scalar()?)? {
+                    if compare(Scalar::of(left)?, operator, Scalar::of(right)?)? {
                         next.push(element);
                     }
                 }
             }
-            Step::Literal(value) => next.push(Node::from(&**value)),
+            Step::Literal(value) => next.push(Json::new(value.get().as_bytes())),
             Step::Word => return None,
         }
         Some(next)
     }
 
     /// Fails if the path selects several nodes.
-    fn operand<'a>(&mut self, path: &'a JsonPath, element: Node<'a>) -> Option<Option<Node<'a>>> {
+    fn operand<'a>(&mut self, path: &'a JsonPath, element: Json<'a>) -> Option<Option<Json<'a>>> {
         match *self.follow(path, vec![element])? {
             [] => Some(None),
             [node] => self.visit(node).map(|()| Some(node)),
@@ -104,8 +107,8 @@ impl Walk {
         }
     }
 
-    fn visit(&mut self, node: Node<'_>) -> Option<()> {
-        self.spend(node.json().len() + COST_OF_A_VISIT)
+    fn visit(&mut self, node: Json<'_>) -> Option<()> {
+        self.spend(node.as_bytes().len() + COST_OF_A_VISIT)
     }
 
     fn spend(&mut self, cost: usize) -> Option<()> {
@@ -120,8 +123,17 @@ fn position(index: i64, length: usize) -> Option<usize> {
     if index < 0 { length.checked_sub(distance) } else { Some(distance) }
 }
 
-fn all_elements<'a>(arrays: &[Node<'a>]) -> Option<Vec<Node<'a>>> {
-    Some(arrays.iter().map(|array| array.elements()).collect::<Option<Vec<_>>>()?.concat())
+/// `None` unless it is an array.
+fn elements(node: Json<'_>) -> Option<Vec<Json<'_>>> {
+    node.as_bytes().starts_with(b"[").then(|| node.elements().collect())
+}
+
+fn children(node: Json<'_>) -> Vec<Json<'_>> {
+    node.elements().chain(node.entries().map(|(_, value)| value)).collect()
+}
+
+fn all_elements<'a>(arrays: &[Json<'a>]) -> Option<Vec<Json<'a>>> {
+    Some(arrays.iter().map(|array| elements(*array)).collect::<Option<Vec<_>>>()?.concat())
 }
 
 fn compare(left: Scalar, operator: &str, right: Scalar) -> Option<bool> {

@@ -6,7 +6,8 @@ use super::*;
 
 fn first(path: &str, json: &str) -> Option<String> {
     let path = JsonPath::parse(path).unwrap();
-    path.first(Node::root(json.as_bytes())).map(|node| node.json().to_owned())
+    path.first(Json::new(json.as_bytes()))
+        .map(|node| String::from_utf8_lossy(node.as_bytes()).into())
 }
 
 fn nested_arrays(depth: usize) -> String {
@@ -53,9 +54,9 @@ proptest! {
     ]), 0..9)) {
         let document = br#"{"a":[{"b":1,"a":[]},{"b":"1"},null],"b":{"a":true}}"#;
         if let Some(path) = JsonPath::parse(&pieces.concat())
-            && let Some(node) = path.first(Node::root(document))
+            && let Some(node) = path.first(Json::new(document))
         {
-            prop_assert!(serde_json::from_str::<serde_json::Value>(node.json()).is_ok());
+            prop_assert!(serde_json::from_slice::<serde_json::Value>(node.as_bytes()).is_ok());
         }
     }
 }

@@ -104,3 +104,34 @@ async fn a_member_without_the_resource_is_empty_and_one_at_another_version_is_no
     assert_ne!(annotation(&deleted, "delete-cause"), "Unwatched");
     front.until_listed(&at("/qualified", "v1"), &["a@eu"]).await;
 }
+
+#[tokio::test]
+async fn a_member_has_one_watch_of_definitions_and_a_new_one_is_read_alone() {
+    let (pair, groups) = (Pair::new().await, [(); 2].map(|()| Crd::unique_group()));
+    let user = pair.eu.user().await;
+    let _grant = user.grant(Rule::everything()).await;
+    let old = pair.eu.install_crd(with_columns(&groups[0], &["Colour"])).await;
+    let fleet = pair.empty_fleet(&[old.name(), &format!("widgets.{}", groups[1])]);
+    fleet.registry.insert(member("eu", user.kubeconfig()));
+    let tables = Front::ready(fleet.gateway()).await.with("accept", TABLE);
+    let requests = pair.eu.requests().user(user.name()).resource("customresourcedefinitions");
+    let await_columns = async |group: &str, expected: &[&str]| {
+        let own = path(&pair, "/clusters/eu", group, "v1");
+        tables.until(&own, |table| columns(table) == expected).await;
+    };
+    // Once a change has shown, the watch is open and no read from its start is left to come.
+    testkit::eventually("the watch", || async { requests.open() }, |open| *open > 0).await;
+    pair.eu.apply(with_columns(&groups[0], &["Hue"])).await;
+    await_columns(&groups[0], &["Name", "Hue"]).await;
+    let (label, _) = groups[0].split_once('.').unwrap();
+    let reads_of_old =
+        || requests.all().iter().filter(|r| r.uri.replace("%2D", "-").contains(label)).count();
+    let before = reads_of_old();
+
+    let _new = pair.eu.install_crd(with_columns(&groups[1], &["Colour"])).await;
+    await_columns(&groups[1], &["Name", "Colour"]).await;
+    pair.eu.apply(with_columns(&groups[1], &["Hue"])).await;
+    await_columns(&groups[1], &["Name", "Hue"]).await;
+    assert!(before > 0);
+    assert_eq!((reads_of_old(), requests.verb("watch").count()), (before, 1));
+}

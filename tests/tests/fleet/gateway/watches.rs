@@ -144,6 +144,30 @@ async fn an_event_is_encoded_once_for_each_view() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_change_is_unpacked_once_for_all_the_watches_with_field_selectors() {
+    let (fleet, [eu]) = Fleet::of_fakes(["eu"]);
+    fleet.cache(["pods".parse().unwrap()]);
+    let front = Front::ready(fleet.gateway()).await;
+    let selectors = (0..200).map(|node| format!("spec.nodeName%3Dn{node}"));
+    let mut watches = Vec::new();
+    for selector in selectors.chain(["status.phase%3DFailed".into()]) {
+        watches.push(front.follow(&format!("/api/v1/pods?fieldSelector={selector}")).await);
+    }
+    let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::default_namespaced(eu.0.client());
+    let on =
+        |node| json!({"metadata": {"name": "p"}, "spec": {"nodeName": node, "containers": []}});
+    pods.create(&Default::default(), &serde_json::from_value(on("n7")).unwrap()).await.unwrap();
+    watches[7].expect(&["ADDED p"]).await;
+    pods.patch("p", &Default::default(), &kube::api::Patch::Merge(on("n8"))).await.unwrap();
+    watches[7].expect(&["DELETED p"]).await;
+    watches[8].expect(&["ADDED p"]).await;
+    idle().await;
+    // The add has one side and the update two. Each side is unpacked to be matched, and to be sent.
+    let stats = front.gateway.stats();
+    assert_eq!((stats.events_sent, stats.objects_unpacked), (3, 6));
+}
+
+#[tokio::test(start_paused = true)]
 async fn filters_do_not_unpack_what_they_reject() {
     let (fleet, [eu, us]) = Fleet::of_fakes(["eu", "us"]);
     let front = Front::ready(fleet.gateway()).await;

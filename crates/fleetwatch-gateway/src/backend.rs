@@ -1,0 +1,60 @@
+//! Where the members' objects are. This is all that handlers know of storage.
+
+mod definitions;
+mod local;
+
+use std::sync::Arc;
+
+use fleetwatch::{CacheStatus, Discovery, GroupResource, Key, ResourceInfo};
+use tokio::sync::watch;
+
+pub(crate) use self::local::Local;
+use crate::{
+    definition::Definition,
+    failure::Failure,
+    members::Members,
+    resource::ResourceKey,
+    store::{Entry, Snapshot, Wanted},
+    version::Version,
+};
+
+/// Where a method takes an optional `member`, `None` is the whole fleet.
+pub(crate) trait Backend: Send + Sync {
+    /// Refuses a view that is not served yet, or no longer.
+    fn check_ready(&self, member: Option<&str>) -> Result<(), Failure>;
+
+    fn has_member(&self, name: &str) -> bool;
+
+    /// What each of these members serves, if it has said so yet.
+    fn discoveries(&self, members: &Members) -> Vec<Option<Discovery>>;
+
+    /// The resources that a view lists.
+    fn resources(&self, member: Option<&str>) -> Vec<ResourceInfo>;
+
+    /// A watch of one of these members that may turn out to mean any resource.
+    fn unresolved(&self, members: &Members) -> Option<CacheStatus>;
+
+    fn caches(&self, member: &str) -> Arc<Vec<CacheStatus>>;
+
+    fn definition(&self, member: &str, resource: &GroupResource) -> Option<Arc<Definition>>;
+
+    /// The present objects. `None` if no member at all caches the resource.
+    fn snapshot(&self, wanted: Wanted<'_>) -> Option<Snapshot>;
+
+    /// The cache that cannot tell whether it holds this object, if there is one.
+    fn unsure_of(&self, key: &Key) -> Option<CacheStatus>;
+
+    /// Signals each change of a resource that is cached.
+    fn subscribe(&self, resource: &ResourceKey) -> Option<watch::Receiver<()>>;
+
+    /// What happened to a resource in these members just after `version`.
+    fn after(&self, resource: &ResourceKey, members: &Members, version: Version) -> Later;
+}
+
+pub(crate) enum Later {
+    Entry(Arc<Entry>),
+    /// Nothing did, up to this version.
+    Nothing(Version),
+    /// The log no longer tells.
+    Expired,
+}

@@ -1,0 +1,162 @@
+//! The members whose caches are in this process.
+
+use std::sync::Arc;
+
+use fleetwatch::{
+    CacheState, CacheStatus, ClusterRegistry, Discovery, GroupResource, Informer, Key, Lookup,
+    ResourceInfo,
+};
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+use super::{
+    Backend, Later,
+    definitions::{Definitions, Readers},
+};
+use crate::{
+    definition::Definition,
+    failure::Failure,
+    members::Members,
+    readiness::{Phase, Readiness},
+    resource::{ResourceKey, lacks_data, stands_for},
+    store::{Snapshot, Startup, Store, Wanted, Writer},
+    version::Version,
+};
+
+const FOREIGN_INFORMER: &str = "the gateway was given an informer of another registry";
+
+pub(crate) struct Local {
+    registry: ClusterRegistry,
+    informer: Informer,
+    store: Arc<RwLock<Store>>,
+    definitions: Definitions,
+    readiness: Readiness,
+}
+
+impl Local {
+    pub(crate) fn new(
+        registry: ClusterRegistry,
+        informer: Informer,
+        readiness: Readiness,
+        log_bytes: usize,
+    ) -> Self {
+        let store = Arc::new(RwLock::new(Store::new(log_bytes)));
+        Self { registry, informer, store, definitions: Definitions::default(), readiness }
+    }
+
+    /// The task that fills it. `None` if it cannot be filled, and so refuses everything.
+    pub(crate) fn writer(&self, startup: Startup) -> Option<impl Future<Output = ()> + use<>> {
+        if !self.registry.owns(&self.informer) {
+            tracing::error!("{FOREIGN_INFORMER}, so it serves nothing");
+            self.readiness.enter(Phase::Stopped(FOREIGN_INFORMER));
+            return None;
+        }
+        let mut readers = Readers::new(self.registry.clone(), self.definitions.clone());
+        let writer = Writer::new(
+            (self.registry.clone(), self.informer.clone()),
+            Arc::clone(&self.store),
+            self.readiness.clone(),
+            Box::new(move |cluster, caches| readers.follow(cluster, caches)),
+        );
+        Some(writer.run(startup))
+    }
+
+    pub(crate) fn objects(&self) -> usize {
+        self.store.read().objects()
+    }
+
+    pub(crate) fn log_bytes(&self) -> usize {
+        self.store.read().log.bytes()
+    }
+}
+
+impl Backend for Local {
+    fn check_ready(&self, member: Option<&str>) -> Result<(), Failure> {
+        let has_answered =
+            |name| self.caches(name).iter().any(|cache| cache.state() != CacheState::Syncing);
+        match self.readiness.phase() {
+            Phase::Serving => Ok(()),
+            Phase::Syncing if member.is_some_and(has_answered) => Ok(()),
+            Phase::Loading | Phase::Syncing => {
+                Err(Failure::unavailable("the first sync has not settled yet"))
+            }
+            Phase::Stopped(cause) => Err(Failure::unavailable(cause)),
+        }
+    }
+
+    fn has_member(&self, name: &str) -> bool {
+        let is_stored = self.store.read().members.contains_key(name);
+        is_stored || self.registry.get(name).is_some()
+    }
+
+    fn discoveries(&self, members: &Members) -> Vec<Option<Discovery>> {
+        let managers = match members.named() {
+            Some(named) => named.iter().filter_map(|name| self.registry.get(name)).collect(),
+            None => self.registry.members(),
+        };
+        let selected = managers.iter().filter(|manager| members.contains(manager.name()));
+        selected.map(|manager| manager.discovery()).collect()
+    }
+
+    /// A member that is down lists what others made of its watches, so that clients get as far as
+    /// hearing why there is no data.
+    fn resources(&self, member: Option<&str>) -> Vec<ResourceInfo> {
+        let store = self.store.read();
+        let mut all = store.resources();
+        if let Some(name) = member {
+            let caches = store.members.get(name).map_or(&[][..], |member| &member.caches);
+            let awaited = || caches.iter().filter(|c| c.resource().is_none() && lacks_data(c));
+            all.retain(|_, resource| awaited().any(|cache| stands_for(cache, resource)));
+            let own = caches.iter().filter_map(|cache| cache.resource());
+            all.extend(own.map(|info| ((info.group_resource(), info.version()), info)));
+        }
+        all.into_values().cloned().collect()
+    }
+
+    fn unresolved(&self, members: &Members) -> Option<CacheStatus> {
+        self.store.read().unresolved(members).cloned()
+    }
+
+    fn caches(&self, member: &str) -> Arc<Vec<CacheStatus>> {
+        let store = self.store.read();
+        store.members.get(member).map(|member| Arc::clone(&member.caches)).unwrap_or_default()
+    }
+
+    fn definition(&self, member: &str, resource: &GroupResource) -> Option<Arc<Definition>> {
+        self.definitions.get(member, resource)
+    }
+
+    fn snapshot(&self, wanted: Wanted<'_>) -> Option<Snapshot> {
+        let (store, members) = (self.store.read(), wanted.members);
+        let mut snapshot = store.snapshot(wanted)?;
+        // A member without any cache is not in the store, and must not pass for an empty one.
+        let named = members.named().into_iter().flatten().filter(|name| members.contains(name));
+        let unknown: Vec<_> = named.filter(|n| !store.members.contains_key(n.as_str())).collect();
+        drop(store);
+        for name in unknown.into_iter().filter(|name| self.registry.get(name).is_some()) {
+            snapshot.add_idle_member(name);
+        }
+        Some(snapshot)
+    }
+
+    fn unsure_of(&self, key: &Key) -> Option<CacheStatus> {
+        match self.informer.get(key) {
+            Lookup::Unknown(cache) => Some(cache),
+            _ => None,
+        }
+    }
+
+    fn subscribe(&self, resource: &ResourceKey) -> Option<watch::Receiver<()>> {
+        self.store.read().log.subscribe(resource)
+    }
+
+    fn after(&self, resource: &ResourceKey, members: &Members, version: Version) -> Later {
+        let store = self.store.read();
+        let later = store.log.after(resource, members, version);
+        match later.map(|mut entries| entries.next().cloned()) {
+            Some(Some(entry)) => Later::Entry(entry),
+            Some(None) => Later::Nothing(store.version),
+            None => Later::Expired,
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! The documents that say what is cached.
+
+mod aggregated;
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use fleetwatch::{Discovery, ResourceInfo};
+use http::{HeaderValue, header};
+use k8s_openapi::apimachinery::pkg::{
+    apis::meta::v1::{
+        APIGroup, APIGroupList, APIResource, APIResourceList, APIVersions, GroupVersionForDiscovery,
+    },
+    version::Info,
+};
+
+use crate::{
+    backend::Backend,
+    body::{Content, Reply},
+    failure::Failure,
+    members::Members,
+    request::{Document, View},
+};
+
+pub(super) const VERBS: [&str; 3] = ["get", "list", "watch"];
+
+/// What `/version` says while no member has told its own: the release that the tables follow.
+const OWN_VERSION: &str = "v1.34.0";
+
+/// One group's versions, the preferred one first.
+struct Group<'a> {
+    name: &'a str,
+    versions: Vec<(&'a str, Vec<&'a ResourceInfo>)>,
+}
+
+pub(super) fn answer(
+    backend: &dyn Backend,
+    view: &View,
+    document: &Document,
+    aggregated: Option<&str>,
+) -> Result<Reply, Failure> {
+    let members = Members::one_or_all(view.member());
+    let resources = || {
+        let resources = backend.resources(view.member());
+        match resources.is_empty() && backend.unresolved(&members).is_some() {
+            true => Err(Failure::unavailable("no member has answered yet, so nothing is cached")),
+            false => Ok(resources),
+        }
+    };
+    let resources = if *document == Document::Version { Vec::new() } else { resources()? };
+    let (core, named): (Vec<_>, Vec<_>) =
+        groups(&resources).into_iter().partition(|group| group.name.is_empty());
+    let find = |name: &str| core.iter().chain(&named).find(|group| group.name == name);
+    let body = match (document, aggregated) {
+        (Document::Version, _) => Content::json(&version(&backend.discoveries(&members))),
+        (Document::CoreVersions, Some(version)) => return Ok(aggregate(&core, version)),
+        (Document::Groups, Some(version)) => return Ok(aggregate(&named, version)),
+        (Document::CoreVersions, None) => {
+            let versions = core.iter().flat_map(|group| &group.versions);
+            let versions = versions.map(|(version, _)| (*version).to_owned()).collect();
+            Content::json(&APIVersions { versions, ..APIVersions::default() })
+        }
+        (Document::Groups, None) => {
+            Content::json(&APIGroupList { groups: named.iter().map(Group::describe).collect() })
+        }
+        (Document::Group(name), _) => {
+            Content::json(&find(name).ok_or_else(Failure::no_route)?.describe())
+        }
+        (Document::Resources { group, version }, _) => {
+            let mut versions = find(group).into_iter().flat_map(|group| &group.versions);
+            let resources = match versions.find(|(own, _)| own == version) {
+                Some((_, resources)) => &resources[..],
+                // Clients take the core group for granted.
+                None if group.is_empty() && version == "v1" => &[],
+                None => return Err(Failure::no_route()),
+            };
+            Content::json(&APIResourceList {
+                group_version: group_version(group, version),
+                resources: resources.iter().map(|info| describe(info)).collect(),
+            })
+        }
+    };
+    Ok(body.into_reply(Vec::new()))
+}
+
+fn aggregate(groups: &[Group<'_>], version: &str) -> Reply {
+    let mut response =
+        Content::json(&aggregated::List::new(groups, version)).into_reply(Vec::new());
+    let content_type =
+        format!("application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList");
+    let content_type = HeaderValue::try_from(content_type).ok();
+    response.headers_mut().extend(content_type.map(|value| (Some(header::CONTENT_TYPE), value)));
+    response
+}
+
+/// Clients give an ambiguous name to the earlier group, so Kubernetes' own come first.
+fn groups(resources: &[ResourceInfo]) -> Vec<Group<'_>> {
+    let mut groups = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+    for info in resources {
+        let name = info.group();
+        let versions = groups.entry((name.contains('.'), !name.ends_with(".k8s.io"), name));
+        versions.or_default().entry(info.version()).or_default().push(info);
+    }
+    let groups = groups.into_iter().map(|((.., name), versions)| {
+        let mut versions: Vec<_> = versions.into_iter().collect();
+        versions.sort_by_cached_key(|(own, _)| Reverse(kube::core::Version::parse(own).priority()));
+        Group { name, versions }
+    });
+    groups.collect()
+}
+
+impl Group<'_> {
+    fn describe(&self) -> APIGroup {
+        let versions = self.versions.iter().map(|(version, _)| GroupVersionForDiscovery {
+            group_version: group_version(self.name, version),
+            version: (*version).to_owned(),
+        });
+        let versions: Vec<_> = versions.collect();
+        APIGroup {
+            name: self.name.to_owned(),
+            preferred_version: versions.first().cloned(),
+            versions,
+            ..APIGroup::default()
+        }
+    }
+}
+
+fn describe(info: &ResourceInfo) -> APIResource {
+    let unless_empty = |names: &[String]| (!names.is_empty()).then(|| names.to_vec());
+    APIResource {
+        name: info.plural().to_owned(),
+        singular_name: info.singular().to_owned(),
+        kind: info.kind().to_owned(),
+        namespaced: info.is_namespaced(),
+        short_names: unless_empty(info.short_names()),
+        categories: unless_empty(info.categories()),
+        verbs: VERBS.map(str::to_owned).into(),
+        ..APIResource::default()
+    }
+}
+
+fn group_version(group: &str, version: &str) -> String {
+    if group.is_empty() { version.to_owned() } else { format!("{group}/{version}") }
+}
+
+/// That of the oldest member in the view, since clients choose features by it.
+fn version(discoveries: &[Option<Discovery>]) -> Info {
+    let versions = discoveries.iter().flatten().filter_map(Discovery::kubernetes_version);
+    let oldest = versions.filter_map(|text| Some((numbers(text)?, text))).min();
+    let text = oldest.map_or(OWN_VERSION, |(_, text)| text);
+    let [major, minor, _] = numbers(text).unwrap_or_default();
+    Info {
+        major: major.to_string(),
+        minor: minor.to_string(),
+        git_version: text.to_owned(),
+        compiler: "rustc".to_owned(),
+        platform: format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH),
+        ..Info::default()
+    }
+}
+
+/// Reads `v1.34.3`, with anything after a `-` or a `+`.
+fn numbers(version: &str) -> Option<[u32; 3]> {
+    let release = version.strip_prefix('v')?.split(['-', '+']).next()?;
+    let numbers: Option<Vec<u32>> = release.split('.').map(|part| part.parse().ok()).collect();
+    numbers?.try_into().ok()
+}

@@ -1,0 +1,217 @@
+//! Get, list and watch, and the steps that they share.
+
+mod coverage;
+mod cursor;
+mod filter;
+mod get;
+mod list;
+mod snapshots;
+mod watch;
+
+use std::{sync::Arc, time::Duration};
+
+use fleetwatch::{Discovery, ResourceInfo};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::snapshots::Snapshots;
+use self::{coverage::Coverage, filter::Filter, watch::Watches};
+use crate::{
+    backend::Backend,
+    body::Reply,
+    definition::Definition,
+    failure::Failure,
+    fields::Fields,
+    identity::Identity,
+    render::{Definitions, Encoder},
+    request::{ReadOptions, Selection, Verb},
+    resource::{is_same_form, lacks_data, may_be_custom},
+    stats::Counters,
+    store::{Snapshot, Wanted},
+    version::Version,
+};
+
+const SWEEP: Duration = Duration::from_secs(5);
+
+/// How many bytes are gathered before they are sent.
+const CHUNK: usize = 64 << 10;
+
+/// Room for a chunk and for the object that fills it, so that the buffer seldom has to grow.
+const CHUNK_ROOM: usize = CHUNK + CHUNK / 4;
+
+/// How many objects are looked at between two chances for other work.
+const STRIDE: usize = 512;
+
+/// The handler of gets, lists and watches.
+pub(crate) struct Reads {
+    backend: Arc<dyn Backend>,
+    snapshots: Arc<Snapshots>,
+    watches: Arc<Watches>,
+    counters: Arc<Counters>,
+}
+
+/// One request that has been allowed.
+struct Read {
+    backend: Arc<dyn Backend>,
+    counters: Arc<Counters>,
+    verb: Verb,
+    selection: Selection,
+    options: ReadOptions,
+}
+
+/// What it takes to answer from one snapshot.
+struct Plan {
+    filter: Filter,
+    coverage: Coverage,
+}
+
+impl Reads {
+    /// The watches end when `draining` is cancelled.
+    pub(crate) fn new(
+        backend: Arc<dyn Backend>,
+        snapshots: Arc<Snapshots>,
+        draining: CancellationToken,
+        counters: Arc<Counters>,
+    ) -> Self {
+        Self { backend, snapshots, watches: Arc::new(Watches::new(draining)), counters }
+    }
+
+    /// The task that frees what earlier requests have left behind.
+    pub(crate) fn sweep(&self) -> impl Future<Output = ()> + use<> {
+        let (snapshots, watches) = (Arc::clone(&self.snapshots), Arc::clone(&self.watches));
+        async move {
+            loop {
+                tokio::time::sleep(SWEEP).await;
+                snapshots.sweep();
+                watches.sweep();
+            }
+        }
+    }
+
+    pub(super) async fn answer(
+        &self,
+        verb: Verb,
+        selection: Selection,
+        options: ReadOptions,
+        identity: &Identity,
+    ) -> Result<Reply, Failure> {
+        let (backend, counters) = (Arc::clone(&self.backend), Arc::clone(&self.counters));
+        let read = Read { backend, counters, verb, selection, options };
+        match verb {
+            Verb::Watch => read.watch(Arc::clone(&self.watches), identity),
+            Verb::List => read.list(Arc::clone(&self.snapshots), identity.key()).await,
+            Verb::Get | Verb::Other(_) => read.get(),
+        }
+    }
+}
+
+impl Read {
+    /// The present state of the resource in the selected members.
+    fn snapshot(&self) -> Result<Snapshot, Failure> {
+        let members = &self.selection.members;
+        let snapshot = self.backend.snapshot(Wanted {
+            resource: &self.options.target.resource,
+            members,
+            is_namespaced: self.options.target.is_namespaced(),
+            has_own_discovery: self.selection.view.member().is_some(),
+            takes_any_kind: self.verb == Verb::Get,
+        });
+        snapshot.ok_or_else(|| match self.backend.unresolved(members) {
+            Some(cache) => Failure::unavailable(format!("there is no data ({cache})")),
+            None => self.not_cached(),
+        })
+    }
+
+    /// Clients take a 404 for one object to mean that it is absent. So that is the answer only if
+    /// each member is known not to serve the resource.
+    fn not_cached(&self) -> Failure {
+        let key = &self.options.target.resource;
+        let message = format!("the gateway does not cache {} at {}", key.resource, key.version);
+        let lacks_it = |own: &Discovery| {
+            own.is_complete_for(key.resource.group())
+                && own.resources().all(|info| *info.group_resource() != key.resource)
+        };
+        let is_served_nowhere = || {
+            let discoveries = self.backend.discoveries(&self.selection.members);
+            discoveries.iter().all(|own| own.as_ref().is_some_and(lacks_it))
+        };
+        match self.options.target.name.is_none() || is_served_nowhere() {
+            true => Failure::not_found(message),
+            false => Failure::bad_request(message),
+        }
+    }
+
+    fn plan(&self, snapshot: &Snapshot) -> Result<Plan, Failure> {
+        self.check_scope(snapshot)?;
+        let (selection, resource) = (&self.selection, &snapshot.resource);
+        let fields = match selection.fields.is_empty() {
+            true => Default::default(),
+            false => {
+                let crd = self.definition(snapshot, resource);
+                let (group, version) = (resource.group(), resource.version());
+                Fields::for_resource(group, version, resource.plural(), crd.as_deref())
+                    .check(&selection.fields)
+                    .map_err(Failure::bad_request)?
+            }
+        };
+        let filter = Filter::new(selection.clone(), fields, Arc::clone(&self.counters));
+        let coverage = Coverage::assess(snapshot, &filter, self.options.shape.has_whole_objects());
+        Ok(Plan { filter, coverage })
+    }
+
+    /// Refuses a path with a namespace where the resource has none, and the reverse. A snapshot has
+    /// such a resource only if no member is known to define it otherwise.
+    fn check_scope(&self, snapshot: &Snapshot) -> Result<(), Failure> {
+        let resource = &snapshot.resource;
+        if self.options.target.is_namespaced().is_none_or(|is| is == resource.is_namespaced()) {
+            return Ok(());
+        }
+        let mut caches = snapshot.holdings.iter().flat_map(|holding| &holding.caches);
+        let unknown = caches.find(|cache| cache.resource().is_none() && lacks_data(cache));
+        Err(match unknown.filter(|_| may_be_custom(resource.group())) {
+            Some(cache) => Failure::unavailable(format!("there is no data ({cache})")),
+            None => Failure::no_route(),
+        })
+    }
+
+    /// An encoder for objects of `resource`.
+    fn encoder(&self, snapshot: &Snapshot, resource: &ResourceInfo) -> Encoder {
+        let (backend, own) = (Arc::clone(&self.backend), resource.group_resource().clone());
+        let definitions = Definitions {
+            leading: self.definition(snapshot, resource),
+            of_member: Box::new(move |member| backend.definition(member, &own)),
+        };
+        let (view, counters) = (&self.selection.view, Arc::clone(&self.counters));
+        Encoder::new(view, self.options.shape, resource, definitions, counters)
+    }
+
+    /// The CRD of the first member in the snapshot that has one which defines `resource`.
+    fn definition(&self, snapshot: &Snapshot, resource: &ResourceInfo) -> Option<Arc<Definition>> {
+        let holdings = may_be_custom(resource.group()).then_some(&snapshot.holdings)?;
+        let caches = holdings.iter().flat_map(|holding| &holding.caches);
+        caches
+            .filter(|cache| cache.resource().is_some_and(|own| is_same_form(own, resource)))
+            .filter_map(|cache| self.backend.definition(cache.cluster(), resource.group_resource()))
+            .find(|definition| definition.has_version(resource.version()))
+    }
+
+    /// Refuses a version that this gateway has not given out.
+    fn check_version(&self, now: Version) -> Result<(), Failure> {
+        match self.options.params.version {
+            Some(version) if !now.descends_from(version) => Err(Failure::expired(format!(
+                "resource version {version} is not from this run of this gateway; list again"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn is_strict(&self) -> bool {
+        self.selection.view.is_strict()
+    }
+}
+
+fn too_old(version: Version) -> Failure {
+    Failure::expired(format!(
+        "too old resource version: {version}: the changes since are past the size or age limit of \
+         the gateway's log"
+    ))
+}

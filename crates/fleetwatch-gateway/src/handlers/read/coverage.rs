@@ -1,0 +1,251 @@
+//! How much of a request the caches can answer, and what to say of the rest.
+
+use fleetwatch::{CacheState, CacheStatus, ResourceInfo};
+use http::HeaderValue;
+
+use super::filter::Filter;
+use crate::{
+    failure::Failure,
+    fields::{NAME, NAMESPACE},
+    request::{Selection, View},
+    resource::{is_same_form, lacks_data},
+    store::{Holding, Snapshot},
+};
+
+/// How many members a message names, and how much it says of each.
+const NAMED: usize = 3;
+const DETAIL_CHARS: usize = 300;
+
+/// What the selected members lack. Each kind of lack makes one warning, so there are five at most.
+#[derive(Debug, Default)]
+pub(super) struct Coverage {
+    no_data: Finding,
+    narrower: Finding,
+    stale: Finding,
+    skipping: Finding,
+    metadata_only: Finding,
+    /// Those whose caches lack a field that the selector names.
+    unselectable: Finding,
+    /// Those of `narrower` that cache the resource, but not in the form that is asked for.
+    other_form: Finding,
+    members: usize,
+    /// How many members have an answer, even an empty one.
+    answering: usize,
+    resource: String,
+}
+
+/// Some members, of which the first few are described.
+#[derive(Debug, Default)]
+struct Finding {
+    count: usize,
+    details: Vec<String>,
+}
+
+impl Coverage {
+    /// `whole` is whether the answer is to carry whole objects.
+    pub(super) fn assess(snapshot: &Snapshot, filter: &Filter, whole: bool) -> Self {
+        let mut coverage = Self {
+            members: snapshot.holdings.len(),
+            resource: snapshot.resource.group_resource().to_string(),
+            ..Self::default()
+        };
+        for holding in &snapshot.holdings {
+            coverage.add(snapshot, holding, filter, whole);
+        }
+        coverage
+    }
+
+    fn add(&mut self, snapshot: &Snapshot, holding: &Holding, filter: &Filter, whole: bool) {
+        let Holding { cluster, caches, .. } = holding;
+        let (resource, selection) = (&snapshot.resource, &filter.selection);
+        let is_empty = |cache: &CacheStatus| cache.is_not_served() && !cache.state().has_data();
+        if !caches.is_empty() && caches.iter().all(is_empty) {
+            self.answering += 1;
+            return;
+        }
+        let fits = |c: &&CacheStatus| c.resource().is_none_or(|own| snapshot.takes(own));
+        let Some(first) = caches.iter().find(fits) else {
+            let other = caches.iter().find_map(CacheStatus::resource);
+            let detail = || match other {
+                Some(own) => format!("{cluster} has them only as {}", describe_form(own, resource)),
+                None => format!("{cluster} does not cache them"),
+            };
+            other.into_iter().for_each(|_| self.other_form.add(detail));
+            return self.narrower.add(detail);
+        };
+
+        let concerned = || {
+            let overlaps = |cache: &&CacheStatus| selection.overlaps(namespace(cache, resource));
+            caches.iter().filter(fits).filter(overlaps)
+        };
+        let with_data = || concerned().filter(|cache| cache.state().has_data());
+        self.answering += usize::from(with_data().next().is_some());
+        if let Some(cache) = concerned().find(|cache| lacks_data(cache)) {
+            self.no_data.add(|| cache.to_string());
+        }
+        if let Some(cache) = concerned().find(|cache| cache.state() == CacheState::Stale) {
+            self.stale.add(|| cache.to_string());
+        }
+        if let Some(cache) = concerned().find(|cache| cache.skipped() > 0) {
+            self.skipping.add(|| cache.to_string());
+        }
+        let covering: Vec<_> = concerned().filter(|c| covers(c, resource, selection)).collect();
+        if covering.is_empty() {
+            self.narrower.add(|| describe_scope(first, caches));
+        }
+
+        // Of overlapping caches the most complete is served, so one that covers the request will do.
+        let lack = |lacks: &dyn Fn(&CacheStatus) -> bool| {
+            concerned().any(lacks) && covering.iter().all(|cache| lacks(cache))
+        };
+        let is_metadata = |cache: &CacheStatus| cache.watch().projection().is_metadata_only();
+        if whole && lack(&is_metadata) {
+            self.metadata_only.add(|| cluster.to_string());
+        }
+        if lack(&|cache| filter.fields.is_blind_under(cache.watch().projection())) {
+            self.unselectable.add(|| cluster.to_string());
+        }
+    }
+
+    /// Whether a list can be given, or a watch that starts with one.
+    pub(super) fn admit_list(&self, is_strict: bool) -> Result<(), Failure> {
+        if self.no_data.count > 0 && (is_strict || self.answering == 0) {
+            return Err(self.unavailable());
+        }
+        self.admit_changes(is_strict)
+    }
+
+    /// Whether changes can be given. They claim no absence, so a member without data is no bar:
+    /// its objects are added when it has them, as in a watch that was open when it joined.
+    pub(super) fn admit_changes(&self, is_strict: bool) -> Result<(), Failure> {
+        if self.unselectable.count > 0 {
+            let lack = "the field selector names a field that is not cached";
+            return Err(Failure::bad_request(self.say(lack, &self.unselectable)));
+        }
+        if is_strict && self.narrower.count > 0 {
+            return Err(self.too_wide());
+        }
+        self.admit_objects(is_strict)
+    }
+
+    /// Whether the objects that are cached can be given in the shape that is asked for.
+    pub(super) fn admit_objects(&self, is_strict: bool) -> Result<(), Failure> {
+        if is_strict && self.metadata_only.count > 0 {
+            let lack = "ask for PartialObjectMetadata: only metadata is cached";
+            return Err(Failure::bad_request(self.say(lack, &self.metadata_only)));
+        }
+        Ok(())
+    }
+
+    /// Whether an object that no cache holds can be called absent.
+    pub(super) fn admit_absence(&self, is_strict: bool) -> Result<(), Failure> {
+        if self.no_data.count > 0 {
+            return Err(self.unavailable());
+        }
+        if self.narrower.count > 0 && (is_strict || self.answering == 0) {
+            return Err(self.too_wide());
+        }
+        if self.other_form.count > 0 {
+            let lack = "there is no data at this version and scope";
+            return Err(Failure::unavailable(self.say(lack, &self.other_form)));
+        }
+        Ok(())
+    }
+
+    pub(super) fn warnings(&self) -> Vec<HeaderValue> {
+        let findings = [
+            ("the answer is incomplete: there is no data", &self.no_data),
+            ("the answer may be incomplete: less is cached", &self.narrower),
+            ("the answer may be out of date: data is stale", &self.stale),
+            ("the answer may be incomplete: objects were skipped", &self.skipping),
+            ("only metadata is cached", &self.metadata_only),
+        ];
+        let found = findings.into_iter().filter(|(_, finding)| finding.count > 0);
+        found.filter_map(|(lack, finding)| warning(&self.say(lack, finding))).collect()
+    }
+
+    fn unavailable(&self) -> Failure {
+        Failure::unavailable(self.say("there is no data", &self.no_data))
+    }
+
+    fn too_wide(&self) -> Failure {
+        Failure::bad_request(self.say("the request is wider than the cache", &self.narrower))
+    }
+
+    fn say(&self, lack: &str, Finding { count, details }: &Finding) -> String {
+        let Self { resource, members, .. } = self;
+        let more = match count - details.len() {
+            0 => String::new(),
+            more => format!("; and {more} more"),
+        };
+        format!(
+            "{lack} for {resource} in {count} of {members} members ({}{more})",
+            details.join("; ")
+        )
+    }
+}
+
+impl Finding {
+    fn add(&mut self, detail: impl FnOnce() -> String) {
+        self.count += 1;
+        if self.details.len() < NAMED {
+            self.details.push(detail().chars().take(DETAIL_CHARS).collect());
+        }
+    }
+}
+
+/// A placeholder has the watch's namespace even if the resource turns out to have none.
+fn namespace<'a>(cache: &'a CacheStatus, resource: &ResourceInfo) -> Option<&'a str> {
+    cache.namespace().filter(|_| resource.is_namespaced())
+}
+
+/// Whether the cache holds every object that `filter` could select, with the fields that it reads.
+pub(super) fn decides(cache: &CacheStatus, resource: &ResourceInfo, filter: &Filter) -> bool {
+    cache.resource().is_some_and(|own| is_same_form(own, resource))
+        && covers(cache, resource, &filter.selection)
+        && !filter.fields.is_blind_under(cache.watch().projection())
+}
+
+/// Whether every object that the request can select is in the cache's scope.
+fn covers(cache: &CacheStatus, resource: &ResourceInfo, selection: &Selection) -> bool {
+    let scope = cache.watch().scope();
+    let mut fields = scope.fields().clone();
+    let mut admits = |field: &str, value: &Option<String>| {
+        value.as_deref().is_none_or(|value| fields.split_off(field).matches(|_| value))
+    };
+    namespace(cache, resource).is_none_or(|own| selection.namespace.as_deref() == Some(own))
+        && admits(NAME, &selection.name)
+        && admits(NAMESPACE, &selection.namespace)
+        // The request's own requirements on the name would be about `NAME@CLUSTER`.
+        && (selection.view != View::Qualified || fields.fields().all(|field| field != NAME))
+        && selection.fields.implies(&fields)
+        && selection.labels.implies(scope.labels())
+}
+
+fn describe_scope(first: &CacheStatus, all: &[CacheStatus]) -> String {
+    let others = all.iter().filter_map(CacheStatus::namespace);
+    let watch = first.watch().clone().namespaces(others.filter(|_| first.namespace().is_some()));
+    format!("{} caches only {watch}", first.cluster())
+}
+
+fn describe_form(own: &ResourceInfo, wanted: &ResourceInfo) -> String {
+    let scope = match (own.is_namespaced(), wanted.is_namespaced()) {
+        (true, false) => "namespaced ",
+        (false, true) => "cluster-scoped ",
+        _ => "",
+    };
+    format!("{scope}{} {}", own.api_version(), own.kind())
+}
+
+/// A member's words become printable ASCII in a quoted string.
+fn warning(text: &str) -> Option<HeaderValue> {
+    let mut quoted = String::from("299 - \"");
+    for c in text.chars() {
+        match c {
+            '"' | '\\' => quoted.extend(['\\', c]),
+            ' '..='~' => quoted.push(c),
+            _ => quoted.push('?'),
+        }
+    }
+    HeaderValue::try_from(quoted + "\"").ok()
+}

@@ -1,0 +1,31 @@
+//! Finds out who is asking, and refuses everyone else.
+
+use http::{HeaderMap, header};
+use tower::ServiceExt;
+
+use super::{Middleware, Next, audit::Audited};
+use crate::{access::Authenticator, body::Reply, failure::Failure, request::Authenticated};
+
+pub(crate) struct Authenticate(pub(crate) Authenticator);
+
+impl Middleware for Authenticate {
+    type Request = Audited;
+    type Passed = Authenticated;
+
+    async fn call(&self, audited: Audited, next: Next<Authenticated>) -> Result<Reply, Failure> {
+        let Audited { request, sender } = audited;
+        let token = bearer(&request.headers).ok_or_else(Failure::unauthorized)?;
+        let identity = self.0.identify(token).await?;
+        sender.get_or_init(|| identity.clone());
+        // To ignore these would answer with the caller's own rights, as if they were the other's.
+        if request.headers.keys().any(|name| name.as_str().starts_with("impersonate-")) {
+            return Err(Failure::forbidden("the gateway does not support impersonation"));
+        }
+        next.oneshot(Authenticated { identity, request }).await
+    }
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    Some(token.trim()).filter(|token| scheme.eq_ignore_ascii_case("bearer") && !token.is_empty())
+}

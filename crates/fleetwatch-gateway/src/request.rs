@@ -1,0 +1,172 @@
+//! What a request asks for. It is parsed once, before anything acts on it.
+
+mod accept;
+mod params;
+pub(crate) mod route;
+mod selection;
+
+use std::io;
+
+use bytes::Bytes;
+use fleetwatch::{FieldSelector, LabelSelector};
+use http::{HeaderMap, Method, request::Parts};
+use http_body_util::combinators::UnsyncBoxBody;
+
+use self::route::Route;
+pub(crate) use self::{
+    accept::Shape,
+    params::{Include, Params},
+    route::{Document, Review, Target, View},
+    selection::Selection,
+};
+use crate::{failure::Failure, identity::Identity, members::CLUSTER_LABEL};
+
+pub(crate) type RequestBody = UnsyncBoxBody<Bytes, io::Error>;
+
+pub(crate) struct Request {
+    pub(crate) info: RequestInfo,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: RequestBody,
+}
+
+/// A request whose sender is known.
+pub(crate) struct Authenticated {
+    pub(crate) identity: Identity,
+    pub(crate) request: Request,
+}
+
+#[derive(Debug)]
+pub(crate) struct RequestInfo {
+    pub(crate) verb: Verb,
+    pub(crate) selection: Selection,
+    pub(crate) action: Action,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verb {
+    Get,
+    List,
+    Watch,
+    /// One that changes something, or that Kubernetes does not have.
+    Other(&'static str),
+}
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    Health,
+    /// With the version of aggregated discovery, if the client wants that.
+    Discovery(Document, Option<&'static str>),
+    Review(Review),
+    Read(Box<ReadOptions>),
+    /// The request is malformed, or asks for what the gateway does not do. Only someone who has been
+    /// authenticated is told so.
+    Refuse(Failure, Option<Target>),
+}
+
+/// What a get, a list or a watch asks for besides its [`Selection`].
+#[derive(Debug)]
+pub(crate) struct ReadOptions {
+    pub(crate) target: Target,
+    pub(crate) params: Params,
+    pub(crate) shape: Shape,
+    pub(crate) accepts_gzip: bool,
+}
+
+impl RequestInfo {
+    pub(crate) fn parse(parts: &Parts) -> Self {
+        let (view, route) = route::parse(parts.uri.path());
+        let verb = Verb::of(&parts.method);
+        let refuse = |failure| Action::Refuse(failure, None);
+        let action = match route {
+            None => refuse(Failure::no_route()),
+            Some(Route::Objects(target)) => return Self::for_objects(view, target, parts),
+            Some(Route::Review(review)) if parts.method == Method::POST => Action::Review(review),
+            Some(Route::Review(_)) => refuse(Failure::not_allowed("a review can only be created")),
+            Some(_) if verb != Verb::Get => refuse(read_only()),
+            Some(Route::Health) => Action::Health,
+            Some(Route::Discovery(document)) => accept::aggregated(&parts.headers)
+                .map_or_else(refuse, |aggregated| Action::Discovery(document, aggregated)),
+        };
+        Self { verb, selection: Selection::at(view, (None, None)), action }
+    }
+
+    fn for_objects(view: View, target: Target, parts: &Parts) -> Self {
+        let params = Params::parse(parts.uri.query().unwrap_or(""));
+        let verb = match (Verb::of(&parts.method), &target.name) {
+            (other @ Verb::Other(_), _) => other,
+            _ if target.watch => Verb::Watch,
+            (_, Some(_)) => Verb::Get,
+            (_, None) if params.as_ref().is_ok_and(|params| params.watch) => Verb::Watch,
+            (_, None) => Verb::List,
+        };
+        let address = (target.namespace.as_deref(), target.name.as_deref());
+        let options = check_readable(verb, &target)
+            .and(params)
+            .and_then(|params| Ok((Shape::negotiate(&parts.headers, params.include)?, params)));
+        let (shape, mut params) = match options {
+            Ok(options) => options,
+            Err(failure) => {
+                let selection = Selection::at(view, address);
+                return Self { verb, selection, action: Action::Refuse(failure, Some(target)) };
+            }
+        };
+        let (mut labels, mut fields) =
+            (std::mem::take(&mut params.labels), std::mem::take(&mut params.fields));
+        if verb == Verb::Get {
+            // A get takes no selectors, except to leave members out.
+            let members = view.member().is_none().then(|| labels.split_off(CLUSTER_LABEL));
+            (labels, fields) =
+                (members.unwrap_or_else(LabelSelector::default), FieldSelector::default());
+        }
+        let selection = Selection::new(view, address, labels, fields);
+        let accepts_gzip = accept::gzip(&parts.headers);
+        let options = ReadOptions { target, params, shape, accepts_gzip };
+        Self { verb, selection, action: Action::Read(Box::new(options)) }
+    }
+
+    /// The collection or the object in its path, if there is one.
+    pub(crate) fn target(&self) -> Option<&Target> {
+        match &self.action {
+            Action::Read(options) => Some(&options.target),
+            Action::Refuse(_, target) => target.as_ref(),
+            Action::Health | Action::Discovery(..) | Action::Review(_) => None,
+        }
+    }
+}
+
+impl Verb {
+    fn of(method: &Method) -> Self {
+        Self::Other(match *method {
+            Method::GET => return Self::Get,
+            Method::POST => "create",
+            Method::PUT => "update",
+            Method::PATCH => "patch",
+            Method::DELETE => "delete",
+            _ => "other",
+        })
+    }
+
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Get => "get",
+            Self::List => "list",
+            Self::Watch => "watch",
+            Self::Other(verb) => verb,
+        }
+    }
+}
+
+fn check_readable(verb: Verb, target: &Target) -> Result<(), Failure> {
+    match (&target.subresource, verb) {
+        (Some(subresource), _) => Err(Failure::not_allowed(format!(
+            "the gateway serves no subresources, so ask the member itself for {}/{subresource}",
+            target.resource.resource.plural()
+        ))),
+        (None, Verb::Other(_)) => Err(read_only()),
+        (None, _) => Ok(()),
+    }
+}
+
+fn read_only() -> Failure {
+    Failure::not_allowed("the gateway is read-only, so write to the member itself")
+}

@@ -1,0 +1,88 @@
+//! The gateway's own picture of the fleet: every object in order and with a version, the states of
+//! the caches, and the latest changes.
+//!
+//! One task, the [`Writer`], changes it. Readers take [`Snapshot`]s, which share all that they hold.
+
+mod collection;
+mod log;
+mod snapshot;
+mod startup;
+mod tree;
+mod update;
+mod writer;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use fleetwatch::{CacheStatus, GroupResource, ResourceInfo};
+
+pub(crate) use self::{
+    log::{Change, Entry, Log},
+    snapshot::{Holding, Snapshot, Wanted},
+    startup::Startup,
+    tree::{Stored, Tree},
+    writer::Writer,
+};
+use crate::{
+    members::Members,
+    resource::{lacks_data, stands_for},
+    version::Version,
+};
+
+#[derive(Debug)]
+pub(crate) struct Store {
+    pub(crate) version: Version,
+    pub(crate) members: BTreeMap<Arc<str>, Member>,
+    pub(crate) log: Log,
+}
+
+/// A member that has at least one cache.
+#[derive(Debug, Default)]
+pub(crate) struct Member {
+    pub(crate) caches: Arc<Vec<CacheStatus>>,
+    /// The objects that are served, for each resource that has any, as this member defines it.
+    trees: Vec<(ResourceInfo, Tree)>,
+}
+
+impl Member {
+    pub(crate) fn resources(&self) -> impl Iterator<Item = &ResourceInfo> {
+        self.caches.iter().filter_map(CacheStatus::resource)
+    }
+}
+
+impl Store {
+    pub(crate) fn new(log_bytes: usize) -> Self {
+        Self { version: Version::first(), members: BTreeMap::new(), log: Log::new(log_bytes) }
+    }
+
+    pub(crate) fn objects(&self) -> usize {
+        self.members.values().flat_map(|member| &member.trees).map(|(_, tree)| tree.len()).sum()
+    }
+
+    /// Each cached resource, as the first member that has it describes it.
+    pub(crate) fn resources(&self) -> BTreeMap<(&GroupResource, &str), &ResourceInfo> {
+        let mut resources = BTreeMap::new();
+        for info in self.members.values().flat_map(Member::resources) {
+            resources.entry((info.group_resource(), info.version())).or_insert(info);
+        }
+        resources
+    }
+
+    /// A placeholder without data that stands for no resource which another member has resolved.
+    /// While there is one, any resource may turn out to be cached.
+    pub(crate) fn unresolved(&self, members: &Members) -> Option<&CacheStatus> {
+        let resources = self.resources();
+        let mut caches = self.selected(members).flat_map(|(_, member)| member.caches.iter());
+        caches.find(|cache| {
+            cache.resource().is_none()
+                && lacks_data(cache)
+                && !resources.values().any(|resource| stands_for(cache, resource))
+        })
+    }
+
+    fn selected(&self, members: &Members) -> impl Iterator<Item = (&Arc<str>, &Member)> {
+        let named = members.named().into_iter().flatten();
+        let named = named.filter_map(|name| self.members.get_key_value(name.as_str()));
+        let all = members.named().is_none().then_some(&self.members).into_iter().flatten();
+        named.chain(all).filter(|(name, _)| members.contains(name))
+    }
+}

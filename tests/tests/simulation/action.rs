@@ -8,8 +8,9 @@ use tokio::time::Instant;
 
 use crate::{
     consumer::Consumer,
-    etcd::SERVED,
+    etcd::{Resource, SERVED},
     gateway::Front,
+    program::Program,
     reader::{Origin, Reader},
     site::{Faults, State},
     wish::{self, REGIONS, Region, Wish},
@@ -25,6 +26,8 @@ pub(crate) enum Action {
     Server(ServerAction),
     Member(MemberAction),
     Program(ProgramAction),
+    /// Has every member serve widgets at two versions, and the gateway follow a declaration of one.
+    BeginMigration,
 }
 
 /// What happens to one cluster, or on the way to it.
@@ -37,6 +40,8 @@ pub(crate) enum ServerAction {
     Refuse,
     FallSilent,
     FailRequests,
+    /// Lists arrive a byte at a time.
+    Trickle,
     Restart,
     Restore,
     BecomeAnother,
@@ -64,6 +69,8 @@ pub(crate) enum ProgramAction {
     Unregister,
     Declare,
     Withdraw,
+    /// Moves the declarations of widgets to their other version, while a member is busy.
+    SwitchVersion,
     Reindex,
     /// Starts the gateway, or another in its place.
     Serve,
@@ -74,9 +81,10 @@ impl Action {
     /// lets the checks be strict about whatever cannot have happened.
     pub(crate) fn repertoire(rng: &mut Rng) -> Vec<Self> {
         use {MemberAction::*, ProgramAction::*, ServerAction::*};
-        let traffic = [Burst, Compact, CloseWatches, Reset, Refuse, FallSilent, FailRequests];
+        let traffic =
+            [Burst, Compact, CloseWatches, Reset, Refuse, FallSilent, FailRequests, Trickle];
         let upheavals = [Restart, Restore, BecomeAnother, Redefine, Redefine];
-        let readers = [Inform, DropInformer, Declare, Withdraw, Reindex, Serve];
+        let readers = [Inform, DropInformer, Declare, Withdraw, SwitchVersion, Reindex, Serve];
         let consumers = [Consume, DropConsumer, Register, Unregister];
         let mut kinds: Vec<_> = traffic.into_iter().chain(upheavals).map(Self::Server).collect();
         kinds.extend([Leave, Relabel, Confine].map(Self::Member));
@@ -93,20 +101,32 @@ impl Action {
         use ProgramAction::{Consume, Declare, Inform, Serve};
         let mut steps = vec![Self::Member(MemberAction::Connect); 3];
         steps.extend([Declare, Inform, Inform].map(Self::Program).into_iter().skip(rng.usize(..3)));
+        steps.extend((rng.u8(..4) == 0).then_some(Self::Server(ServerAction::Trickle)));
         rng.shuffle(&mut steps);
         steps.extend([Consume, if rng.bool() { Consume } else { Serve }].map(Self::Program));
         steps
     }
 
-    pub(crate) fn take(self, world: &mut World) {
+    /// The opening and the repertoire of a run in which caches keep replacing each other. Random
+    /// steps would seldom set that up.
+    pub(crate) fn migration() -> (Vec<Self>, Vec<Self>) {
+        let mut opening = vec![Self::Member(MemberAction::Connect); 3];
+        opening.push(Self::BeginMigration);
+        let switch = Self::Program(ProgramAction::SwitchVersion);
+        (opening, vec![switch, switch, Self::Write, Self::Server(ServerAction::CloseWatches)])
+    }
+
+    pub(crate) fn take(self, program: &mut Program) {
+        let world = &mut program.world;
         let at = world.rng.usize(..world.seats.len());
         let (site, rng) = (&world.seats[at].site, &mut world.rng);
         note!("{self:?} ({})", site.name);
         match self {
             Self::Write => site.change(|state| state.server.etcd.write(rng)),
             Self::Server(action) => site.change(|state| action.take(state, rng)),
-            Self::Member(action) => action.take(world, at),
-            Self::Program(action) => action.take(world, at),
+            Self::Member(action) => action.take(program, at),
+            Self::Program(action) => action.take(program, at),
+            Self::BeginMigration => begin_migration(program),
         }
     }
 }
@@ -136,6 +156,7 @@ impl ServerAction {
                 faults.failure = (rng.choice([401, 403, 429, 500, 503]).unwrap(), rng.u8(1..=4));
                 note!("  with {:?} for {time:?}", faults.failure);
             }
+            Self::Trickle => faults.trickling_until = faults.trickling_until.max(now + 4 * time),
             Self::Restart => {
                 restart(faults, time, rng);
                 etcd.compacted = etcd.revision();
@@ -186,7 +207,7 @@ fn restart(faults: &mut Faults, time: Duration, rng: &mut Rng) {
 }
 
 impl MemberAction {
-    fn take(self, world: &mut World, at: usize) {
+    fn take(self, Program { world, readers, .. }: &mut Program, at: usize) {
         let (seat, rng) = (&mut world.seats[at], &mut world.rng);
         match self {
             Self::Connect => {
@@ -195,7 +216,7 @@ impl MemberAction {
             Self::Leave => {
                 seat.connection = None;
                 let of_it = |r: &&Rc<Reader>| matches!(r.origin, Origin::Manager(m, _) if m == at);
-                world.readers.iter().filter(of_it).for_each(|reader| reader.ended.set(true));
+                readers.iter().filter(of_it).for_each(|reader| reader.ended.set(true));
             }
             Self::Relabel => seat.region = rng.choice(REGIONS).unwrap(),
             Self::Confine => seat.confined = wish::namespaces(rng),
@@ -210,42 +231,55 @@ impl MemberAction {
 }
 
 impl ProgramAction {
-    fn take(self, world: &mut World, at: usize) {
-        let reader = world.rng.choice(&world.readers).cloned();
-        let consumer = world.rng.choice(0..world.consumers.len());
+    fn take(self, program: &mut Program, at: usize) {
+        let Program { world, readers, consumers, front } = program;
+        let reader = world.rng.choice(&*readers).cloned();
+        let consumer = world.rng.choice(0..consumers.len());
         match (self, reader, consumer) {
-            (Self::Inform, ..) if world.readers.len() < MAX_READERS => inform(world, at),
+            (Self::Inform, ..) if readers.len() < MAX_READERS => readers.push(inform(world, at)),
             // The model counts on the list of readers to hold every one that is in use.
             (Self::DropInformer, Some(reader), _) if Rc::strong_count(&reader) == 2 => {
                 note!("  {:?}", reader.origin);
-                world.readers.retain(|other| !Rc::ptr_eq(other, &reader));
+                readers.retain(|other| !Rc::ptr_eq(other, &reader));
             }
-            (Self::Consume, Some(reader), _) if world.consumers.len() < MAX_CONSUMERS => {
+            (Self::Consume, Some(reader), _) if consumers.len() < MAX_CONSUMERS => {
                 let consumer = Consumer::start(world, reader);
-                world.consumers.push(consumer);
+                consumers.push(consumer);
             }
-            (Self::DropConsumer, _, Some(consumer)) => drop(world.consumers.remove(consumer)),
-            (Self::Register, Some(reader), Some(at)) => world.consumers[at].register(reader),
-            (Self::Unregister, _, Some(consumer)) => world.consumers[consumer].unregister(),
+            (Self::DropConsumer, _, Some(consumer)) => drop(consumers.remove(consumer)),
+            (Self::Register, Some(reader), Some(at)) => consumers[at].register(reader),
+            (Self::Unregister, _, Some(consumer)) => consumers[consumer].unregister(),
             (Self::Declare, ..) => {
                 let rng = &mut world.rng;
                 let wishes = (0..rng.u8(1..3)).map(|_| Wish::random(rng)).collect();
                 let declaration = (wishes, Region::random(rng));
-                declare(world, Some(declaration));
+                let key = rng.u8(..2);
+                declare(program, key, Some(declaration));
             }
-            (Self::Withdraw, ..) => declare(world, None),
+            (Self::Withdraw, ..) => {
+                let key = world.rng.u8(..2);
+                declare(program, key, None);
+            }
+            (Self::SwitchVersion, ..) => {
+                let (site, rng) = (&world.seats[at].site, &mut world.rng);
+                site.change(|state| (0..rng.u8(..4)).for_each(|_| state.server.etcd.write(rng)));
+                for (key, (wishes, region)) in world.declared.clone() {
+                    let wishes = wishes.into_iter().map(Wish::at_other_version).collect();
+                    declare(program, key, Some((wishes, region)));
+                }
+            }
             (Self::Reindex, Some(reader), _) => {
                 let index = Index::label("tier");
                 reader.informer.add_index(&index);
                 world.index = Some(index);
             }
-            (Self::Serve, Some(reader), _) => world.front = Some(Front::start(world, reader)),
+            (Self::Serve, Some(reader), _) => *front = Some(Front::start(world, reader)),
             _ => {}
         }
     }
 }
 
-fn inform(world: &mut World, at: usize) {
+fn inform(world: &mut World, at: usize) -> Rc<Reader> {
     let rng = &mut world.rng;
     let (wish, manager) = (Wish::random(rng), world.registry.get(world.seats[at].site.name));
     let declared = world.declared.values().next().map(|(wishes, _)| wishes[0]);
@@ -260,12 +294,40 @@ fn inform(world: &mut World, at: usize) {
         }
     };
     note!("  {origin:?}");
-    world.readers.push(Rc::new(Reader { informer, origin, ended: Cell::new(false) }));
+    Rc::new(Reader { informer, origin, ended: Cell::new(false) })
 }
 
-/// Sets or withdraws the declaration of some key, alone or by replacing the whole set.
-fn declare(world: &mut World, declaration: Option<(Vec<Wish>, Region)>) {
-    let key = world.rng.u8(..2);
+fn begin_migration(program: &mut Program) {
+    let wish = Wish {
+        resource: Resource::Widgets,
+        spelling: wish::WIDGETS[0],
+        namespaces: &[],
+        tier: None,
+        metadata_only: false,
+    };
+    let Program { world, readers, .. } = program;
+    for seat in &world.seats {
+        seat.site.change(|state| {
+            state.server.etcd.define(Some(1));
+            state.may_unwatch = true;
+        });
+    }
+    // These keep both caches running, so that one can take over from the other at once.
+    for own in [wish, wish.at_other_version()] {
+        let informer = Federation::new(world.registry.clone()).informer(own.watch());
+        let origin = Origin::Federation(Region(None), own);
+        readers.push(Rc::new(Reader { informer, origin, ended: Cell::new(false) }));
+    }
+    let (informer, origin) = (world.set.all(), Origin::WholeSet);
+    let reader = Rc::new(Reader { informer, origin, ended: Cell::new(false) });
+    readers.push(Rc::clone(&reader));
+    declare(program, 0, Some((vec![wish], Region(None))));
+    program.front = Some(Front::start(&mut program.world, reader));
+}
+
+/// Sets or withdraws the declaration of one key, alone or by replacing the whole set.
+fn declare(program: &mut Program, key: u8, declaration: Option<(Vec<Wish>, Region)>) {
+    let Program { world, readers, .. } = program;
     note!("  {key}: {declaration:?}");
     world.declared.remove(&key);
     world.declared.extend(declaration.map(|declaration| (key, declaration)));
@@ -280,7 +342,7 @@ fn declare(world: &mut World, declaration: Option<(Vec<Wish>, Region)>) {
         Some((all, region)) => world.set.declare(key, watches(all), region.selector()).unwrap(),
         None => drop(world.set.withdraw(&key)),
     }
-    for reader in &world.readers {
+    for reader in readers {
         if let Origin::OneOfTheSet(wish) = reader.origin
             && !world.declared.values().any(|(wishes, _)| wishes.contains(&wish))
         {

@@ -29,6 +29,28 @@ pub(crate) struct Slot {
     pub(crate) name: &'static str,
 }
 
+/// How a member defines a resource. Members differ in that for widgets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Form {
+    pub(crate) kind: &'static str,
+    pub(crate) is_namespaced: bool,
+}
+
+impl Default for Form {
+    fn default() -> Self {
+        Self { kind: "Widget", is_namespaced: true }
+    }
+}
+
+impl Form {
+    pub(crate) fn random(rng: &mut Rng) -> Self {
+        Self {
+            kind: if rng.u8(..8) == 0 { "Gadget" } else { "Widget" },
+            is_namespaced: rng.u8(..5) > 0,
+        }
+    }
+}
+
 /// One version of one object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Record {
@@ -60,6 +82,8 @@ pub(crate) struct Fate {
 
 #[derive(Default)]
 pub(crate) struct Etcd {
+    /// That of widgets, whenever they are defined.
+    pub(crate) form: Form,
     /// Counts the clusters that have had this address.
     pub(crate) cluster: u64,
     /// Counts restores and new clusters.
@@ -103,7 +127,8 @@ impl Etcd {
     /// The version that a cached object claims to be. Panics if there never was one.
     pub(crate) fn record_of(&self, object: &Object) -> Record {
         let found = self.versions.get(&identity(object)).filter(|record| {
-            (Some(record.slot.namespace), record.slot.name) == (object.namespace(), object.name())
+            (record.slot.namespace, record.slot.name)
+                == (object.namespace().unwrap_or(""), object.name())
                 && Some(record.tier) == object.label("tier")
         });
         *found.unwrap_or_else(|| panic!("the server never held {}", describe(object)))
@@ -130,6 +155,16 @@ impl Etcd {
         }
     }
 
+    pub(crate) fn form_of(&self, resource: Resource) -> Form {
+        match resource {
+            Resource::Widgets => self.form,
+            Resource::ConfigMaps => Form { kind: "ConfigMap", is_namespaced: true },
+            Resource::Definitions => {
+                Form { kind: "CustomResourceDefinition", is_namespaced: false }
+            }
+        }
+    }
+
     /// Creates, updates, relabels or deletes some object.
     pub(crate) fn write(&mut self, rng: &mut Rng) {
         let resource = match rng.bool() && !self.served(Resource::Widgets).is_empty() {
@@ -137,6 +172,7 @@ impl Etcd {
             false => Resource::ConfigMaps,
         };
         let (namespace, name) = (rng.choice(NAMESPACES).unwrap(), rng.choice(NAMES).unwrap());
+        let namespace = if self.form_of(resource).is_namespaced { namespace } else { "" };
         let slot = Slot { resource, namespace, name };
         match (self.objects.get(&slot), rng.u8(..4)) {
             (Some(_), 0) => self.delete(slot),

@@ -147,7 +147,9 @@ impl Fold {
         let record = self.site(object.cluster()).state().server.etcd.record_of(object);
         let is_wished = self.wish.is_none_or(|wish| {
             wish.within(None).admits(&record)
-                && (wish.namespaces.is_empty() || wish.namespaces.contains(&record.slot.namespace))
+                && (wish.namespaces.is_empty()
+                    || object.namespace().is_none()
+                    || wish.namespaces.contains(&record.slot.namespace))
         });
         assert!(is_wished && passes(self.filter, object), "not asked for: {}", describe(object));
     }

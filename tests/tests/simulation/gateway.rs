@@ -1,6 +1,7 @@
 //! A gateway over one reader, with clients that list, watch and resume as an informer does.
 
 mod client;
+mod readiness;
 
 use std::{rc::Rc, sync::Arc};
 
@@ -9,13 +10,17 @@ use fleetwatch_gateway::Gateway;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::client::{Client, Picture, Standing, TOKEN, Target};
+use self::{
+    client::{Client, Picture, Standing, TOKEN, Target},
+    readiness::{READY_TIMEOUT, Readiness},
+};
 use crate::{consumer::Pace, reader::Reader, world::World};
 
 pub(crate) struct Front {
     gateway: Gateway,
     reader: Rc<Reader>,
     watchers: Vec<Watcher>,
+    readiness: Readiness,
 }
 
 struct Watcher {
@@ -29,12 +34,13 @@ impl Front {
         let log_bytes = world.rng.choice([0, 2000, 1 << 20]).unwrap();
         note!("  a gateway of {:?}, with a log of {log_bytes} bytes", reader.origin);
         let builder = Gateway::builder(&world.registry, reader.informer.clone());
-        let gateway = builder.token(TOKEN).max_log_bytes(log_bytes).start();
-        let watchers = (0..world.rng.u8(1..3)).map(|_| {
+        let gateway =
+            builder.token(TOKEN).max_log_bytes(log_bytes).ready_timeout(READY_TIMEOUT).start();
+        let watchers = Target::one_for_each_view(world, reader.wish()).map(|target| {
             let client = Client {
                 number: world.next_number(),
                 gateway: gateway.clone(),
-                target: Target::random(world, reader.wish()),
+                target,
                 has_one_watch: reader.wish().is_some(),
                 sites: world.sites(),
                 picture: Arc::default(),
@@ -42,10 +48,22 @@ impl Front {
                 rng: world.rng.fork(),
             };
             note!("  client {} of {:?}", client.number, client.target);
-            let (target, picture) = (client.target, Arc::clone(&client.picture));
+            let picture = Arc::clone(&client.picture);
             Watcher { target, picture, _task: AbortOnDropHandle::new(tokio::spawn(client.run())) }
         });
-        Self { watchers: watchers.collect(), gateway, reader }
+        Self {
+            watchers: watchers.into(),
+            readiness: Readiness::start(&reader.informer),
+            gateway,
+            reader,
+        }
+    }
+
+    /// Asserts what holds at every moment.
+    pub(crate) fn check(&self) {
+        if !self.reader.ended.get() {
+            self.readiness.check(&self.gateway, &self.reader.informer);
+        }
     }
 
     /// Whether each client holds what the caches hold, or is refused for good reason.
@@ -71,9 +89,20 @@ impl Front {
                     cached.insert((site.name, record.slot), record);
                 }
             }
-            let Picture { standing, objects } = &*picture.lock();
+            let Picture { standing, objects, is_warned } = &*picture.lock();
+            // With a warning, the fleet view may leave out the members of all but one definition.
+            let form = |member: &str| {
+                world.seat(member).site.state().server.etcd.form_of(target.selection.resource)
+            };
+            let is_partial = *is_warned
+                && !target.is_strict()
+                && world.seats.iter().any(|seat| {
+                    let of_form =
+                        cached.iter().filter(|((own, _), _)| form(own) == form(seat.site.name));
+                    of_form.eq(objects)
+                });
             match standing {
-                Standing::Watching if *objects == cached => {}
+                Standing::Watching if *objects == cached || is_partial => {}
                 // The request is wider than the cache.
                 Standing::Refused(400) if target.is_strict() => {}
                 Standing::Refused(404) if cached.is_empty() => {}

@@ -1,13 +1,13 @@
 //! An informer, and what its reads must show.
 
-use std::{cell::Cell, collections::BTreeSet, time::Duration};
+use std::{cell::Cell, time::Duration};
 
 use fleetwatch::{CacheState, CacheStatus, Informer, Lookup, Object, Query};
 
 use crate::{
     etcd::{Change, Etcd, NAMES, NAMESPACES, Record, TIERS, describe},
     wish::{Region, Selection, Wish},
-    world::World,
+    world::{Caches, World},
 };
 
 /// How far a healthy member's caches may be behind it, however sick the others are.
@@ -27,9 +27,6 @@ pub(crate) enum Origin {
     OneOfTheSet(Wish),
     WholeSet,
 }
-
-/// Caches, each with the number of its member.
-pub(crate) type Caches = BTreeSet<(usize, Selection)>;
 
 impl Reader {
     /// Its watch, if it has just one. Its caches then never overlap.
@@ -106,7 +103,9 @@ impl Reader {
         let covered =
             NAMESPACES.into_iter().filter(|ns| status.namespace().is_none_or(|s| s == *ns));
         for (namespace, name) in covered.flat_map(|ns| NAMES.map(|name| (Some(ns), name))) {
-            let cached = held.iter().find(|o| (o.namespace(), o.name()) == (namespace, name));
+            let cached = held.iter().find(|object| {
+                object.name() == name && object.namespace().is_none_or(|own| Some(own) == namespace)
+            });
             let answer = self.informer.find(status.cluster(), namespace, name);
             let is_right = match (&answer, cached) {
                 (Lookup::Found(found), Some(cached)) => found.ptr_eq(cached),

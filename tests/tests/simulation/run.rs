@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{action::Action, journal, world::World};
+use crate::{action::Action, journal, program::Program, world::World};
 
 /// How long after the last fault everything must have converged.
 const CONVERGENCE: Duration = Duration::from_mins(1);
@@ -36,7 +36,7 @@ pub(crate) fn run(seed: u64, with_journal: bool) -> Outcome {
             if with_journal {
                 journal::open();
             }
-            simulate(World::new(fastrand::Rng::with_seed(!seed))).await;
+            simulate(Program::new(World::new(fastrand::Rng::with_seed(!seed)))).await;
         });
     }));
     let journal = journal::close();
@@ -63,43 +63,47 @@ fn has_failed() -> bool {
     FIRST_PANIC.with_borrow(Option::is_some)
 }
 
-async fn simulate(mut world: World) {
-    let repertoire = Action::repertoire(&mut world.rng);
-    for action in Action::opening(&mut world.rng) {
-        action.take(&mut world);
+async fn simulate(mut program: Program) {
+    let rng = &mut program.world.rng;
+    let (opening, repertoire) = match rng.u8(..8) {
+        0 => Action::migration(),
+        _ => (Action::opening(rng), Action::repertoire(rng)),
+    };
+    for action in opening {
+        action.take(&mut program);
     }
-    for _ in 0..world.rng.usize(10..60) {
-        let longest = world.rng.choice([0, 0, 20, 20, 200, 200, 1000, 4000]).unwrap();
+    for _ in 0..program.world.rng.usize(10..60) {
+        let longest = program.world.rng.choice([0, 0, 20, 20, 200, 200, 1000, 4000]).unwrap();
         if longest > 0 {
-            sleep(Duration::from_millis(world.rng.u64(..longest))).await;
-            world.check();
+            sleep(Duration::from_millis(program.world.rng.u64(..longest))).await;
+            program.check();
         }
         if has_failed() {
             return;
         }
-        world.rng.choice(&repertoire).unwrap().take(&mut world);
+        program.world.rng.choice(&repertoire).unwrap().take(&mut program);
     }
-    world.calm_down().await;
-    converge(&mut world).await;
+    program.calm_down().await;
+    converge(&mut program).await;
 
     // A cache can equal its server and yet be deaf to it.
     for _ in 0..4 {
-        Action::Write.take(&mut world);
+        Action::Write.take(&mut program);
     }
-    converge(&mut world).await;
+    converge(&mut program).await;
 
-    let sites = world.end().await;
+    let sites = program.end().await;
     assert_eq!(Handle::current().metrics().num_alive_tasks(), 0, "tasks are left");
     assert!(sites.iter().all(|site| site.open_watches() == 0), "watches are left");
 }
 
-async fn converge(world: &mut World) {
+async fn converge(program: &mut Program) {
     let (start, mut pause) = (Instant::now(), Duration::from_millis(100));
     while !has_failed() {
         sleep(pause).await;
         pause = (pause * 2).min(Duration::from_secs(4));
-        world.check();
-        match world.converged() {
+        program.check();
+        match program.converged() {
             Ok(()) => return note!("converged"),
             Err(lack) => assert!(start.elapsed() < CONVERGENCE, "no convergence: {lack}"),
         }

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use http::{Request, header};
 
 use crate::{
-    etcd::{Change, Etcd, NAMESPACES, Record, Resource, TIERS},
+    etcd::{Change, Etcd, Form, NAMESPACES, Record, Resource, TIERS},
     wish::Selection,
 };
 
@@ -72,10 +72,17 @@ impl Server {
                 return Answer::Whole { code: 500, media: "text/plain", body };
             }
             ["readyz"] => return Answer::ok("text/plain", "ok".into()),
-            ["api"] => return discovery("", &["v1"], "configmaps", "ConfigMap"),
+            ["api"] => {
+                return discovery(
+                    "",
+                    &["v1"],
+                    "configmaps",
+                    self.etcd.form_of(Resource::ConfigMaps),
+                );
+            }
             ["apis"] => {
                 let served = if is_starting { &[] } else { self.etcd.served(Resource::Widgets) };
-                return discovery("example.com", served, "widgets", "Widget");
+                return discovery("example.com", served, "widgets", self.etcd.form);
             }
             ["api", "v1", "namespaces", "kube-system"] => {
                 let body = format!(r#"{{"metadata":{{"uid":"{}"}}}}"#, self.etcd.cluster);
@@ -224,9 +231,10 @@ fn status(code: u16) -> String {
     format!(r#"{{"kind":"Status","status":"Failure","message":"no","code":{code}{details}}}"#)
 }
 
-fn discovery(group: &str, versions: &[&str], plural: &str, kind: &str) -> Answer {
+fn discovery(group: &str, versions: &[&str], plural: &str, form: Form) -> Answer {
+    let (kind, scope) = (form.kind, if form.is_namespaced { "Namespaced" } else { "Cluster" });
     let resource = format!(
-        r#"{{"resource":"{plural}","responseKind":{{"kind":"{kind}"}},"scope":"Namespaced","verbs":["list","watch"]}}"#
+        r#"{{"resource":"{plural}","responseKind":{{"kind":"{kind}"}},"scope":"{scope}","verbs":["list","watch"]}}"#
     );
     let version = |version| format!(r#"{{"version":"{version}","resources":[{resource}]}}"#);
     let versions = versions.iter().map(version).collect::<Vec<_>>().join(",");

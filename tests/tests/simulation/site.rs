@@ -58,6 +58,8 @@ pub(crate) struct Faults {
     pub(crate) refusing_until: Instant,
     pub(crate) silent_until: Instant,
     pub(crate) starting_until: Instant,
+    /// Until then, what a list or a watch starts with comes a byte at a time.
+    pub(crate) trickling_until: Instant,
     /// Until then, `failure.1` in four requests get the status `failure.0`.
     pub(crate) failing_until: Instant,
     pub(crate) failure: (u16, u8),
@@ -71,7 +73,7 @@ impl Faults {
     }
 
     pub(crate) fn end(&self) -> Instant {
-        self.dark_until().max(self.starting_until).max(self.failing_until)
+        self.dark_until().max(self.starting_until).max(self.failing_until).max(self.trickling_until)
     }
 }
 
@@ -98,6 +100,7 @@ impl Site {
             refusing_until: now,
             silent_until: now,
             starting_until: now,
+            trickling_until: now,
             failing_until: now,
             failure: (500, 0),
             dark_since: now,
@@ -165,13 +168,23 @@ struct Exchange {
     closes: u64,
     losses: u64,
     unsent: Bytes,
+    /// Whether `unsent` is part of a list.
+    is_listing: bool,
     cursor: Option<Cursor>,
 }
 
 impl Exchange {
     fn begin(site: &Arc<Site>) -> Self {
         let Faults { resets, closes, losses, .. } = site.state().faults;
-        Self { site: Arc::clone(site), resets, closes, losses, unsent: Bytes::new(), cursor: None }
+        Self {
+            site: Arc::clone(site),
+            resets,
+            closes,
+            losses,
+            unsent: Bytes::new(),
+            is_listing: false,
+            cursor: None,
+        }
     }
 
     async fn answer(mut self, request: Request<()>) -> io::Result<(Response<()>, Self)> {
@@ -200,6 +213,7 @@ impl Exchange {
         };
         note!("  {} answers {code} to {}", site.name, request.uri());
         self.unsent = body.into();
+        self.is_listing = code == 200 && request.uri().query().is_some();
         let response = Response::builder().status(code).header(header::CONTENT_TYPE, media);
         Ok((response.body(()).unwrap(), self))
     }
@@ -215,10 +229,15 @@ impl Exchange {
             match self.next_events() {
                 None => return Ok(None),
                 Some(events) if events.is_empty() => changed.await,
-                Some(events) => self.unsent = events.into(),
+                Some(events) => (self.unsent, self.is_listing) = (events.into(), false),
             }
         }
         self.travel().await?;
+        if self.is_listing && Instant::now() < site.state().faults.trickling_until {
+            sleep(Duration::from_millis(500)).await;
+            self.pass().await?;
+            return Ok(Some(self.unsent.split_to(1)));
+        }
         let rng = &mut site.state().rng;
         let whole = self.unsent.len();
         let length = if rng.u8(..6) == 0 { rng.usize(1..=whole) } else { whole };

@@ -5,6 +5,9 @@ use fleetwatch::{ClusterSelector, Watch};
 
 use crate::etcd::{Etcd, NAMESPACES, Record, Resource, TIERS};
 
+/// The spellings of widgets: at the version that a member prefers, and at `v1`.
+pub(crate) const WIDGETS: [&str; 2] = ["widgets.example.com", "widgets.v1.example.com"];
+
 pub(crate) const REGIONS: [&str; 2] = ["eu", "us"];
 
 /// The model of a [`Watch`].
@@ -41,8 +44,8 @@ impl Wish {
         let spellings = [
             (Resource::ConfigMaps, "configmaps"),
             (Resource::ConfigMaps, "ConfigMap"),
-            (Resource::Widgets, "widgets.example.com"),
-            (Resource::Widgets, "widgets.v1.example.com"),
+            (Resource::Widgets, WIDGETS[0]),
+            (Resource::Widgets, WIDGETS[1]),
         ];
         let (resource, spelling) = rng.choice(spellings).unwrap();
         Self {
@@ -52,6 +55,11 @@ impl Wish {
             tier: (rng.u8(..4) == 0).then_some(TIERS[0]),
             metadata_only: rng.u8(..6) == 0,
         }
+    }
+
+    pub(crate) fn at_other_version(self) -> Self {
+        let at = WIDGETS.iter().position(|own| *own == self.spelling);
+        Self { spelling: at.map_or(self.spelling, |at| WIDGETS[1 - at]), ..self }
     }
 
     pub(crate) fn watch(self) -> Watch {
@@ -71,8 +79,11 @@ impl Wish {
         let version = served.find(|version| !self.spelling.contains(".v1.") || **version == "v1");
         let Some(version) = version else { return Vec::new() };
         let selection = |namespace| Selection { version, ..self.within(namespace) };
-        if self.namespaces.is_empty() && confined.is_empty() {
+        let is_namespaced = etcd.form_of(self.resource).is_namespaced;
+        if confined.is_empty() && (self.namespaces.is_empty() || !is_namespaced) {
             return vec![selection(None)];
+        } else if !is_namespaced {
+            return Vec::new();
         }
         let allowed = NAMESPACES.into_iter().filter(|namespace| {
             [self.namespaces, confined]

@@ -2,12 +2,8 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, HashMap},
-    rc::Rc,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -15,12 +11,10 @@ use fastrand::Rng;
 use fleetwatch::{
     CacheId, ClusterRegistry, Connection, Federation, Index, Member, Options, WatchSet,
 };
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::Instant;
 
 use crate::{
-    consumer::Consumer,
-    gateway::Front,
-    reader::{Caches, Reader},
+    etcd::Form,
     server::Streaming,
     site::Site,
     wish::{REGIONS, Region, Selection, Wish},
@@ -40,9 +34,6 @@ pub(crate) struct World {
     pub(crate) seats: Vec<Seat>,
     pub(crate) set: WatchSet<u8>,
     pub(crate) declared: BTreeMap<u8, (Vec<Wish>, Region)>,
-    pub(crate) readers: Vec<Rc<Reader>>,
-    pub(crate) consumers: Vec<Consumer>,
-    pub(crate) front: Option<Front>,
     pub(crate) index: Option<Index>,
     /// The revision that each cache is known to have reached.
     pub(crate) revisions: RefCell<HashMap<CacheId, usize>>,
@@ -50,6 +41,9 @@ pub(crate) struct World {
     pub(crate) is_calm: Arc<AtomicBool>,
     numbers: usize,
 }
+
+/// Caches, each with the number of its member.
+pub(crate) type Caches = BTreeSet<(usize, Selection)>;
 
 /// One name in the fleet.
 pub(crate) struct Seat {
@@ -83,9 +77,6 @@ impl World {
             registry,
             max_queued_events,
             declared: BTreeMap::new(),
-            readers: Vec::new(),
-            consumers: Vec::new(),
-            front: None,
             index: None,
             revisions: RefCell::default(),
             is_calm: Arc::default(),
@@ -132,62 +123,6 @@ impl World {
         let (faults, now) = (&seat.site.state().faults, Instant::now());
         now < faults.dark_until() && now > faults.dark_since.max(seat.connected) + DETECTION
     }
-
-    /// Asserts what holds at every moment.
-    pub(crate) fn check(&self) {
-        self.readers.iter().for_each(|reader| reader.check(self));
-    }
-
-    /// Returns once the faults are over.
-    pub(crate) async fn calm_down(&self) {
-        note!("no more faults");
-        self.is_calm.store(true, Relaxed);
-        let end = self.seats.iter().map(|seat| seat.site.state().faults.end()).max().unwrap();
-        while Instant::now() < end {
-            sleep_until(end.min(Instant::now() + Duration::from_secs(3))).await;
-            self.check();
-        }
-    }
-
-    /// Says what has not converged, if anything.
-    pub(crate) fn converged(&self) -> Result<(), String> {
-        let mut all = self.declared_caches(|_| true);
-        for reader in &self.readers {
-            let expected = reader.expected(self);
-            reader.converged(self, &expected)?;
-            all.extend(expected);
-        }
-        self.consumers.iter().try_for_each(Consumer::converged)?;
-        self.front.iter().try_for_each(|front| front.converged(self))?;
-        for (at, Seat { site, .. }) in self.seats.iter().enumerate() {
-            let (open, needed) = (site.open_watches(), all.iter().filter(|c| c.0 == at).count());
-            if open != needed {
-                return Err(format!("{} serves {open} watches for {needed} caches", site.name));
-            }
-        }
-        match self.registry.stats().queued_events {
-            0 => Ok(()),
-            queued => Err(format!("{queued} events are queued")),
-        }
-    }
-
-    /// Drops every handle, in half of the runs after a stop. The sites outlive that.
-    pub(crate) async fn end(mut self) -> Vec<Arc<Site>> {
-        let sites = self.sites();
-        if self.rng.bool() {
-            note!("stop");
-            sites.iter().for_each(|site| site.state().may_unwatch = true);
-            self.readers.iter().for_each(|reader| reader.ended.set(true));
-            self.declared.clear();
-            timeout(Duration::from_secs(1), self.registry.stop()).await.expect("a stop is prompt");
-            // A consumer may be in the middle of its longest pause.
-            sleep(Duration::from_secs(11)).await;
-            self.converged().unwrap();
-        }
-        drop(self);
-        sleep(Duration::from_millis(1)).await;
-        sites
-    }
 }
 
 impl Seat {
@@ -199,6 +134,7 @@ impl Seat {
             state.server.streaming = rng.choice(streaming).unwrap();
             state.server.shows_definitions = rng.bool();
             state.latency = rng.choice([0, 0, 20, 300]).unwrap();
+            state.server.etcd.form = Form::random(rng);
             state.server.etcd.define(rng.choice([None, Some(0), Some(0), Some(1)]).unwrap());
             (0..rng.u8(..10)).for_each(|_| state.server.etcd.write(rng));
             state.first_revision = state.server.etcd.revision();

@@ -39,6 +39,8 @@ enum View {
 #[derive(Default)]
 pub(super) struct Picture {
     pub(super) standing: Standing,
+    /// Whether the last answer came with a warning.
+    pub(super) is_warned: bool,
     /// By member and name.
     pub(super) objects: BTreeMap<(&'static str, Slot), Record>,
 }
@@ -105,17 +107,22 @@ struct WatchEvent {
 }
 
 impl Target {
-    /// Mostly within what `wish` caches, so that the strict views have something to say.
-    pub(super) fn random(world: &mut World, wish: Option<Wish>) -> Self {
-        let rng = &mut world.rng;
+    /// Mostly within what `wish` or a declaration caches, so that the strict views have something
+    /// to say.
+    pub(super) fn one_for_each_view(world: &mut World, wish: Option<Wish>) -> [Self; 3] {
+        let wish = wish.or(world.declared.values().next().map(|(wishes, _)| wishes[0]));
+        let member = View::Member(world.rng.choice(&world.seats).unwrap().site.name);
+        [View::Fleet, View::Qualified, member].map(|view| Self::random(view, wish, &mut world.rng))
+    }
+
+    fn random(view: View, wish: Option<Wish>, rng: &mut Rng) -> Self {
         let wish = wish.unwrap_or_else(|| Wish::random(rng));
         let namespace = rng.choice(NAMESPACES).filter(|_| rng.bool());
         let mut selection = wish.within(wish.namespaces.first().copied().or(namespace));
         selection.tier = selection.tier.or(rng.choice(TIERS).filter(|_| rng.u8(..4) == 0));
         let is_second = selection.resource == Resource::Widgets && rng.u8(..3) == 0;
         selection.version = if is_second { "v2" } else { "v1" };
-        let member = View::Member(rng.choice(&world.seats).unwrap().site.name);
-        Self { view: rng.choice([View::Fleet, View::Qualified, member]).unwrap(), selection }
+        Self { view, selection }
     }
 
     pub(super) fn includes(self, member: &str) -> bool {
@@ -209,7 +216,8 @@ impl Client {
         if !self.has_one_watch || etcd.history > 0 {
             return;
         }
-        for namespace in NAMESPACES.map(Some) {
+        let is_namespaced = etcd.form_of(selection.resource).is_namespaced;
+        for namespace in NAMESPACES.map(|own| is_namespaced.then_some(own)) {
             if selection.namespace.is_none() || selection.namespace == namespace {
                 let selection = Selection { namespace, ..selection };
                 let own: Vec<_> =
@@ -302,6 +310,7 @@ impl Client {
             .body(Empty::<bytes::Bytes>::new());
         let Ok(response) = self.gateway.clone().oneshot(request.unwrap()).await;
         let status = response.status();
+        self.picture.lock().is_warned = response.headers().contains_key(header::WARNING);
         status.is_success().then(|| response.into_body()).ok_or(status.as_u16())
     }
 }

@@ -13,6 +13,7 @@ mod prerequisites;
 mod seat;
 mod status;
 mod target;
+mod targets;
 mod writer;
 
 use anyhow::{Context, Result};

@@ -13,7 +13,7 @@ pub(super) struct Catalog {
     pub(super) unseen: Gaps,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Served {
     /// The preferred one first.
     pub(super) versions: Vec<String>,

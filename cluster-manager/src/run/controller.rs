@@ -1,35 +1,33 @@
 //! Keeps the caches equal to what the targets ask for, and says what each status should be.
 //!
-//! A pass glances at every member, but plans and reviews only those that have changed.
+//! A pass looks only at the members that have changed, so its cost does not grow with the fleet.
 
 #[cfg(test)]
 mod tests;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
 
-use fleetwatch::{
-    CacheStatus, ClusterRegistry, ClusterSelector, Federation, Informer, Object, Query, Watch,
-    WatchSet,
-};
-use fleetwatch_hub::{Feed, Hub, WatchTarget};
-use futures::{FutureExt, StreamExt, stream};
-use kube::ResourceExt;
+use fleetwatch::{ClusterRegistry, ClusterSelector, Federation, Informer, Key, Object, WatchSet};
+use fleetwatch_hub::{Feed, Hub};
+use futures::{FutureExt, StreamExt, stream, stream::BoxStream};
 use tokio::{
     sync::watch,
+    task::unconstrained,
     time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    plan::{self, Precedents},
+    plan::{self, Precedents, Site},
     policy::Policy,
-    seat::Seat,
-    status,
+    seat::{Review, Seat},
+    status::{self, Tally},
     target::Target,
+    targets::Targets,
     writer::{Update, Updates},
 };
 
@@ -39,22 +37,30 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// A pass is followed by a pause this many times as long, which bounds its share of a core.
 const REST: u32 = 4;
 
+/// Names of members.
+type Names = BTreeSet<String>;
+
 pub(super) struct Controller {
     registry: ClusterRegistry,
     policy: Policy,
     member_clusters: Option<Feed>,
-    watch_targets: Informer,
+    member_changes: BoxStream<'static, Names>,
+    entry_changes: BoxStream<'static, BTreeMap<Key, Option<Object>>>,
+    targets: Targets,
     /// Each key is a member's name, since what the targets come to differs between members.
     watches: WatchSet,
-    /// The hub's targets as they were last read, by name.
-    read: Vec<Object>,
-    /// Those that could be decoded, the oldest first.
-    objects: Vec<WatchTarget>,
-    /// What each of those asks for.
-    targets: Vec<Target>,
-    /// `None` while no member needs them, and after a change to a target.
-    precedents: Option<Precedents>,
+    precedents: Precedents,
+    /// The `MemberCluster` objects, by name.
+    entries: HashMap<String, Object>,
     seats: BTreeMap<String, Seat>,
+    /// The members whose wildcards follow the precedents.
+    borrowers: Names,
+    /// The members whose wildcards wait for their first discovery.
+    undiscovered: Names,
+    /// By the name of the target.
+    tallies: HashMap<String, Tally>,
+    /// By the name of the member.
+    member_updates: BTreeMap<String, Arc<Update>>,
     planned: CancellationToken,
     updates: watch::Sender<Updates>,
 }
@@ -69,14 +75,18 @@ impl Controller {
         Self {
             registry: registry.clone(),
             policy,
+            member_changes: registry.member_changes(),
+            entry_changes: member_clusters.as_ref().map_or(stream::empty().boxed(), Feed::updates),
             member_clusters,
-            watch_targets: hub.manager().informer(Watch::of::<WatchTarget>()),
+            targets: Targets::new(hub.manager()),
             watches: WatchSet::new(Federation::new(registry.clone())),
-            read: Vec::new(),
-            objects: Vec::new(),
-            targets: Vec::new(),
-            precedents: None,
+            precedents: Precedents::default(),
+            entries: HashMap::new(),
             seats: BTreeMap::new(),
+            borrowers: Names::new(),
+            undiscovered: Names::new(),
+            tallies: HashMap::new(),
+            member_updates: BTreeMap::new(),
             planned: CancellationToken::new(),
             updates: watch::Sender::default(),
         }
@@ -99,123 +109,151 @@ impl Controller {
     }
 
     pub(super) async fn run(mut self) {
-        let targets = self.watch_targets.events().map(drop).boxed();
+        let targets = self.targets.changes();
         let entries = self.member_clusters.as_ref().map(Feed::changes);
         let mut changes =
             stream::select_all([targets, self.registry.changes()].into_iter().chain(entries));
         while changes.next().await.is_some() {
             while let Some(Some(())) = changes.next().now_or_never() {}
             let began = Instant::now();
-            self.pass();
+            let members = self.pass();
+            tracing::debug!(members, "reviewed");
             sleep(PAUSE.max(began.elapsed() * REST)).await;
         }
     }
 
-    fn pass(&mut self) {
+    /// Returns how many members it has looked at.
+    fn pass(&mut self) -> usize {
         // These are read before the members, which then are at least as new.
         let is_loaded = self.registry.is_loaded();
-        let entries = self.member_clusters.as_ref().map(Feed::entries).unwrap_or_default();
-        let has_targets = self.read_targets();
-        self.seat_members();
-        self.replan();
-        if !is_loaded || !has_targets {
-            self.updates.send_replace(Arc::default());
-            return;
+        let mut due = self.refresh_entries();
+        let mut precedents_differ = false;
+        if let Some(old) = self.targets.refresh(&self.policy) {
+            due.extend(self.retarget(&old));
+            precedents_differ = true;
         }
-        if !self.planned.is_cancelled() && !self.seats.values().any(Seat::awaits_discovery) {
+        for name in take(&mut self.member_changes) {
+            precedents_differ |= self.refresh_member(&name);
+            due.insert(name);
+        }
+        for name in self.borrowers.iter().take_while(|_| precedents_differ) {
+            self.seats.get_mut(name).into_iter().for_each(Seat::discard_plan);
+            due.insert(name.clone());
+        }
+        for name in &due {
+            self.replan(name);
+            self.review(name);
+        }
+        if is_loaded && self.targets.is_loaded() {
+            self.publish();
+        }
+        due.len()
+    }
+
+    /// Returns the names of the entries that have changed.
+    fn refresh_entries(&mut self) -> Names {
+        let changes = take(&mut self.entry_changes);
+        for (key, entry) in &changes {
+            match entry {
+                Some(entry) => self.entries.insert(key.name().to_owned(), entry.clone()),
+                None => self.entries.remove(key.name()),
+            };
+        }
+        changes.keys().map(|key| key.name().to_owned()).collect()
+    }
+
+    /// Follows a change of the targets. Returns the members that it concerns.
+    fn retarget(&mut self, old: &[Target]) -> Names {
+        let new = self.targets.parsed();
+        let fleet: Vec<_> = self.seats.values().map(Seat::site).collect();
+        self.precedents = Precedents::new(&fleet, new, &self.policy);
+        self.tallies.retain(|name, _| new.iter().any(|target| target.name == *name));
+        for target in new {
+            self.tallies.entry(target.name.clone()).or_default();
+        }
+        let mut concerned = Names::new();
+        for (name, seat) in &mut self.seats {
+            let selects = |target: &&Target| seat.site().is_selected_by(target);
+            if !old.iter().filter(selects).eq(new.iter().filter(selects)) {
+                seat.discard_plan();
+                concerned.insert(name.clone());
+            }
+        }
+        concerned
+    }
+
+    /// Takes in a member that has joined, changed or left. Returns whether the precedents differ.
+    fn refresh_member(&mut self, name: &str) -> bool {
+        let (mut seat, mut old) = (self.seats.remove(name), None);
+        if let Some(stopped) = seat.take_if(|seat| seat.is_stopped()) {
+            old = Some(stopped.site().clone());
+        }
+        let mut is_new = false;
+        match &mut seat {
+            Some(seat) => old = seat.refresh(),
+            None => (seat, is_new) = (self.registry.get(name).map(Seat::new), true),
+        }
+        let mut count = |site: &Site, change| {
+            self.precedents.count(site, change, self.targets.parsed(), &self.policy)
+        };
+        // The new site is counted first, so that what both have never drops to nothing.
+        let added = (is_new || old.is_some()) && seat.as_ref().is_some_and(|s| count(s.site(), 1));
+        let removed = old.is_some_and(|old| count(&old, -1));
+
+        let borrows = seat.as_ref().is_some_and(|seat| seat.site().catalog.has_unseen());
+        include(&mut self.borrowers, name, borrows);
+        match seat {
+            Some(seat) => drop(self.seats.insert(name.to_owned(), seat)),
+            None => drop(self.watches.withdraw(name)),
+        }
+        added || removed
+    }
+
+    fn replan(&mut self, name: &str) {
+        let Some(seat) = self.seats.get_mut(name).filter(|seat| seat.needs_plan()) else { return };
+        let plan = plan::plan(seat.site(), self.targets.parsed(), &self.precedents, &self.policy);
+        let (watches, member) = (plan.watches.iter().cloned(), ClusterSelector::names([name]));
+        if let Err(error) = self.watches.declare(name.to_owned(), watches, member) {
+            tracing::error!(cluster = name, "cannot start the watches: {error}");
+        }
+        seat.adopt(plan);
+    }
+
+    fn review(&mut self, name: &str) {
+        let seat = self.seats.get(name);
+        include(&mut self.undiscovered, name, seat.is_some_and(Seat::awaits_discovery));
+        let review = seat.and_then(|seat| seat.review(self.entries.get(name)));
+        let Review { update, mut standings } = review.unwrap_or_default();
+        for (target, tally) in &mut self.tallies {
+            tally.set(name, standings.remove(target));
+        }
+        match update {
+            Some(update) => self.member_updates.insert(name.to_owned(), update),
+            None => self.member_updates.remove(name),
+        };
+    }
+
+    fn publish(&self) {
+        if self.undiscovered.is_empty() {
             self.planned.cancel();
         }
-        let updates = self.review(&entries);
-        self.updates.send_replace(updates);
-    }
-
-    /// Takes in the targets, and returns whether they are known.
-    fn read_targets(&mut self) -> bool {
-        let snapshot = self.watch_targets.snapshot(&Query::all());
-        let is_known = |cache: &CacheStatus| {
-            cache.state().has_data() || (cache.is_not_served() && self.planned.is_cancelled())
-        };
-        if !snapshot.report().is_settled() || !snapshot.report().caches().iter().all(is_known) {
-            return false;
-        }
-        let mut read: Vec<_> = snapshot.into_iter().collect();
-        read.sort_by(|a, b| a.name().cmp(b.name()));
-        if read.len() != self.read.len() || read.iter().zip(&self.read).any(|(a, b)| !a.ptr_eq(b)) {
-            self.read = read;
-            self.parse_targets();
-        }
-        true
-    }
-
-    fn parse_targets(&mut self) {
-        let decoded = self.read.iter().filter_map(|object| {
-            let warn = |error: &_| tracing::warn!("{error}; install this release's CRDs");
-            object.decode::<WatchTarget>().inspect_err(warn).ok()
+        let targets = self.targets.iter().filter_map(|(object, target)| {
+            let status = status::of_target(object, target, self.tallies.get(&target.name)?);
+            Update::target(object, status).map(Arc::new)
         });
-        self.objects = decoded.collect();
-        self.objects.sort_by_cached_key(|object| (object.creation_timestamp(), object.name_any()));
-        let parse =
-            |object: &WatchTarget| Target::new(&object.name_any(), &object.spec, &self.policy);
-        let targets: Vec<_> = self.objects.iter().map(parse).collect();
-        if targets != self.targets {
-            (self.targets, self.precedents) = (targets, None);
-            self.seats.values_mut().for_each(Seat::discard_plan);
-        }
+        self.updates.send_replace(targets.chain(self.member_updates.values().cloned()).collect());
     }
+}
 
-    fn seat_members(&mut self) {
-        let mut before = std::mem::take(&mut self.seats);
-        let mut any_changed = false;
-        for manager in self.registry.members() {
-            let known = before.remove_entry(manager.name()).filter(|(_, seat)| !seat.is_stopped());
-            let (name, mut seat) =
-                known.unwrap_or_else(|| (manager.name().to_owned(), Seat::new(manager)));
-            any_changed |= seat.refresh();
-            self.seats.insert(name, seat);
-        }
-        for name in before.keys() {
-            self.watches.withdraw(name);
-        }
-        if any_changed || !before.is_empty() || self.precedents.is_none() {
-            self.find_precedents();
-        }
-    }
+/// What a stream of changes has gathered, without waiting for more.
+fn take<T: Default>(changes: &mut BoxStream<'static, T>) -> T {
+    // Otherwise tokio would hide the changes from a task that has used up its turn.
+    unconstrained(changes.next()).now_or_never().flatten().unwrap_or_default()
+}
 
-    /// Has the members that follow the precedents planned anew, if those are not what they were.
-    fn find_precedents(&mut self) {
-        let borrows = |seat: &Seat| seat.site().catalog.has_unseen();
-        let precedents = self.seats.values().any(borrows).then(|| {
-            let fleet: Vec<_> = self.seats.values().map(Seat::site).collect();
-            Precedents::new(&fleet, &self.targets, &self.policy)
-        });
-        if precedents != self.precedents {
-            self.precedents = precedents;
-            self.seats.values_mut().filter(|seat| borrows(seat)).for_each(Seat::discard_plan);
-        }
-    }
-
-    fn replan(&mut self) {
-        let none = Precedents::default();
-        let precedents = self.precedents.as_ref().unwrap_or(&none);
-        for (name, seat) in self.seats.iter_mut().filter(|(_, seat)| seat.needs_plan()) {
-            let plan = plan::plan(seat.site(), &self.targets, precedents, &self.policy);
-            let (watches, member) = (plan.watches.iter().cloned(), ClusterSelector::names([name]));
-            if let Err(error) = self.watches.declare(name.clone(), watches, member) {
-                tracing::error!(cluster = name, "cannot start the watches: {error}");
-            }
-            seat.adopt(plan);
-        }
-    }
-
-    fn review(&mut self, entries: &[Object]) -> Updates {
-        let entries: HashMap<_, _> = entries.iter().map(|entry| (entry.name(), entry)).collect();
-        let seats = self.seats.iter_mut();
-        let reviews: Vec<_> =
-            seats.filter_map(|(name, seat)| seat.review(entries.get(&**name).copied())).collect();
-        let targets = self.objects.iter().zip(&self.targets).filter_map(|(object, target)| {
-            let standings = reviews.iter().filter_map(|review| review.standings.get(&target.name));
-            Update::target(object, status::of_target(object, target, standings)).map(Arc::new)
-        });
-        targets.chain(reviews.iter().filter_map(|review| review.update.clone())).collect()
-    }
+fn include(names: &mut Names, name: &str, is_included: bool) {
+    match is_included {
+        true => names.insert(name.to_owned()),
+        false => names.remove(name),
+    };
 }

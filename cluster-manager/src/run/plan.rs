@@ -50,23 +50,49 @@ pub(super) struct Stake {
 type Matches<'a> = BTreeMap<&'a GroupResource, &'a Served>;
 
 /// What each wildcard matches across the fleet, by its target's name and its index.
-#[derive(Default, PartialEq, Eq)]
-pub(super) struct Precedents(BTreeMap<(String, usize), BTreeMap<GroupResource, Served>>);
+#[derive(Default)]
+pub(super) struct Precedents(BTreeMap<(String, usize), Sightings>);
+
+/// How many members serve each resource in each form.
+type Sightings = BTreeMap<(GroupResource, Served), usize>;
 
 impl Precedents {
     pub(super) fn new(fleet: &[&Site], targets: &[Target], policy: &Policy) -> Self {
-        let mut found = BTreeMap::new();
-        for target in targets {
+        let mut precedents = Self::default();
+        for site in fleet {
+            precedents.count(site, 1, targets, policy);
+        }
+        precedents
+    }
+
+    /// Adds a member's matches, or with `-1` takes them away. Returns whether plans may differ now.
+    pub(super) fn count(
+        &mut self,
+        site: &Site,
+        change: isize,
+        targets: &[Target],
+        policy: &Policy,
+    ) -> bool {
+        let mut differs = false;
+        for target in targets.iter().filter(|target| site.is_selected_by(target)) {
             for rule in target.rules.iter().filter(|rule| rule.is_wildcard()) {
-                let sites = fleet.iter().filter(|site| site.is_selected_by(target));
-                let mut matches = Matches::new();
-                matches.extend(sites.flat_map(|site| site.expand(rule, policy)));
-                let owned =
-                    matches.into_iter().map(|(name, served)| (name.clone(), served.clone()));
-                found.insert((target.name.clone(), rule.index), owned.collect());
+                let sightings = self.0.entry((target.name.clone(), rule.index)).or_default();
+                let before = sightings.len();
+                for (resource, served) in site.expand(rule, policy) {
+                    let count = sightings.entry((resource.clone(), served.clone())).or_default();
+                    *count = count.saturating_add_signed(change);
+                }
+                sightings.retain(|_, count| *count > 0);
+                differs |= sightings.len() != before;
             }
         }
-        Self(found)
+        differs
+    }
+
+    fn matches(&self, target: &Target, wildcard: &Rule) -> Matches<'_> {
+        let sightings = self.0.get(&(target.name.clone(), wildcard.index));
+        let seen = sightings.into_iter().flat_map(Sightings::keys);
+        seen.map(|(resource, served)| (resource, served)).collect()
     }
 }
 
@@ -89,8 +115,7 @@ pub(super) fn plan(
                 false => vec![(&rule.pattern, site.catalog.resources.get(&rule.pattern))],
                 true => {
                     has_wildcards = true;
-                    let elsewhere = precedents.0.get(&(target.name.clone(), rule.index));
-                    let mut found: Matches<'_> = elsewhere.into_iter().flatten().collect();
+                    let mut found = precedents.matches(target, rule);
                     found.retain(|resource, _| site.catalog.unseen.covers(resource.group()));
                     found.extend(site.expand(rule, policy));
                     stake.note_wildcard(site, rule, found.is_empty(), policy);
@@ -125,7 +150,7 @@ impl Site {
         self.catalog.resources.iter().filter(matches).collect()
     }
 
-    fn is_selected_by(&self, target: &Target) -> bool {
+    pub(super) fn is_selected_by(&self, target: &Target) -> bool {
         target.clusters.matches(&self.name, &self.labels)
     }
 

@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 pub(super) use self::{
     member::of_member,
-    target::{Standing, of_target, standings},
+    target::{Standing, Tally, of_target, standings},
 };
 use super::plan::{Plan, Stake};
 

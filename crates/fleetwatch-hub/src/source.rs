@@ -5,6 +5,7 @@ mod any_case;
 mod argocd;
 mod cluster_api;
 mod cluster_profile;
+mod entries;
 mod findings;
 mod follower;
 mod karmada;
@@ -13,7 +14,7 @@ mod prerequisite;
 mod secret;
 mod vault;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use fleetwatch::{
     ClusterRegistry, Connection, Error, InformerManager, Member, Object, Trust, Watch,
@@ -23,7 +24,7 @@ use tokio::sync::watch;
 
 pub use self::cluster_profile::AccessProviders;
 use self::{follower::Follower, vault::Secrets};
-use crate::{Feed, Inventory};
+use crate::{Feed, Inventory, feed::Applied};
 
 /// Where in a hub the sources read, and how far they trust what they find.
 #[derive(Clone, Debug)]
@@ -94,7 +95,7 @@ pub(crate) fn start(
         Inventory::ArgoCd => &argocd::ArgoCd,
         Inventory::ClusterProfile => &cluster_profile::ClusterProfiles,
     };
-    let (applied, feed) = watch::channel(Arc::default());
+    let (applied, feed) = watch::channel(Applied::default());
     registry.feed(inventory.name(), |source| async move {
         let entries = format.entries(&hub);
         if prerequisite::served(&manager, entries.resource(), &source).await {

@@ -2,6 +2,7 @@
 
 mod claims;
 mod fleet;
+mod interests;
 mod kubeconfigs;
 mod registry;
 mod source;
@@ -9,7 +10,7 @@ mod source_state;
 
 use std::sync::Arc;
 
-pub(crate) use self::fleet::Interest;
+pub(crate) use self::interests::Interest;
 pub use self::{kubeconfigs::Kubeconfigs, registry::ClusterRegistry, source::Source};
 use crate::{ClusterSelector, Informer, InformerManager, Watch, cluster::Demand, informer::View};
 

@@ -9,7 +9,7 @@ use fleetwatch::{
     kube::api::{Patch, PatchParams},
 };
 use fleetwatch_tests::{Recorder, member, quick, state_of, synced};
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt};
 use serde_json::json;
 use testkit::{PAGED, PATIENCE, Rule, STREAMING, eventually, eventually_eq, within};
 
@@ -262,4 +262,21 @@ async fn the_members_are_known_only_while_every_source_is_read_and_the_registry_
     assert_eq!((reason(), registry.problems().len()), (None, 2));
     registry.stop().await;
     assert_eq!(reason(), Some(Reason::Stopped));
+}
+
+#[tokio::test(start_paused = true)]
+async fn member_changes_name_just_those_that_joined_changed_or_left() {
+    let registry = ClusterRegistry::new(quick());
+    ["a", "b", "c"].into_iter().for_each(|name| registry.insert(broken(name)));
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let mut changes = registry.member_changes();
+    assert_eq!(Vec::from_iter(changes.next().await.unwrap()), ["a", "b", "c"]);
+    assert!(changes.next().now_or_never().is_none());
+
+    registry.insert(broken("a").labels([("region", "eu")]));
+    registry.remove("b");
+    registry.insert(broken("d"));
+    assert_eq!(Vec::from_iter(changes.next().await.unwrap()), ["a", "b", "d"]);
+    registry.stop().await;
+    assert_eq!(changes.next().await, None);
 }

@@ -1,6 +1,7 @@
 use fleetwatch::{FakeCluster, Options};
 use fleetwatch_hub::{
-    Inventory, MemberCluster, MemberClusterSpec, ResourceRule, SecretKeyRef, WatchTargetSpec,
+    Inventory, MemberCluster, MemberClusterSpec, ResourceRule, SecretKeyRef, WatchTarget,
+    WatchTargetSpec,
 };
 use kube::Api;
 
@@ -34,7 +35,7 @@ async fn settle(controller: &mut Controller, expected: usize) -> Updates {
 #[tokio::test(start_paused = true)]
 async fn a_pass_reviews_every_member_that_has_changed_and_no_other() {
     let home = FakeCluster::new().with::<MemberCluster>().with::<WatchTarget>();
-    let target = WatchTarget::new("all", WatchTargetSpec::new([ResourceRule::new("", "pods")]));
+    let target = WatchTarget::new("all", WatchTargetSpec::new([ResourceRule::new("*", "pods")]));
     Api::all(home.client()).create(&Default::default(), &target).await.unwrap();
     let (registry, mut clusters) = (ClusterRegistry::default(), Vec::new());
     for number in 0..MEMBERS {
@@ -49,10 +50,13 @@ async fn a_pass_reviews_every_member_that_has_changed_and_no_other() {
     let feed = hub.feed(Inventory::MemberCluster, &registry);
     let mut controller = Controller::new(&hub, &registry, Some(feed), Policy::default());
     settle(&mut controller, MEMBERS).await;
-    sleep(PAUSE * 10).await;
+    // Each member reads discovery a few times after it has begun to watch the CRDs.
+    sleep(Duration::from_secs(10)).await;
     let before = settle(&mut controller, MEMBERS).await;
 
     clusters[0].set_reachable(false);
+    sleep(PAUSE * 10).await;
+    assert_eq!(controller.pass(), 1);
     let after = settle(&mut controller, MEMBERS - 1).await;
     let kept = before.iter().zip(&*after).filter(|(then, now)| Arc::ptr_eq(then, now));
     assert_eq!(kept.count(), MEMBERS - 1);
@@ -61,7 +65,17 @@ async fn a_pass_reviews_every_member_that_has_changed_and_no_other() {
         let member = cluster.member(manager.name()).origin(manager.origin());
         registry.insert(member.labels([("moved", "yes")]));
     }
-    controller.pass();
+    assert_eq!(controller.pass(), MEMBERS);
     let moved = controller.seats.values().filter(|seat| seat.site().labels.contains_key("moved"));
     assert_eq!(moved.count(), MEMBERS);
+
+    // A target for one member concerns no other.
+    let mut spec = WatchTargetSpec::new([ResourceRule::new("", "configmaps")]);
+    let one = [("fleetwatch.dev/cluster".to_owned(), "m-0007".to_owned())];
+    spec.cluster_selector.get_or_insert_default().match_labels = Some(one.into());
+    let target = WatchTarget::new("one", spec);
+    Api::all(home.client()).create(&Default::default(), &target).await.unwrap();
+    sleep(PAUSE).await;
+    assert_eq!(controller.pass(), 1);
+    assert_eq!(controller.informer().report().caches().len(), MEMBERS + 1);
 }

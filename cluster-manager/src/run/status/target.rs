@@ -1,6 +1,6 @@
 //! The status of a `WatchTarget`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwatch::{CacheState, CacheStatus, Error};
 use fleetwatch_hub::{WatchTarget, WatchTargetStatus};
@@ -12,6 +12,40 @@ use crate::run::{plan::Stake, target::Target};
 pub(in crate::run) struct Standing {
     conflict: Option<Error>,
     shortfall: Option<Shortfall>,
+}
+
+/// How one target fares in the whole fleet, kept up to date one member at a time.
+#[derive(Default)]
+pub(in crate::run) struct Tally {
+    matched: BTreeSet<String>,
+    /// The members that have a conflict or a shortfall.
+    unsynced: BTreeSet<String>,
+    conflicts: BTreeMap<String, Error>,
+    failing: BTreeMap<String, Shortfall>,
+    /// Those that only need time.
+    syncing: BTreeMap<String, Shortfall>,
+}
+
+impl Tally {
+    /// Sets a member's standing. With `None`, the target does not select it.
+    pub(in crate::run) fn set(&mut self, member: &str, standing: Option<Standing>) {
+        self.matched.remove(member);
+        self.unsynced.remove(member);
+        self.conflicts.remove(member);
+        self.failing.remove(member);
+        self.syncing.remove(member);
+        let Some(Standing { conflict, shortfall }) = standing else { return };
+        self.matched.insert(member.to_owned());
+        if conflict.is_some() || shortfall.is_some() {
+            self.unsynced.insert(member.to_owned());
+        }
+        self.conflicts.extend(conflict.map(|conflict| (member.to_owned(), conflict)));
+        if let Some(shortfall) = shortfall {
+            let is_syncing = shortfall.reason == CacheState::Syncing.to_string();
+            let behind = if is_syncing { &mut self.syncing } else { &mut self.failing };
+            behind.insert(member.to_owned(), shortfall);
+        }
+    }
 }
 
 /// By name, for each target that selects the member.
@@ -27,24 +61,19 @@ pub(in crate::run) fn standings(seen: &Observation<'_>) -> BTreeMap<String, Stan
     seen.plan.stakes.iter().map(|(name, stake)| (name.clone(), standing(stake))).collect()
 }
 
-pub(in crate::run) fn of_target<'a>(
+pub(in crate::run) fn of_target(
     object: &WatchTarget,
-    target: &'a Target,
-    members: impl Iterator<Item = &'a Standing>,
+    target: &Target,
+    tally: &Tally,
 ) -> WatchTargetStatus {
     let mut status = WatchTargetStatus::default();
-    let (mut objection, mut behind) = (target.objections.first(), Vec::new());
-    for Standing { conflict, shortfall } in members {
-        status.matched_clusters += 1;
-        objection = objection.or(conflict.as_ref());
-        match shortfall {
-            Some(shortfall) => behind.push(shortfall),
-            None if conflict.is_some() || !target.objections.is_empty() => {}
-            None => status.synced_clusters += 1,
-        }
+    let count = |members: usize| members.try_into().unwrap_or(i32::MAX);
+    status.matched_clusters = count(tally.matched.len());
+    if target.objections.is_empty() {
+        status.synced_clusters = count(tally.matched.len() - tally.unsynced.len());
     }
-    let syncing = CacheState::Syncing.to_string();
-    let worst = behind.into_iter().min_by_key(|shortfall| shortfall.reason == syncing);
+    let objection = target.objections.first().or(tally.conflicts.values().next());
+    let worst = tally.failing.values().chain(tally.syncing.values()).next();
     let synced = match worst {
         _ if objection.is_some() => {
             Err(Shortfall::new("NotAccepted", "part of the spec is not in force; see Accepted"))

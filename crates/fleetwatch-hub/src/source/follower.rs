@@ -1,12 +1,15 @@
 //! Keeps a source's members equal to an inventory.
 
-use std::{collections::BTreeMap, sync::Arc};
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwatch::{
-    CacheStatus, Error, Informer, InformerManager, Key, Member, Object, Query, Reason, Source,
-    SyncReport,
+    CacheStatus, Error, Event, Informer, InformerManager, Key, Lookup, Object, Query, Reason,
+    Source, SyncReport,
 };
-use futures::{StreamExt, stream};
+use futures::{Stream, StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tokio::{
     sync::watch,
@@ -15,9 +18,11 @@ use tokio::{
 
 use super::{
     Format, HubSettings,
+    entries::{Entries, Entry},
     findings::{Findings, hides_members, is_refusal, unreadable},
-    vault::{Reads, Vault},
+    vault::{Handle, Vault},
 };
+use crate::feed::{Applied, Updates};
 
 /// Changes that are already queued share one pass, up to this many.
 const BATCH: usize = 1024;
@@ -29,28 +34,21 @@ pub(super) struct Follower {
     hub: HubSettings,
     format: &'static dyn Format,
     source: Source,
-    applied: watch::Sender<Arc<[Object]>>,
+    applied: watch::Sender<Applied>,
     inventory: Informer,
     vault: Vault,
-    /// Whether a Secret may have changed since the entries were last held against the vault.
-    secrets_changed: bool,
-    entries: BTreeMap<Key, Entry>,
+    entries: Entries,
+    /// The entries that the next pass has to look at. `None` is all of them.
+    due: Option<BTreeSet<Key>>,
     /// What cannot be read in the hub, in the words of its first failure of that kind.
     failures: BTreeMap<String, Error>,
     /// The problems that the registry has, and whether the members were known.
     reported: Option<(Findings, bool)>,
 }
 
-#[derive(PartialEq)]
 enum Change {
-    Entry,
-    Secret,
-}
-
-struct Entry {
-    object: Object,
-    reads: Reads,
-    member: Result<Member, Error>,
+    Entry(Event),
+    Secret(Event),
 }
 
 impl Follower {
@@ -59,48 +57,37 @@ impl Follower {
         hub: HubSettings,
         format: &'static dyn Format,
         source: Source,
-        applied: watch::Sender<Arc<[Object]>>,
+        applied: watch::Sender<Applied>,
     ) -> Self {
         let inventory = manager.informer(format.entries(&hub));
         let vault = Vault::new(manager, format.secret_namespaces(&hub));
-        let (secrets_changed, entries, failures, reported) = Default::default();
-        Self {
-            hub,
-            format,
-            source,
-            applied,
-            inventory,
-            vault,
-            secrets_changed,
-            entries,
-            failures,
-            reported,
-        }
+        let (due, entries, failures, reported) = Default::default();
+        Self { hub, format, source, applied, inventory, vault, due, entries, failures, reported }
     }
 
     pub(super) async fn run(mut self) {
-        let entries = self.inventory.events().map(|_| Change::Entry).boxed();
-        let secrets = self.vault.informer().map(|own| own.events().map(|_| Change::Secret).boxed());
-        let mut changes =
-            stream::select_all([entries].into_iter().chain(secrets)).ready_chunks(BATCH);
+        let mut changes = self.changes().ready_chunks(BATCH);
         while let Some(batch) = changes.next().await {
-            self.secrets_changed |= batch.contains(&Change::Secret);
             let began = Instant::now();
-            self.pass();
+            self.take(batch);
             sleep(began.elapsed() * REST).await;
         }
     }
 
-    fn pass(&mut self) {
-        let secrets_before = self.vault.informer().map(Informer::report);
-        let snapshot = self.inventory.snapshot(&Query::all());
-        let reports = || [snapshot.report()].into_iter().chain(&secrets_before);
-        self.note_failures(reports().flat_map(SyncReport::caches));
-        let is_known = reports().all(is_conclusive);
-        if is_known {
-            self.apply(snapshot.objects());
-        }
-        let findings = self.findings(snapshot.report());
+    fn changes(&self) -> impl Stream<Item = Change> + use<> {
+        let entries = self.inventory.events().map(Change::Entry).boxed();
+        let secrets = self.vault.informer().map(|own| own.events().map(Change::Secret).boxed());
+        stream::select_all([entries].into_iter().chain(secrets))
+    }
+
+    /// Takes in some changes. Returns how many entries that made it look at.
+    fn take(&mut self, batch: Vec<Change>) -> usize {
+        batch.iter().for_each(|change| self.note(change));
+        let (looked_at, is_known, inventory) = match self.changed_entries() {
+            Some(entries) => (self.apply(entries, false), true, self.inventory.report()),
+            None => self.read_all(),
+        };
+        let findings = self.findings(&inventory);
         // Each report wakes all who wait on the registry.
         if self.reported.as_ref().is_none_or(|(old, was)| *old != findings || *was != is_known) {
             findings.report_to(&self.source);
@@ -109,6 +96,86 @@ impl Follower {
             }
             self.reported = Some((findings, is_known));
         }
+        looked_at
+    }
+
+    fn note(&mut self, change: &Change) {
+        let Some(due) = &mut self.due else { return };
+        let (Change::Entry(event) | Change::Secret(event)) = change;
+        let Some(object) = event.object() else {
+            // A cache has another state, which may concern any entry.
+            self.due = None;
+            return;
+        };
+        if let Change::Entry(_) = change {
+            due.insert(object.key());
+            return;
+        }
+        let old = if let Event::Updated { old, .. } = event { Some(old) } else { None };
+        for secret in old.into_iter().chain([object]).flat_map(Handle::all_of) {
+            due.extend(self.entries.readers_of(&secret).cloned());
+        }
+    }
+
+    /// The entries that are due, as they are now. `None` if it takes a look at all of them.
+    fn changed_entries(&mut self) -> Option<Updates> {
+        let look_up = |key: Key| match self.inventory.get(&key) {
+            Lookup::Found(entry) => Some((key, Some(entry))),
+            Lookup::Absent => Some((key, None)),
+            _ => None,
+        };
+        let entries = self.due.take()?.into_iter().map(look_up).collect::<Option<_>>()?;
+        self.due = Some(BTreeSet::new());
+        Some(entries)
+    }
+
+    /// Returns how many entries it has looked at, whether they are known, and their caches' states.
+    fn read_all(&mut self) -> (usize, bool, SyncReport) {
+        let secrets_before = self.vault.informer().map(Informer::report);
+        let snapshot = self.inventory.snapshot(&Query::all());
+        let reports = || [snapshot.report()].into_iter().chain(&secrets_before);
+        self.note_failures(reports().flat_map(SyncReport::caches));
+        if !reports().all(is_conclusive) {
+            return (0, false, snapshot.report().clone());
+        }
+        let mut entries: Updates = self.entries.keys().map(|key| (key.clone(), None)).collect();
+        entries.extend(snapshot.objects().iter().map(|entry| (entry.key(), Some(entry.clone()))));
+        self.due = Some(BTreeSet::new());
+        (self.apply(entries, true), true, snapshot.report().clone())
+    }
+
+    /// Brings the registry, and then the feed, up to date with some entries, or with `all`.
+    fn apply(&mut self, mut entries: Updates, all: bool) -> usize {
+        let looked_at = entries.len();
+        entries.retain(|key, object| match (self.entries.get(key), object) {
+            (Some(old), Some(new)) => !old.object.ptr_eq(new) || !self.vault.confirms(&old.reads),
+            (old, new) => old.is_some() || new.is_some(),
+        });
+        let (mut arrived, mut left) = (Vec::new(), Vec::new());
+        for (key, object) in &entries {
+            let entry = object.as_ref().map(|object| self.read(object));
+            let old = self.entries.remove(key).and_then(|old| old.member.ok());
+            let new = entry.as_ref().and_then(|entry| entry.member.clone().ok());
+            entry.into_iter().for_each(|entry| self.entries.insert(key.clone(), entry));
+            if old != new {
+                left.extend(
+                    old.filter(|old| new.as_ref().is_none_or(|new| new.name() != old.name())),
+                );
+                arrived.extend(new);
+            }
+        }
+        // A source withdraws all of its claims to a name at once, and another entry may have one.
+        if left.iter().any(|old| self.entries.is_claimed(old.name())) || (all && arrived.len() > 1)
+        {
+            self.source.replace(self.entries.members().cloned());
+        } else {
+            left.iter().for_each(|old| self.source.remove(old.name()));
+            arrived.into_iter().for_each(|new| self.source.insert(new));
+        }
+        if !entries.is_empty() {
+            self.applied.send_modify(|applied| applied.update(entries));
+        }
+        looked_at
     }
 
     fn findings(&self, inventory: &SyncReport) -> Findings {
@@ -122,37 +189,8 @@ impl Follower {
             let error = Error::new(Reason::TooLarge, cache.notice().unwrap_or_default());
             findings.add(unreadable(cache.watch(), &error), true);
         }
-        let ignored = self.entries.values().filter_map(|entry| entry.member.clone().err());
-        ignored.for_each(|error| findings.add(error, false));
+        self.entries.ignored().for_each(|error| findings.add(error.clone(), false));
         findings
-    }
-
-    fn apply(&mut self, objects: &[Object]) {
-        let mut before = std::mem::take(&mut self.entries);
-        let (mut objects_changed, mut members_changed) = (false, false);
-        let secrets_changed = std::mem::take(&mut self.secrets_changed);
-        for object in objects {
-            let key = object.key();
-            let stands = |old: &Entry| {
-                old.object.ptr_eq(object) && (!secrets_changed || self.vault.confirms(&old.reads))
-            };
-            let entry = match before.remove(&key) {
-                Some(old) if stands(&old) => old,
-                old => {
-                    let new = self.read(object);
-                    objects_changed = true;
-                    members_changed |= old.is_none_or(|old| old.member != new.member);
-                    new
-                }
-            };
-            self.entries.insert(key, entry);
-        }
-        if members_changed || !before.is_empty() {
-            self.source.replace(self.entries.values().filter_map(|e| e.member.clone().ok()));
-        }
-        if objects_changed || !before.is_empty() {
-            self.applied.send_replace(self.entries.values().map(|e| e.object.clone()).collect());
-        }
     }
 
     fn read(&self, object: &Object) -> Entry {

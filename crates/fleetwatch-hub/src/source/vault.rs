@@ -44,6 +44,13 @@ struct Read {
     outcome: Result<Object, Error>,
 }
 
+/// What a Secret can be asked for by.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Handle {
+    Name { namespace: String, name: String },
+    Profile { namespace: String, profile: String },
+}
+
 enum Which {
     Named(String),
     /// Among those of one `ClusterProfile`.
@@ -58,6 +65,32 @@ pub(super) struct Secret {
     /// `NAMESPACE/NAME`.
     path: String,
     data: BTreeMap<String, ByteString>,
+}
+
+impl Handle {
+    /// Those that lead to `secret`.
+    pub(super) fn all_of(secret: &Object) -> impl Iterator<Item = Self> {
+        let namespace = || secret.namespace().unwrap_or_default().to_owned();
+        let profile = secret.label(PROFILE_LABEL).map(str::to_owned);
+        let profile = profile.map(|profile| Self::Profile { namespace: namespace(), profile });
+        profile
+            .into_iter()
+            .chain([Self::Name { namespace: namespace(), name: secret.name().into() }])
+    }
+}
+
+impl Reads {
+    pub(super) fn handles(&self) -> impl Iterator<Item = Handle> {
+        self.0.iter().map(|Read { namespace, which, .. }| {
+            let namespace = namespace.clone();
+            match which {
+                Which::Named(name) => Handle::Name { namespace, name: name.clone() },
+                Which::Labelled { profile, .. } => {
+                    Handle::Profile { namespace, profile: profile.clone() }
+                }
+            }
+        })
+    }
 }
 
 impl Vault {

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use indexmap::IndexMap;
 use parking_lot::{Mutex, RwLock};
 
 use super::{
     claims::{Claims, SourceId},
+    interests::{Interest, Interests},
     source_state::SourceState,
 };
 use crate::{
@@ -16,12 +16,6 @@ use crate::{
 
 /// The source of the members that are inserted directly. It outranks all others.
 pub(super) const PROGRAM: SourceId = 0;
-
-/// Demands, and the members to make them of.
-pub(crate) struct Interest {
-    pub(crate) selector: ClusterSelector,
-    pub(crate) demands: Vec<Demand>,
-}
 
 pub(crate) struct Fleet {
     pub(crate) host: Arc<Host>,
@@ -36,27 +30,12 @@ struct State {
     sources: Vec<SourceState>,
     claims: Claims,
     seats: BTreeMap<Arc<str>, Seat>,
-    /// By address.
-    interests: IndexMap<usize, Arc<Interest>>,
+    interests: Interests,
 }
 
 struct Seat {
     member: Member,
     manager: InformerManager,
-}
-
-impl Interest {
-    fn selects(&self, member: &Member) -> bool {
-        self.selector.matches(&member.name, &member.labels)
-    }
-}
-
-/// The demands of the interests that pass `filter`.
-fn demands<'a>(
-    interests: impl IntoIterator<Item = &'a Arc<Interest>>,
-    filter: impl Fn(&Interest) -> bool,
-) -> impl Iterator<Item = &'a Demand> {
-    interests.into_iter().filter(move |interest| filter(interest)).flat_map(|i| &i.demands)
 }
 
 impl Fleet {
@@ -96,17 +75,24 @@ impl Fleet {
         if self.host.tasks.is_cancelled() {
             return;
         }
-        state.interests.extend(added.iter().map(|i| (Arc::as_ptr(i).addr(), Arc::clone(i))));
-        for interest in removed {
-            state.interests.swap_remove(&Arc::as_ptr(interest).addr());
-        }
-        for Seat { member, manager } in state.seats.values() {
-            let selects = |interest: &Interest| interest.selects(member);
-            let (mut added, mut removed) =
-                (demands(added, selects).peekable(), demands(removed, selects).peekable());
-            if added.peek().is_some() || removed.peek().is_some() {
-                manager.core().exchange(None, added, removed, replay);
+        added.iter().for_each(|interest| state.interests.insert(interest));
+        removed.iter().for_each(|interest| state.interests.remove(interest));
+
+        // For each member that is concerned, the demands that it gains and those that it loses.
+        let mut changes = BTreeMap::<&str, (&InformerManager, [Vec<&Demand>; 2])>::new();
+        for (side, interests) in [added, removed].into_iter().enumerate() {
+            for interest in interests.iter().filter(|interest| !interest.demands.is_empty()) {
+                let seats = interest.candidates(&state.seats).into_iter();
+                for Seat { member, manager } in seats.filter(|seat| interest.selects(&seat.member))
+                {
+                    let (_, demands) =
+                        changes.entry(&member.name).or_insert((manager, [vec![], vec![]]));
+                    demands[side].extend(&interest.demands);
+                }
             }
+        }
+        for (manager, [added, removed]) in changes.into_values() {
+            manager.core().exchange(None, added.into_iter(), removed.into_iter(), replay);
         }
     }
 
@@ -187,15 +173,14 @@ impl Fleet {
             Some(seat) if seat.member == *member => {}
             Some(seat) => {
                 let old = std::mem::replace(&mut seat.member, member.clone());
-                let added = demands(interests.values(), |i| i.selects(member) && !i.selects(&old));
-                let removed =
-                    demands(interests.values(), |i| i.selects(&old) && !i.selects(member));
+                let added = interests.demands(member, Some(&old));
+                let removed = interests.demands(&old, Some(member));
                 seat.manager.core().exchange(Some(member.clone()), added, removed, false);
             }
             None => {
                 let manager =
-                    InformerManager::start(member.clone(), self.host.child(), &self.settings);
-                let added = demands(interests.values(), |interest| interest.selects(member));
+                    InformerManager::start(member.clone(), self.host.child(&name), &self.settings);
+                let added = interests.demands(member, None);
                 manager.core().exchange(None, added, [].into_iter(), false);
                 seats.insert(name, Seat { member: member.clone(), manager });
             }

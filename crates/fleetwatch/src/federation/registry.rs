@@ -1,6 +1,6 @@
 //! The handle on a fleet.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use futures::stream::BoxStream;
 use kube::{Api, api::DynamicObject};
@@ -130,6 +130,15 @@ impl ClusterRegistry {
     /// ends at a stop.
     pub fn changes(&self) -> BoxStream<'static, ()> {
         self.0.host.signal.stream(&self.0.host.tasks)
+    }
+
+    /// As [`changes`](Self::changes), for a program that must not look at every member each time.
+    ///
+    /// It yields the names of the members that there are, and then those of the members that have
+    /// joined, left or [changed](InformerManager::changes) since the last item. No item is empty.
+    pub fn member_changes(&self) -> BoxStream<'static, BTreeSet<String>> {
+        let present = || self.members().iter().map(|member| member.name().to_owned()).collect();
+        self.0.host.signal.children(&self.0.host.tasks, present)
     }
 
     /// The counters of event delivery and of connections.

@@ -40,8 +40,8 @@ impl Host {
     }
 
     /// The host of one member of this fleet.
-    pub(crate) fn child(&self) -> Arc<Self> {
-        Self::with(Arc::clone(&self.context), self.tasks.child(), self.signal.child())
+    pub(crate) fn child(&self, name: &Arc<str>) -> Arc<Self> {
+        Self::with(Arc::clone(&self.context), self.tasks.child(), self.signal.child(name))
     }
 
     fn with(context: Arc<Context>, tasks: Tasks, signal: Signal) -> Arc<Self> {

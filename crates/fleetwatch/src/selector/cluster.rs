@@ -1,6 +1,10 @@
 //! Selecting members by their names and labels.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
 
 use super::LabelSelector;
 use crate::Error;
@@ -37,6 +41,11 @@ impl ClusterSelector {
     #[must_use]
     pub fn and(self, other: Self) -> Self {
         Self(self.0.and(other.0))
+    }
+
+    /// The only names that it can select, if it is confined to some.
+    pub(crate) fn required_names(&self) -> Option<BTreeSet<&str>> {
+        self.0.required_values(NAME_LABEL)
     }
 
     /// Whether the member with this name and these labels is selected.

@@ -25,6 +25,9 @@ pub(crate) trait Backend: Send + Sync {
 
     fn has_member(&self, name: &str) -> bool;
 
+    /// Why some of these members may exist without being known, if they may.
+    fn unknown_members(&self, members: &Members) -> Option<String>;
+
     /// What each of these members serves, if it has said so yet.
     fn discoveries(&self, members: &Members) -> Vec<Option<Discovery>>;
 

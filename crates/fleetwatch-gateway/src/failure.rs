@@ -4,7 +4,12 @@ use fleetwatch::ResourceInfo;
 use http::{HeaderValue, StatusCode, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Status, StatusDetails};
 
-use crate::body::{Content, Reply};
+use crate::{
+    body::{Content, Reply},
+    warning::warning,
+};
+
+const MAX_WARNING_CHARS: usize = 1200;
 
 #[derive(Debug)]
 pub(crate) struct Failure {
@@ -78,6 +83,14 @@ impl Failure {
 
     pub(crate) fn with_warnings(self, warnings: Vec<HeaderValue>) -> Self {
         Self { warnings, ..self }
+    }
+
+    /// Says its message in a warning too, for a client that would pass over the failure in silence.
+    pub(crate) fn repeated_as_warning(mut self, what: &str) -> Self {
+        let text: String =
+            format!("{what}: {}", self.message).chars().take(MAX_WARNING_CHARS).collect();
+        self.warnings.extend(warning(&text));
+        self
     }
 
     pub(crate) fn code(&self) -> u16 {

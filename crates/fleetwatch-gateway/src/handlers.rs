@@ -15,6 +15,7 @@ use crate::{
     backend::Backend,
     body::{Content, Reply},
     failure::Failure,
+    members::Members,
     request::{Action, Authenticated, Request, RequestInfo, View},
 };
 
@@ -45,17 +46,20 @@ impl Handlers {
             }
             Action::Read(options) => {
                 self.check_open(view)?;
-                self.reads.answer(verb, selection, *options, &identity).await
+                self.reads.answer(verb, selection, *options, (&identity, &self.authorizer)).await
             }
         }
     }
 
     fn check_open(&self, view: &View) -> Result<(), Failure> {
         self.backend.check_ready(view.member())?;
-        match view.member().filter(|name| !self.backend.has_member(name)) {
-            Some(name) => Err(Failure::not_found(format!("there is no member {name:?}"))),
-            None => Ok(()),
-        }
+        let Some(name) = view.member().filter(|name| !self.backend.has_member(name)) else {
+            return Ok(());
+        };
+        Err(match self.backend.unknown_members(&Members::one_or_all(Some(name))) {
+            Some(cause) => Failure::unavailable(cause),
+            None => Failure::not_found(format!("there is no member {name:?}")),
+        })
     }
 }
 

@@ -1,12 +1,13 @@
 //! A read-only Kubernetes API over a Fleetwatch cache, as a tower service.
 //!
 //! kubectl and stock informers read a whole fleet through a [`Gateway`], and none of their requests
-//! reaches a member. There are three views:
+//! reaches a member. There are four views:
 //!
 //! | Prefix | View | Names | If a selected member has no data |
 //! |---|---|---|---|
 //! | none | the fleet, for people | their own | answers with the rest, and warns |
 //! | `/qualified` | the fleet, for programs | `NAME@CLUSTER` | 503 |
+//! | `/partitioned` | the fleet, for tools that follow selectors | `NAMESPACE@CLUSTER`, or else `NAME@CLUSTER` | 503 |
 //! | `/clusters/NAME` | one member | their own | 503 |
 //!
 //! The service does not listen, and knows nothing of TLS: give it to a server such as hyper's, as
@@ -48,6 +49,7 @@ mod resource;
 mod stats;
 mod store;
 mod version;
+mod warning;
 
 pub use crate::{
     body::Body, builder::GatewayBuilder, gateway::Gateway, layers::AuditEvent, stats::GatewayStats,

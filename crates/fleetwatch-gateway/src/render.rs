@@ -35,7 +35,8 @@ pub(crate) type EncodedChanges = Recent<(Version, Option<DeleteCause>, Style), B
 pub(crate) struct Style {
     shape: Shape,
     is_labelled: bool,
-    is_qualified: bool,
+    qualifies_names: bool,
+    qualifies_namespace: bool,
     /// A hash of the definition that gives a table its columns.
     columns: u64,
 }
@@ -75,7 +76,8 @@ impl Encoder {
         let style = Style {
             shape,
             is_labelled: view.member().is_none(),
-            is_qualified: *view == View::Qualified,
+            qualifies_names: view.qualifies_names(resource.is_namespaced()),
+            qualifies_namespace: *view == View::Partitioned,
             columns: printers.as_ref().map_or(0, Printers::id),
         };
         Self {
@@ -124,9 +126,18 @@ impl Encoder {
         self.counters.objects_unpacked.increment();
         self.unpacked.clear();
         object.write_json(&mut self.unpacked);
-        let (json, Style { shape, is_labelled, is_qualified, .. }) = (&self.unpacked, self.style);
+        let (json, Style { shape, is_labelled, qualifies_names, qualifies_namespace, .. }) =
+            (&self.unpacked, self.style);
         let (cluster, own_version) = (object.cluster(), object.resource_version());
-        let rewrite = Rewrite { cluster, is_labelled, is_qualified, version, own_version, cause };
+        let rewrite = Rewrite {
+            cluster,
+            is_labelled,
+            qualifies_names,
+            qualifies_namespace,
+            version,
+            own_version,
+            cause,
+        };
         let (printer, api_version, include) = match (shape, &mut self.printers) {
             (Shape::Table { api_version, include }, Some(printers)) => {
                 (printers.of(cluster), api_version, include)

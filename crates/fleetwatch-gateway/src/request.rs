@@ -1,6 +1,7 @@
 //! What a request asks for. It is parsed once, before anything acts on it.
 
 mod accept;
+mod kubectl;
 mod params;
 pub(crate) mod route;
 mod selection;
@@ -15,11 +16,12 @@ use http_body_util::combinators::UnsyncBoxBody;
 use self::route::Route;
 pub(crate) use self::{
     accept::Shape,
+    kubectl::Command,
     params::{Include, Params},
     route::{Document, Review, Target, View},
     selection::Selection,
 };
-use crate::{failure::Failure, identity::Identity, members::CLUSTER_LABEL};
+use crate::{access::Attributes, failure::Failure, identity::Identity, members::CLUSTER_LABEL};
 
 pub(crate) type RequestBody = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -70,6 +72,7 @@ pub(crate) struct ReadOptions {
     pub(crate) params: Params,
     pub(crate) shape: Shape,
     pub(crate) accepts_gzip: bool,
+    pub(crate) command: Command,
 }
 
 impl RequestInfo {
@@ -100,7 +103,9 @@ impl RequestInfo {
             (_, None) => Verb::List,
         };
         let address = (target.namespace.as_deref(), target.name.as_deref());
+        let command = Command::of(&parts.headers);
         let options = check_readable(verb, &target)
+            .and_then(|()| check_namespace(&view, &target, command))
             .and(params)
             .and_then(|params| Ok((Shape::negotiate(&parts.headers, params.include)?, params)));
         let (shape, mut params) = match options {
@@ -120,7 +125,7 @@ impl RequestInfo {
         }
         let selection = Selection::new(view, address, labels, fields);
         let accepts_gzip = accept::gzip(&parts.headers);
-        let options = ReadOptions { target, params, shape, accepts_gzip };
+        let options = ReadOptions { target, params, shape, accepts_gzip, command };
         Self { verb, selection, action: Action::Read(Box::new(options)) }
     }
 
@@ -130,6 +135,18 @@ impl RequestInfo {
             Action::Read(options) => Some(&options.target),
             Action::Refuse(_, target) => target.as_ref(),
             Action::Health | Action::Discovery(..) | Action::Review(_) => None,
+        }
+    }
+}
+
+impl ReadOptions {
+    /// What the user has to be allowed. As on a server, a namespace counts only if it is in the path.
+    pub(crate) fn attributes<'a>(&'a self, verb: Verb, selection: &'a Selection) -> Attributes<'a> {
+        Attributes {
+            verb: verb.as_str(),
+            resource: &self.target.resource.resource,
+            namespace: self.target.namespace.as_ref().and(selection.namespace.as_deref()),
+            name: selection.name.as_deref(),
         }
     }
 }
@@ -165,6 +182,26 @@ fn check_readable(verb: Verb, target: &Target) -> Result<(), Failure> {
         (None, Verb::Other(_)) => Err(read_only()),
         (None, _) => Ok(()),
     }
+}
+
+/// Refuses a namespace that would give an empty answer, or one that the client would misread.
+fn check_namespace(view: &View, target: &Target, command: Command) -> Result<(), Failure> {
+    let Some(namespace) = &target.namespace else { return Ok(()) };
+    Err(Failure::bad_request(match (view, namespace.contains('@')) {
+        (View::Partitioned, false) => format!(
+            "namespaces in this view are NAMESPACE@CLUSTER, so ask for {namespace}@CLUSTER with \
+             the name of a member, or for all namespaces"
+        ),
+        (View::Member(_), true) => {
+            format!("this view has one member, so leave the @CLUSTER out of {namespace:?}")
+        }
+        // It would look for the objects under the namespace that it asked for, and find none.
+        (View::Fleet | View::Qualified, true) if command.follows_names() => format!(
+            "this command takes the namespace {namespace:?} only under /partitioned, which is the \
+             context fleet-partitioned"
+        ),
+        _ => return Ok(()),
+    }))
 }
 
 fn read_only() -> Failure {

@@ -13,7 +13,7 @@ mod writer;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use fleetwatch::{CacheStatus, GroupResource, ResourceInfo};
+use fleetwatch::{CacheStatus, Error, GroupResource, ResourceInfo};
 
 pub(crate) use self::{
     log::{Change, Entry, Log},
@@ -33,6 +33,8 @@ pub(crate) struct Store {
     pub(crate) version: Version,
     pub(crate) members: BTreeMap<Arc<str>, Member>,
     pub(crate) log: Log,
+    /// The registry's. This one stays until the members that were missing are in the store.
+    pub(crate) membership_error: Option<Error>,
 }
 
 /// A member that has at least one cache.
@@ -51,7 +53,12 @@ impl Member {
 
 impl Store {
     pub(crate) fn new(log_bytes: usize) -> Self {
-        Self { version: Version::first(), members: BTreeMap::new(), log: Log::new(log_bytes) }
+        Self {
+            version: Version::first(),
+            members: BTreeMap::new(),
+            log: Log::new(log_bytes),
+            membership_error: None,
+        }
     }
 
     pub(crate) fn objects(&self) -> usize {

@@ -2,6 +2,7 @@
 
 mod absence;
 mod access;
+mod ambiguity;
 mod audit;
 mod conflicts;
 mod convergence;
@@ -13,6 +14,7 @@ mod front;
 mod isolation;
 mod limits;
 mod listener;
+mod partitioned;
 mod reshaping;
 mod views;
 mod watches;

@@ -46,7 +46,7 @@ impl Form {
     pub(crate) fn random(rng: &mut Rng) -> Self {
         Self {
             kind: if rng.u8(..8) == 0 { "Gadget" } else { "Widget" },
-            is_namespaced: rng.u8(..5) > 0,
+            is_namespaced: rng.u8(..3) > 0,
         }
     }
 }
@@ -227,7 +227,7 @@ impl Etcd {
         self.log.push(Change { before, after: Some(after) });
     }
 
-    fn delete(&mut self, slot: Slot) {
+    pub(crate) fn delete(&mut self, slot: Slot) {
         let Some(before) = self.objects.remove(&slot) else { return };
         self.log.push(Change { before: Some(before), after: None });
         note!("    etcd deletes {slot:?} at {}", self.revision());

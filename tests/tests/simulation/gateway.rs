@@ -3,7 +3,7 @@
 mod client;
 mod readiness;
 
-use std::{rc::Rc, sync::Arc};
+use std::{collections::HashSet, rc::Rc, sync::Arc};
 
 use fleetwatch::Query;
 use fleetwatch_gateway::Gateway;
@@ -76,6 +76,13 @@ impl Front {
             };
         }
         let snapshot = self.reader.informer.snapshot(&Query::all());
+        // An object that no client can see now would show once its version is cached again.
+        let names =
+            snapshot.objects().iter().map(|object| (object.key(), object.resource().version()));
+        let (held, cached) = (self.gateway.stats().objects, names.collect::<HashSet<_>>().len());
+        if held != cached {
+            return Err(format!("the gateway holds {held} objects, and the caches {cached}"));
+        }
         for Watcher { target, picture, .. } in &self.watchers {
             let mut cached = Picture::default().objects;
             for object in &snapshot {

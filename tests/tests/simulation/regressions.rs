@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use fleetwatch::{
-    ClusterRegistry, ClusterSelector, Event, Federation, Handler, Informer, Member, Wait, Watch,
-    WatchSet,
+    ClusterRegistry, ClusterSelector, Event, Federation, Handler, Informer, Member, Options, Wait,
+    Watch, WatchSet,
 };
 use fleetwatch_gateway::Gateway;
 use futures::StreamExt;
@@ -123,4 +123,30 @@ async fn the_gateway_lets_go_of_the_copy_of_a_cache_that_has_left() {
     assert!(serves_value().await);
     set.withdraw(&"whole");
     assert!(!serves_value().await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delete_that_merges_with_a_change_of_version_leaves_nothing_at_the_gateway() {
+    let site = Site::new("one", fastrand::Rng::with_seed(0));
+    let slot = Slot { resource: Resource::Widgets, namespace: "east", name: "a" };
+    site.change(|state| {
+        state.server.etcd.define(Some(1));
+        state.server.etcd.put(slot, "web", 0);
+    });
+    let registry = ClusterRegistry::new(Options::default().max_queued_events(1));
+    registry.insert(Member::new("one", site.connection()));
+    let (federation, [v1, v2]) =
+        (Federation::new(registry.clone()), ["widgets.v1.example.com", "widgets.v2.example.com"]);
+    let (set, running) = (WatchSet::new(federation.clone()), federation.informer(watch(v2)));
+    set.declare((), [watch(v1)], ClusterSelector::all()).unwrap();
+    let gateway = Gateway::builder(&registry, set.all()).start();
+    synced(&running).await;
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(gateway.stats().objects, 1);
+
+    // The reflector is woken first, so its delete joins the queue before the gateway takes that.
+    site.change(|state| state.server.etcd.delete(slot));
+    set.declare((), [watch(v2)], ClusterSelector::all()).unwrap();
+    sleep(Duration::from_secs(1)).await;
+    assert_eq!(gateway.stats().objects, 0);
 }

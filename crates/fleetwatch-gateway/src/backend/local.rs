@@ -23,6 +23,7 @@ use crate::{
     version::Version,
 };
 
+const MAX_CAUSE_CHARS: usize = 400;
 const FOREIGN_INFORMER: &str = "the gateway was given an informer of another registry";
 
 pub(crate) struct Local {
@@ -87,6 +88,15 @@ impl Backend for Local {
     fn has_member(&self, name: &str) -> bool {
         let is_stored = self.store.read().members.contains_key(name);
         is_stored || self.registry.get(name).is_some()
+    }
+
+    fn unknown_members(&self, members: &Members) -> Option<String> {
+        let stored = || self.store.read().membership_error.clone();
+        let error = self.registry.membership_error().or_else(stored)?;
+        let are_known =
+            members.named().is_some_and(|all| all.iter().all(|own| self.has_member(own)));
+        let cause: String = error.to_string().chars().take(MAX_CAUSE_CHARS).collect();
+        (!are_known).then(|| format!("the members of the fleet are not all known ({cause})"))
     }
 
     fn discoveries(&self, members: &Members) -> Vec<Option<Discovery>> {

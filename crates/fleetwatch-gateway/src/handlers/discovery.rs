@@ -1,11 +1,13 @@
 //! The documents that say what is cached.
 
 mod aggregated;
+mod order;
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use fleetwatch::{Discovery, ResourceInfo};
 use http::{HeaderValue, header};
+use indexmap::IndexSet;
 use k8s_openapi::apimachinery::pkg::{
     apis::meta::v1::{
         APIGroup, APIGroupList, APIResource, APIResourceList, APIVersions, GroupVersionForDiscovery,
@@ -41,17 +43,22 @@ pub(super) fn answer(
     let members = Members::one_or_all(view.member());
     let resources = || {
         let resources = backend.resources(view.member());
-        match resources.is_empty() && backend.unresolved(&members).is_some() {
-            true => Err(Failure::unavailable("no member has answered yet, so nothing is cached")),
-            false => Ok(resources),
-        }
+        let no_answer = || {
+            backend
+                .unresolved(&members)
+                .map(|_| "no member has answered yet, so nothing is cached".into())
+        };
+        let cause =
+            resources.is_empty().then(|| backend.unknown_members(&members).or_else(no_answer));
+        cause.flatten().map_or(Ok(resources), |cause| Err(Failure::unavailable(cause)))
     };
     let resources = if *document == Document::Version { Vec::new() } else { resources()? };
+    let discoveries = backend.discoveries(&members);
     let (core, named): (Vec<_>, Vec<_>) =
-        groups(&resources).into_iter().partition(|group| group.name.is_empty());
+        groups(&resources, &discoveries).into_iter().partition(|group| group.name.is_empty());
     let find = |name: &str| core.iter().chain(&named).find(|group| group.name == name);
     let body = match (document, aggregated) {
-        (Document::Version, _) => Content::json(&version(&backend.discoveries(&members))),
+        (Document::Version, _) => Content::json(&version(&discoveries)),
         (Document::CoreVersions, Some(version)) => return Ok(aggregate(&core, version)),
         (Document::Groups, Some(version)) => return Ok(aggregate(&named, version)),
         (Document::CoreVersions, None) => {
@@ -92,20 +99,34 @@ fn aggregate(groups: &[Group<'_>], version: &str) -> Reply {
     response
 }
 
-/// Clients give an ambiguous name to the earlier group, so Kubernetes' own come first.
-fn groups(resources: &[ResourceInfo]) -> Vec<Group<'_>> {
-    let mut groups = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+/// Clients give an ambiguous name to the earlier group, and to its first version. So both come in the
+/// members' own order. Where no member tells, Kubernetes' groups and stable versions come first.
+fn groups<'a>(resources: &'a [ResourceInfo], discoveries: &[Option<Discovery>]) -> Vec<Group<'a>> {
+    let mut by_name = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
     for info in resources {
-        let name = info.group();
-        let versions = groups.entry((name.contains('.'), !name.ends_with(".k8s.io"), name));
-        versions.or_default().entry(info.version()).or_default().push(info);
+        by_name.entry(info.group()).or_default().entry(info.version()).or_default().push(info);
     }
-    let groups = groups.into_iter().map(|((.., name), versions)| {
-        let mut versions: Vec<_> = versions.into_iter().collect();
-        versions.sort_by_cached_key(|(own, _)| Reverse(kube::core::Version::parse(own).priority()));
-        Group { name, versions }
-    });
-    groups.collect()
+    let served: IndexSet<Vec<_>> = discoveries.iter().flatten().map(group_versions).collect();
+    let mut names: Vec<_> = by_name.keys().copied().collect();
+    names.sort_by_key(|name| (name.contains('.'), !name.ends_with(".k8s.io")));
+    let orders = served.iter().map(|own| own.iter().map(|(group, _)| *group));
+    let group = |name| {
+        let mut resources = by_name.remove(name).unwrap_or_default();
+        let mut versions: Vec<_> = resources.keys().copied().collect();
+        versions.sort_by_cached_key(|own| Reverse(kube::core::Version::parse(own).priority()));
+        let orders = served
+            .iter()
+            .map(|own| own.iter().filter(|(group, _)| *group == name).map(|(_, version)| *version));
+        let versions = order::merge(versions, orders).into_iter();
+        Group { name, versions: versions.filter_map(|own| resources.remove_entry(own)).collect() }
+    };
+    order::merge(names, orders).into_iter().map(group).collect()
+}
+
+fn group_versions(discovery: &Discovery) -> Vec<(&str, &str)> {
+    let mut all: Vec<_> = discovery.versions().map(|info| (info.group(), info.version())).collect();
+    all.dedup();
+    all
 }
 
 impl Group<'_> {

@@ -1,11 +1,13 @@
 //! Get, list and watch, and the steps that they share.
 
+mod ambiguity;
 mod coverage;
 mod cursor;
 mod filter;
 mod get;
 mod list;
 mod snapshots;
+mod typos;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
@@ -16,14 +18,16 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::snapshots::Snapshots;
 use self::{coverage::Coverage, filter::Filter, watch::Watches};
 use crate::{
+    access::Authorizer,
     backend::Backend,
     body::Reply,
     definition::Definition,
     failure::Failure,
     fields::Fields,
     identity::Identity,
+    members::Members,
     render::{Definitions, Encoder},
-    request::{ReadOptions, Selection, Verb},
+    request::{Command, ReadOptions, Selection, Verb},
     resource::{is_same_form, lacks_data, may_be_custom},
     stats::Counters,
     store::{Snapshot, Wanted},
@@ -92,32 +96,59 @@ impl Reads {
         verb: Verb,
         selection: Selection,
         options: ReadOptions,
-        identity: &Identity,
+        (identity, authorizer): (&Identity, &Authorizer),
     ) -> Result<Reply, Failure> {
         let (backend, counters) = (Arc::clone(&self.backend), Arc::clone(&self.counters));
-        let read = Read { backend, counters, verb, selection, options };
-        match verb {
+        let mut read = Read { backend, counters, verb, selection, options };
+        if read.names_a_member() {
+            read.selection = read.selection.into_qualified();
+            let attributes = read.options.attributes(verb, &read.selection);
+            authorizer.authorize(identity, &read.selection.members, &attributes).await?;
+        }
+        // Whoever may not read the whole fleet is refused what such a command asks for next.
+        if read.is_start_of_a_command()
+            && authorizer.authorize_members(identity, &Members::default()).await.is_ok()
+        {
+            read.check_command_can_follow().await?;
+        }
+        let is_describing = verb == Verb::List
+            && (read.options.command == Command::Other || read.selection.is_for_references());
+        let resource = read.options.target.resource.resource.clone();
+        let reply = match verb {
             Verb::Watch => read.watch(Arc::clone(&self.watches), identity),
             Verb::List => read.list(Arc::clone(&self.snapshots), identity.key()).await,
             Verb::Get | Verb::Other(_) => read.get(),
-        }
+        };
+        // `kubectl describe` shows a list of events or pods that fails as an empty one. But it does
+        // print warnings.
+        reply.map_err(|failure| match is_describing {
+            true => failure.repeated_as_warning(&format!("cannot list {resource}")),
+            false => failure,
+        })
     }
 }
 
 impl Read {
     /// The present state of the resource in the selected members.
     fn snapshot(&self) -> Result<Snapshot, Failure> {
-        let members = &self.selection.members;
-        let snapshot = self.backend.snapshot(Wanted {
+        self.snapshot_of(&self.selection.members).ok_or_else(|| {
+            let members = &self.selection.members;
+            let unresolved =
+                || Some(format!("there is no data ({})", self.backend.unresolved(members)?));
+            match self.backend.unknown_members(members).or_else(unresolved) {
+                Some(cause) => Failure::unavailable(cause),
+                None => self.not_cached(),
+            }
+        })
+    }
+
+    fn snapshot_of(&self, members: &Members) -> Option<Snapshot> {
+        self.backend.snapshot(Wanted {
             resource: &self.options.target.resource,
             members,
             is_namespaced: self.options.target.is_namespaced(),
             has_own_discovery: self.selection.view.member().is_some(),
             takes_any_kind: self.verb == Verb::Get,
-        });
-        snapshot.ok_or_else(|| match self.backend.unresolved(members) {
-            Some(cache) => Failure::unavailable(format!("there is no data ({cache})")),
-            None => self.not_cached(),
         })
     }
 
@@ -154,7 +185,12 @@ impl Read {
             }
         };
         let filter = Filter::new(selection.clone(), fields, Arc::clone(&self.counters));
-        let coverage = Coverage::assess(snapshot, &filter, self.options.shape.has_whole_objects());
+        let coverage = Coverage::assess(
+            snapshot,
+            &filter,
+            self.options.shape.has_whole_objects(),
+            self.backend.unknown_members(&selection.members),
+        );
         Ok(Plan { filter, coverage })
     }
 

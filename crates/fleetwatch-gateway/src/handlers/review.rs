@@ -21,7 +21,6 @@ use crate::{
     body::{Content, Reply},
     failure::Failure,
     identity::Identity,
-    members::Members,
     request::{
         RequestBody, Review, Selection, View,
         route::{self, Route},
@@ -69,12 +68,14 @@ impl Reviewer<'_> {
     /// The hub cannot list another user's rules, so each cached resource is asked about. Rights to
     /// single objects therefore do not show.
     async fn rules(&self, spec: SelfSubjectRulesReviewSpec) -> Result<Reply, Failure> {
-        let (members, mut resource_rules) = (Members::one_or_all(self.view.member()), Vec::new());
+        let mut resource_rules = Vec::new();
         let mut cached = self.backend.resources(self.view.member());
         cached.dedup_by(|a, b| a.group_resource() == b.group_resource());
         for info in cached {
             let namespace = spec.namespace.as_deref().filter(|_| info.is_namespaced());
-            let mut verbs = Vec::new();
+            let Selection { members, namespace, .. } =
+                Selection::at(self.view.clone(), (namespace, None));
+            let (namespace, mut verbs) = (namespace.as_deref(), Vec::new());
             for verb in VERBS {
                 let attributes =
                     Attributes { verb, resource: info.group_resource(), namespace, name: None };
@@ -108,7 +109,7 @@ impl Reviewer<'_> {
         // kubectl names its default namespace even for a resource that has none.
         let namespace = namespace.filter(|_| cached.is_none_or(|info| info.is_namespaced()));
         let selection = Selection::at(self.view.clone(), (namespace, name));
-        let name = selection.name.as_deref();
+        let (namespace, name) = (selection.namespace.as_deref(), selection.name.as_deref());
         let attributes = Attributes { verb, resource: &resource, namespace, name };
         self.authorizer.authorize(self.identity, &selection.members, &attributes).await?;
         match cached.is_some() || plural == Some("*") {

@@ -41,7 +41,7 @@ pub struct AuditEvent {
     pub user: Option<String>,
     /// `get`, `list`, `watch`, `create`, `update`, `patch`, `delete` or `other`.
     pub verb: &'static str,
-    /// `fleet`, `qualified` or `member`.
+    /// `fleet`, `qualified`, `partitioned` or `member`.
     pub view: &'static str,
     /// The members that it named. Just `*` if it named none, or more than 32.
     pub members: Vec<String>,
@@ -120,6 +120,7 @@ impl AuditEvent {
             view: match selection.view {
                 View::Fleet => "fleet",
                 View::Qualified => "qualified",
+                View::Partitioned => "partitioned",
                 View::Member(_) => "member",
             },
             members: named.map_or_else(|| vec!["*".into()], |all| all.iter().map(cut).collect()),

@@ -6,7 +6,7 @@ use tower::ServiceExt;
 
 use super::{Middleware, Next};
 use crate::{
-    access::{Attributes, Authorizer},
+    access::Authorizer,
     body::Reply,
     failure::Failure,
     request::{Action, Authenticated, RequestInfo},
@@ -27,12 +27,7 @@ impl Middleware for Authorize {
             (&known.identity, &known.request.info);
         match action {
             Action::Read(options) => {
-                let attributes = Attributes {
-                    verb: verb.as_str(),
-                    resource: &options.target.resource.resource,
-                    namespace: options.target.namespace.as_deref(),
-                    name: selection.name.as_deref(),
-                };
+                let attributes = options.attributes(*verb, selection);
                 self.0.authorize(identity, &selection.members, &attributes).await?;
             }
             // Anyone known may see what the fleet caches, but not which members it has.

@@ -22,7 +22,8 @@ static SIGNS_OF_METADATA: LazyLock<[Finder<'static>; 2]> =
 pub(super) struct Rewrite<'a> {
     pub(super) cluster: &'a str,
     pub(super) is_labelled: bool,
-    pub(super) is_qualified: bool,
+    pub(super) qualifies_names: bool,
+    pub(super) qualifies_namespace: bool,
     pub(super) version: Version,
     pub(super) own_version: &'a str,
     pub(super) cause: Option<DeleteCause>,
@@ -66,8 +67,11 @@ impl Rewrite<'_> {
                 Some("resourceVersion") => {}
                 Some("annotations") => annotations = Some(value),
                 Some("labels") if self.is_labelled => labels = Some(value),
-                Some("name") if self.is_qualified => self.name(value, out),
-                Some("ownerReferences") if self.is_qualified && is_array(value) => {
+                Some("name") if self.qualifies_names => self.qualify((key, value), out),
+                Some("namespace") if self.qualifies_namespace && !is(value, "") => {
+                    self.qualify((key, value), out)
+                }
+                Some("ownerReferences") if self.qualifies_names && is_array(value) => {
                     self.owners(value, out);
                 }
                 _ => copy((key, value), out),
@@ -92,17 +96,22 @@ impl Rewrite<'_> {
         for owner in owners.elements() {
             out.push(b'{');
             for (key, value) in owner.entries() {
-                if is(key, "name") { self.name(value, out) } else { copy((key, value), out) }
+                if is(key, "name") {
+                    self.qualify((key, value), out)
+                } else {
+                    copy((key, value), out)
+                }
             }
             close(b"},", out);
         }
         close(b"],", out);
     }
 
-    /// Appends the entry `name`, with the cluster's name joined to `value`.
-    fn name(&self, value: Json<'_>, out: &mut Vec<u8>) {
+    /// Appends an entry, with the cluster's name joined to its value.
+    fn qualify(&self, (key, value): (Json<'_>, Json<'_>), out: &mut Vec<u8>) {
         let Some(unclosed) = value.as_bytes().strip_suffix(b"\"") else { return };
-        out.extend_from_slice(br#""name":"#);
+        out.extend_from_slice(key.as_bytes());
+        out.push(b':');
         out.extend_from_slice(unclosed);
         let opening_quote = out.len();
         append(out, &self.cluster);
@@ -111,8 +120,8 @@ impl Rewrite<'_> {
     }
 }
 
-fn is(key: Json<'_>, name: &str) -> bool {
-    key.text().is_some_and(|key| key == name)
+fn is(string: Json<'_>, text: &str) -> bool {
+    string.text().is_some_and(|own| own == text)
 }
 
 fn is_array(value: Json<'_>) -> bool {

@@ -10,6 +10,8 @@ use crate::resource::ResourceKey;
 pub(crate) enum View {
     Fleet,
     Qualified,
+    /// Each member has namespaces of its own, so whatever stays in a namespace stays in a member.
+    Partitioned,
     Member(String),
 }
 
@@ -54,10 +56,15 @@ impl View {
         *self != Self::Fleet
     }
 
+    /// Whether it shows such objects as `NAME@CLUSTER`.
+    pub(crate) fn qualifies_names(&self, is_namespaced: bool) -> bool {
+        *self == Self::Qualified || (*self == Self::Partitioned && !is_namespaced)
+    }
+
     pub(crate) fn member(&self) -> Option<&str> {
         match self {
             Self::Member(name) => Some(name),
-            Self::Fleet | Self::Qualified => None,
+            Self::Fleet | Self::Qualified | Self::Partitioned => None,
         }
     }
 }
@@ -79,6 +86,7 @@ pub(crate) fn parse(path: &str) -> (View, Option<Route>) {
     let segments: Vec<&str> = segments.iter().map(|segment| &**segment).collect();
     let (view, rest) = match &segments[..] {
         ["qualified", rest @ ..] => (View::Qualified, rest),
+        ["partitioned", rest @ ..] => (View::Partitioned, rest),
         ["clusters", name, rest @ ..] => (View::Member((*name).to_owned()), rest),
         rest => (View::Fleet, rest),
     };

@@ -13,12 +13,15 @@ use crate::{
 const REFERENCES: [&str; 4] =
     ["involvedObject.name", "involvedObject.uid", "regarding.name", "spec.nodeName"];
 
+/// The fields whose value is a namespace.
+const NAMESPACES: [&str; 3] = [NAMESPACE, "involvedObject.namespace", "regarding.namespace"];
+
 /// Access is checked for the same value that then picks the objects, so the two cannot disagree.
 #[derive(Clone, Debug)]
 pub(crate) struct Selection {
     pub(crate) view: View,
     pub(crate) members: Members,
-    /// The one namespace that the path or the field selector allows.
+    /// The one namespace that the path or the field selector allows, as the member has it.
     pub(crate) namespace: Option<String>,
     /// The one name that the path or the field selector allows, as the member has it.
     pub(crate) name: Option<String>,
@@ -37,32 +40,72 @@ impl Selection {
         view: View,
         (namespace, name): (Option<&str>, Option<&str>),
         mut labels: LabelSelector,
-        mut fields: FieldSelector,
+        fields: FieldSelector,
     ) -> Self {
-        let mut members = match view.member() {
+        let members = match view.member() {
             Some(name) => Members::one_or_all(Some(name)),
             None => Members::split_from(&mut labels),
         };
-        if view == View::Qualified {
-            for cluster in REFERENCES.into_iter().filter_map(|own| unqualify(&mut fields, own)) {
-                members.keep_only(&cluster);
-            }
-        }
-        let mut name = name.or(fields.required_value(NAME));
-        if view == View::Qualified
-            && let Some((own, cluster)) = name.and_then(|name| name.rsplit_once('@'))
-        {
-            name = Some(own);
-            members.keep_only(cluster);
-        }
+        let name = name.or(fields.required_value(NAME)).map(str::to_owned);
         let namespace = namespace.or(fields.required_value(NAMESPACE).filter(|ns| !ns.is_empty()));
-        let (namespace, name) = (namespace.map(str::to_owned), name.map(str::to_owned));
-        Self { view, members, namespace, name, labels, fields }
+        let namespace = namespace.map(str::to_owned);
+        let mut selection = Self { view, members, namespace, name, labels, fields };
+        // No namespace has an `@` in its own name, so every view of the fleet can take one.
+        if selection.view.member().is_none() {
+            selection.take_members_from(&NAMESPACES);
+            take_member(&mut selection.namespace, &mut selection.members);
+        }
+        selection.take_members_from_names();
+        selection
+    }
+
+    /// Whether it looks for the events or the pods of some other object.
+    pub(crate) fn is_for_references(&self) -> bool {
+        self.fields.fields().any(|field| REFERENCES.contains(&field))
+    }
+
+    /// What follows the last `@` in each of its names that has one.
+    pub(crate) fn name_suffixes(&self) -> impl Iterator<Item = &str> {
+        let references = REFERENCES.iter().filter_map(|field| self.fields.required_value(field));
+        let names = self.name.as_deref().into_iter().chain(references);
+        names.filter_map(|name| Some(name.rsplit_once('@')?.1))
+    }
+
+    /// The same request in the view whose names are `NAME@CLUSTER`.
+    pub(crate) fn into_qualified(mut self) -> Self {
+        self.view = View::Qualified;
+        self.take_members_from_names();
+        self
+    }
+
+    fn take_members_from_names(&mut self) {
+        if matches!(self.view, View::Qualified | View::Partitioned) {
+            self.take_members_from(&REFERENCES);
+        }
+        if self.view.qualifies_names(self.namespace.is_some()) {
+            take_member(&mut self.name, &mut self.members);
+        }
+    }
+
+    fn take_members_from(&mut self, fields: &[&str]) {
+        for cluster in fields.iter().filter_map(|field| unqualify(&mut self.fields, field)) {
+            self.members.keep_only(&cluster);
+        }
     }
 
     /// Whether it can select anything in a namespace, where `None` is all of them.
     pub(crate) fn overlaps(&self, namespace: Option<&str>) -> bool {
         namespace.zip(self.namespace.as_deref()).is_none_or(|(theirs, ours)| theirs == ours)
+    }
+}
+
+/// Turns `NAME@CLUSTER` into `NAME`, and leaves out the other members.
+fn take_member(name: &mut Option<String>, members: &mut Members) {
+    if let Some(name) = name
+        && let Some(at) = name.rfind('@')
+    {
+        members.keep_only(&name[at + 1..]);
+        name.truncate(at);
     }
 }
 

@@ -77,7 +77,9 @@ impl Writer {
     async fn follow_until(&mut self, end: impl Future) -> Result<(), Ended> {
         let (mut end, mut sweeps) = (pin!(end), interval(SWEEP));
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut changes = self.registry.changes().fuse();
         loop {
+            let mut are_members_known = false;
             let (mut items, is_last) = tokio::select! {
                 biased;
                 _ = &mut end => (Vec::new(), true),
@@ -85,9 +87,17 @@ impl Writer {
                     self.sweep();
                     continue;
                 }
+                Some(()) = changes.next() => {
+                    are_members_known = self.note_membership();
+                    (Vec::from_iter(self.batches.next().now_or_never().flatten()), false)
+                }
                 item = self.batches.next() => (vec![item.ok_or(Ended)?], false),
             };
-            if is_last || items.iter().flatten().flat_map(Batch::events).any(ends_a_cache) {
+            are_members_known |= is_last && self.note_membership();
+            if is_last
+                || are_members_known
+                || items.iter().flatten().flat_map(Batch::events).any(ends_a_cache)
+            {
                 self.take_queued(&mut items);
             }
             // A registry that stops reports every object as gone, and none of them is.
@@ -95,12 +105,26 @@ impl Writer {
                 return Err(Ended);
             }
             self.apply(items).await;
+            if are_members_known {
+                self.store.write().membership_error = None;
+            }
             if is_last {
                 return Ok(());
             }
             // A member that always has more must not keep the thread from requests.
             tokio::task::coop::consume_budget().await;
         }
+    }
+
+    /// Stores the registry's error, if it has one. Returns whether it has just lost that.
+    fn note_membership(&self) -> bool {
+        let (now, stored) =
+            (self.registry.membership_error(), self.store.read().membership_error.is_some());
+        if now.is_some() {
+            self.store.write().membership_error = now;
+            return false;
+        }
+        stored
     }
 
     /// Takes all that is queued, so that a change which spans members shows whole.
@@ -119,6 +143,9 @@ impl Writer {
             let first = batches.iter().flat_map(Batch::events).next();
             let Some(cluster) = first.map(|event| event.cluster().into()) else { continue };
             by_member.entry(cluster).or_default().extend(batches);
+        }
+        if by_member.is_empty() {
+            return;
         }
         let (mut version, mut updates) = (self.store.read().version, Vec::new());
         for (cluster, batches) in by_member {

@@ -81,6 +81,48 @@ impl Pair {
         fleet
     }
 
+    /// Gives each member a Deployment `web` with one revision and one pod, all of which have the
+    /// label `app=web`. It is available only in `eu`.
+    pub(super) async fn deploy_web(&self) {
+        for (cluster, member, ready) in [(&self.eu, "eu", 1), (&self.us, "us", 0)] {
+            let labels = json!({"app": "web"});
+            let containers = json!([{"name": "web", "image": format!("web:{member}")}]);
+            let workload = |kind: &str, name: &str| {
+                json!({
+                    "apiVersion": "apps/v1",
+                    "kind": kind,
+                    "metadata": {"name": name, "namespace": self.namespace.name(), "labels": labels},
+                    "spec": {
+                        "selector": {"matchLabels": labels},
+                        "template": {"metadata": {"labels": labels}, "spec": {"containers": containers}},
+                    },
+                })
+            };
+            let deployment = cluster.create(workload("Deployment", "web")).await;
+            let available =
+                json!({"type": "Available", "status": if ready == 1 { "True" } else { "False" }});
+            let status = json!({
+                "observedGeneration": 1, "replicas": 1, "updatedReplicas": 1,
+                "readyReplicas": ready, "availableReplicas": ready, "conditions": [available],
+            });
+            cluster.patch_status(&deployment, status).await;
+
+            let mut revision = workload("ReplicaSet", &format!("web-{member}"));
+            revision["metadata"]["annotations"] = json!({
+                "deployment.kubernetes.io/revision": (2 - ready).to_string(),
+                "kubernetes.io/change-cause": format!("made-in-{member}"),
+            });
+            revision["metadata"]["ownerReferences"] = json!([{
+                "apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "controller": true,
+                "uid": deployment["metadata"]["uid"],
+            }]);
+            cluster.create(revision).await;
+            let mut pod = self.namespace.pod(&format!("web-{member}-1"), json!({}));
+            pod["metadata"]["labels"] = labels;
+            cluster.create(pod).await;
+        }
+    }
+
     /// The path of a core resource in the namespace.
     pub(super) fn path(&self, view: &str, rest: &str) -> String {
         format!("{view}/api/v1/namespaces/{}/{rest}", self.namespace)

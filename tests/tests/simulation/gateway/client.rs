@@ -117,7 +117,7 @@ impl Target {
 
     fn random(view: View, wish: Option<Wish>, rng: &mut Rng) -> Self {
         let wish = wish.unwrap_or_else(|| Wish::random(rng));
-        let namespace = rng.choice(NAMESPACES).filter(|_| rng.bool());
+        let namespace = rng.choice(NAMESPACES).filter(|_| rng.u8(..3) > 0);
         let mut selection = wish.within(wish.namespaces.first().copied().or(namespace));
         selection.tier = selection.tier.or(rng.choice(TIERS).filter(|_| rng.u8(..4) == 0));
         let is_second = selection.resource == Resource::Widgets && rng.u8(..3) == 0;

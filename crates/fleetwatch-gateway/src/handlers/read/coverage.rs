@@ -2,21 +2,23 @@
 
 use fleetwatch::{CacheState, CacheStatus, ResourceInfo};
 use http::HeaderValue;
+use jiff::{SignedDuration, Timestamp};
 
-use super::filter::Filter;
+use super::{filter::Filter, typos::notes};
 use crate::{
     failure::Failure,
     fields::{NAME, NAMESPACE},
-    request::{Selection, View},
+    request::Selection,
     resource::{is_same_form, lacks_data},
     store::{Holding, Snapshot},
+    warning::warning,
 };
 
 /// How many members a message names, and how much it says of each.
 const NAMED: usize = 3;
 const DETAIL_CHARS: usize = 300;
 
-/// What the selected members lack. Each kind of lack makes one warning, so there are five at most.
+/// What the selected members lack. Each kind of lack makes one warning, so there are few.
 #[derive(Debug, Default)]
 pub(super) struct Coverage {
     no_data: Finding,
@@ -28,6 +30,10 @@ pub(super) struct Coverage {
     unselectable: Finding,
     /// Those of `narrower` that cache the resource, but not in the form that is asked for.
     other_form: Finding,
+    /// Why there may be selected members of which nothing is known at all.
+    unknown_members: Option<String>,
+    /// What else makes the answer look different from what was probably meant.
+    notes: Vec<String>,
     members: usize,
     /// How many members have an answer, even an empty one.
     answering: usize,
@@ -43,8 +49,15 @@ struct Finding {
 
 impl Coverage {
     /// `whole` is whether the answer is to carry whole objects.
-    pub(super) fn assess(snapshot: &Snapshot, filter: &Filter, whole: bool) -> Self {
+    pub(super) fn assess(
+        snapshot: &Snapshot,
+        filter: &Filter,
+        whole: bool,
+        unknown_members: Option<String>,
+    ) -> Self {
         let mut coverage = Self {
+            notes: notes(snapshot, &filter.selection, unknown_members.is_none()),
+            unknown_members,
             members: snapshot.holdings.len(),
             resource: snapshot.resource.group_resource().to_string(),
             ..Self::default()
@@ -84,7 +97,7 @@ impl Coverage {
             self.no_data.add(|| cache.to_string());
         }
         if let Some(cache) = concerned().find(|cache| cache.state() == CacheState::Stale) {
-            self.stale.add(|| cache.to_string());
+            self.stale.add(|| format!("{}: {cache}", describe_age(cache)));
         }
         if let Some(cache) = concerned().find(|cache| cache.skipped() > 0) {
             self.skipping.add(|| cache.to_string());
@@ -109,7 +122,7 @@ impl Coverage {
 
     /// Whether a list can be given, or a watch that starts with one.
     pub(super) fn admit_list(&self, is_strict: bool) -> Result<(), Failure> {
-        if self.no_data.count > 0 && (is_strict || self.answering == 0) {
+        if self.lacks_data() && (is_strict || self.answering == 0) {
             return Err(self.unavailable());
         }
         self.admit_changes(is_strict)
@@ -139,7 +152,7 @@ impl Coverage {
 
     /// Whether an object that no cache holds can be called absent.
     pub(super) fn admit_absence(&self, is_strict: bool) -> Result<(), Failure> {
-        if self.no_data.count > 0 {
+        if self.lacks_data() {
             return Err(self.unavailable());
         }
         if self.narrower.count > 0 && (is_strict || self.answering == 0) {
@@ -161,11 +174,19 @@ impl Coverage {
             ("only metadata is cached", &self.metadata_only),
         ];
         let found = findings.into_iter().filter(|(_, finding)| finding.count > 0);
-        found.filter_map(|(lack, finding)| warning(&self.say(lack, finding))).collect()
+        let unknown =
+            self.unknown_members.iter().map(|why| format!("the answer may be incomplete: {why}"));
+        let texts = unknown.chain(found.map(|(lack, finding)| self.say(lack, finding)));
+        texts.chain(self.notes.iter().cloned()).filter_map(|text| warning(&text)).collect()
+    }
+
+    fn lacks_data(&self) -> bool {
+        self.no_data.count > 0 || self.unknown_members.is_some()
     }
 
     fn unavailable(&self) -> Failure {
-        Failure::unavailable(self.say("there is no data", &self.no_data))
+        let no_data = || self.say("there is no data", &self.no_data);
+        Failure::unavailable(self.unknown_members.clone().unwrap_or_else(no_data))
     }
 
     fn too_wide(&self) -> Failure {
@@ -217,9 +238,16 @@ fn covers(cache: &CacheStatus, resource: &ResourceInfo, selection: &Selection) -
         && admits(NAME, &selection.name)
         && admits(NAMESPACE, &selection.namespace)
         // The request's own requirements on the name would be about `NAME@CLUSTER`.
-        && (selection.view != View::Qualified || fields.fields().all(|field| field != NAME))
+        && (!selection.view.qualifies_names(resource.is_namespaced()) || fields.fields().all(|field| field != NAME))
         && selection.fields.implies(&fields)
         && selection.labels.implies(scope.labels())
+}
+
+/// A cache turns stale when the loss of contact is noticed, so its data is a little older still.
+fn describe_age(cache: &CacheStatus) -> String {
+    let age = cache.since().elapsed().unwrap_or_default().as_secs();
+    let since = Timestamp::try_from(cache.since()).unwrap_or_default();
+    format!("at least {:#} old, from {since:.0}", SignedDuration::from_secs(age.cast_signed()))
 }
 
 fn describe_scope(first: &CacheStatus, all: &[CacheStatus]) -> String {
@@ -235,17 +263,4 @@ fn describe_form(own: &ResourceInfo, wanted: &ResourceInfo) -> String {
         _ => "",
     };
     format!("{scope}{} {}", own.api_version(), own.kind())
-}
-
-/// A member's words become printable ASCII in a quoted string.
-fn warning(text: &str) -> Option<HeaderValue> {
-    let mut quoted = String::from("299 - \"");
-    for c in text.chars() {
-        match c {
-            '"' | '\\' => quoted.extend(['\\', c]),
-            ' '..='~' => quoted.push(c),
-            _ => quoted.push('?'),
-        }
-    }
-    HeaderValue::try_from(quoted + "\"").ok()
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use fleetwatch::Object;
 
 use crate::{
-    fields::{FieldFilter, FieldValues, NAME},
+    fields::{FieldFilter, FieldValues, NAME, NAMESPACE},
     recent::Recent,
-    request::{Selection, View},
+    request::Selection,
     stats::Counters,
     version::Version,
 };
@@ -28,16 +28,12 @@ pub(super) enum Side {
 pub(super) struct Filter {
     pub(super) selection: Selection,
     pub(super) fields: FieldFilter,
-    /// Whether the field selector has to be shown `NAME@CLUSTER`.
-    qualifies: bool,
     counters: Arc<Counters>,
 }
 
 impl Filter {
     pub(super) fn new(selection: Selection, fields: FieldFilter, counters: Arc<Counters>) -> Self {
-        let selects_name = selection.fields.fields().any(|field| field == NAME);
-        let qualifies = selects_name && selection.view == View::Qualified;
-        Self { selection, fields, qualifies, counters }
+        Self { selection, fields, counters }
     }
 
     /// The object's body is unpacked last, and only if a field selector needs it.
@@ -78,17 +74,27 @@ impl Filter {
 
     fn matches_header(&self, object: &Object) -> bool {
         let Selection { namespace, name, labels, fields, .. } = &self.selection;
-        let matches_identity = || match self.qualifies {
-            true => self.fields.matches_identity(object.namespace(), &qualified(object)),
-            false => self.fields.matches_identity(object.namespace(), object.name()),
-        };
         namespace.as_deref().is_none_or(|namespace| object.namespace() == Some(namespace))
             && name.as_deref().is_none_or(|name| object.name() == name)
             && labels.matches(|key| object.label(key))
-            && (fields.is_empty() || matches_identity())
+            && (fields.is_empty() || self.matches_identity(object))
     }
-}
 
-fn qualified(object: &Object) -> String {
-    format!("{}@{}", object.name(), object.cluster())
+    /// The field selector is about names as the view shows them.
+    fn matches_identity(&self, object: &Object) -> bool {
+        let Selection { view, fields, namespace: only_namespace, .. } = &self.selection;
+        let names = |field| fields.fields().any(|own| own == field);
+        let qualify = |own| format!("{own}@{}", object.cluster());
+        let namespace = object.namespace();
+        let name = match names(NAME) && view.qualifies_names(namespace.is_some()) {
+            true => &qualify(object.name()),
+            false => object.name(),
+        };
+        // A namespace can be left out in all members, or in one.
+        let may_leave_out = names(NAMESPACE) && only_namespace.is_none() && view.member().is_none();
+        self.fields.matches_identity(namespace, name)
+            && namespace
+                .filter(|_| may_leave_out)
+                .is_none_or(|own| self.fields.matches_identity(Some(&qualify(own)), name))
+    }
 }

@@ -1,9 +1,8 @@
 //! One object.
 
 use fleetwatch::Key;
-use http::StatusCode;
 
-use super::{Plan, Read};
+use super::{Plan, Read, ambiguity::conflict};
 use crate::{
     body::{Content, Reply},
     failure::Failure,
@@ -11,9 +10,6 @@ use crate::{
     request::View,
     store::Snapshot,
 };
-
-/// How many members a conflict names.
-const NAMED: usize = 20;
 
 impl Read {
     pub(super) fn get(self) -> Result<Reply, Failure> {
@@ -24,7 +20,8 @@ impl Read {
             (&snapshot.resource, self.options.target.name.as_deref().unwrap_or(""));
         let subject = format!("{} {asked:?}", resource.group_resource());
         let name = self.selection.name.as_deref().unwrap_or("");
-        let lacks_cluster = self.selection.view == View::Qualified && name == asked;
+        let lacks_cluster =
+            self.selection.view.qualifies_names(resource.is_namespaced()) && name == asked;
 
         let namespace = self.selection.namespace.as_deref();
         let found = snapshot.holdings.iter().filter_map(|each| each.objects.get(namespace, name));
@@ -45,23 +42,24 @@ impl Read {
             [] => {
                 coverage.admit_absence(self.is_strict())?;
                 self.check_not_skipped(&snapshot, name)?;
-                Failure::not_found(format!("{subject} not found"))
+                match self.repeats_member(name) {
+                    true => Failure::bad_request(format!(
+                        "the member is already chosen, so leave the @CLUSTER out of {subject}"
+                    )),
+                    false => Failure::not_found(format!("{subject} not found")),
+                }
             }
-            ref several => {
-                let names: Vec<_> =
-                    several.iter().take(NAMED).map(|s| s.object.cluster()).collect();
-                let message = format!(
-                    "{subject} exists in {} members: {}{}. Ask for {name}@{} under /qualified, \
-                     which is the context fleet-qualified",
-                    several.len(),
-                    names.join(", "),
-                    if several.len() > NAMED { " and others" } else { "" },
-                    names[0],
-                );
-                Failure::new(StatusCode::CONFLICT, "Conflict", message)
-            }
+            ref several => conflict(&Vec::from_iter(several.iter().map(|stored| &stored.object))),
         };
         Err(failure.about(resource, asked).with_warnings(coverage.warnings()))
+    }
+
+    /// Whether `name` ends in the member that the view or the namespace has named. A 404 would tell
+    /// whoever meant that as `NAME@CLUSTER` that the object is gone.
+    fn repeats_member(&self, name: &str) -> bool {
+        let named =
+            self.selection.members.named().filter(|_| self.selection.view != View::Qualified);
+        named.zip(name.rsplit_once('@')).is_some_and(|(named, (_, suffix))| named.contains(suffix))
     }
 
     /// An object that a cache had to skip exists, and only that cache knows its name.

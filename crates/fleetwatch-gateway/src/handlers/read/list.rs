@@ -45,7 +45,11 @@ impl Read {
     ) -> Result<Reply, Failure> {
         self.options.params.check_list()?;
         let (paged, cursor) = self.start_or_resume(&snapshots, user)?;
-        let Plan { filter, coverage } = self.plan(&paged.snapshot)?;
+        let plan = self.plan(&paged.snapshot)?;
+        if self.expects_one_object() {
+            self.check_one_object(&paged.snapshot, &plan)?;
+        }
+        let Plan { filter, coverage } = plan;
         coverage.admit_list(self.is_strict())?;
 
         let mut json = Vec::new();

@@ -54,9 +54,18 @@ struct Watcher {
     filter: Filter,
     encoder: Encoder,
     has_bookmarks: bool,
+    holder: Holder,
     /// Everything up to this version has been written.
     position: Version,
     out: Vec<u8>,
+}
+
+/// Whose objects a client can be sent.
+enum Holder {
+    Any,
+    /// It expects one object, and would take a second member's for a change of that. This is the
+    /// member, once one has it.
+    One(Option<String>),
 }
 
 /// Why a watch cannot go on.
@@ -94,7 +103,12 @@ impl Read {
             return Err(Failure::unavailable("the gateway is shutting down"));
         }
         let snapshot = self.snapshot()?;
-        let Plan { filter, coverage } = self.plan(&snapshot)?;
+        let plan = self.plan(&snapshot)?;
+        let holder = match self.expects_one_object() {
+            true => Holder::One(self.check_one_object(&snapshot, &plan)?),
+            false => Holder::Any,
+        };
+        let Plan { filter, coverage } = plan;
         let lists = params.initial_events.unwrap_or(params.version.is_none());
         match lists {
             true => coverage.admit_list(self.is_strict())?,
@@ -115,6 +129,7 @@ impl Read {
             counters: self.counters,
             out: Vec::new(),
             watches,
+            holder,
             filter,
         };
         let initial = lists.then_some((snapshot, marks_end));
@@ -261,6 +276,11 @@ impl Watcher {
             }
             Change::Added(_) | Change::Deleted { .. } => return Ok(()),
         };
+        if let Holder::One(member) = &mut self.holder
+            && member.get_or_insert_with(|| object.cluster().to_owned()) != object.cluster()
+        {
+            return Err(self.changed(object.cluster()));
+        }
         let item = Item { object, version, cause };
         render::event(r#type, &mut self.out, |out| {
             self.encoder.change(item, &self.watches.encoded, out)

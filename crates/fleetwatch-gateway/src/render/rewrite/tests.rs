@@ -8,7 +8,8 @@ fn rewritten(json: &str) -> String {
     let rewrite = Rewrite {
         cluster: "eu\"1",
         is_labelled: true,
-        is_qualified: true,
+        qualifies_names: true,
+        qualifies_namespace: false,
         version: 7.into(),
         own_version: "3",
         cause: None,

@@ -3,6 +3,7 @@
 mod api_server;
 mod changes;
 mod growth;
+mod isolation;
 mod served;
 mod side_by_side;
 
@@ -25,6 +26,7 @@ pub(crate) async fn run(scenario: Scenario, bench: &mut Bench) -> Result<()> {
         Scenario::Scale => growth::scale(bench).await,
         Scenario::Serve => served::large(bench).await,
         Scenario::Idle => served::idle(bench).await,
+        Scenario::Isolation => isolation::run(bench).await,
         Scenario::ApiServer => api_server::run(bench).await,
     }
 }

@@ -36,6 +36,12 @@ pub(crate) enum Metric {
     HandlersCpu,
     ListCpu,
     SelectedListCpu,
+    QuietMedian,
+    QuietTail,
+    TroubledMedian,
+    TroubledTail,
+    LabelWatchesCpu,
+    FieldWatchesCpu,
 }
 
 #[derive(Serialize, Deserialize)]

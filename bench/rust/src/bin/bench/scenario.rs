@@ -25,6 +25,8 @@ pub(crate) enum Scenario {
     Idle,
     /// Every client syncs from a real kube-apiserver, which is then compared with the gateway.
     ApiServer,
+    /// One reader of the gateway, beside members and a reader that do their worst.
+    Isolation,
 }
 
 impl fmt::Display for Scenario {

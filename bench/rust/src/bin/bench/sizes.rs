@@ -21,6 +21,8 @@ pub(crate) struct Sizes {
     /// The real server is watched under this many names.
     pub(crate) real_clusters: usize,
     pub(crate) gateway_lists: usize,
+    /// How many requests are timed, and how many changes are sent past open watches.
+    pub(crate) gateway_samples: usize,
 }
 
 impl Sizes {
@@ -38,6 +40,7 @@ impl Sizes {
         real_pods: 3_000,
         real_clusters: 4,
         gateway_lists: 5,
+        gateway_samples: 2_000,
     };
 
     pub(crate) const TINY: Self = Self {
@@ -54,5 +57,6 @@ impl Sizes {
         real_pods: 20,
         real_clusters: 2,
         gateway_lists: 1,
+        gateway_samples: 10,
     };
 }

@@ -74,6 +74,18 @@ impl Updates {
         peer.since(mark)
     }
 
+    /// Sends them one by one, with `pause` after each.
+    pub(super) async fn send_all(&self, fleet: &Fleet, pause: Duration) -> Result<()> {
+        watched(fleet).await?;
+        for number in 0..self.records.len() {
+            self.send(fleet, number).await;
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
+        }
+        Ok(())
+    }
+
     /// Sends `rate` a second, and returns the sorted delays in seconds.
     pub(super) async fn pace(
         &self,

@@ -52,6 +52,12 @@ impl Metric {
             Self::HandlersCpu => ("CPU per update for 100 handlers, over 10", Times),
             Self::ListCpu => ("CPU to serve a full list", Seconds),
             Self::SelectedListCpu => ("CPU to serve a label-selected list", Seconds),
+            Self::QuietMedian => ("Time to answer when quiet, median", Seconds),
+            Self::QuietTail => ("Time to answer when quiet, p99", Seconds),
+            Self::TroubledMedian => ("Time to answer in trouble, median", Seconds),
+            Self::TroubledTail => ("Time to answer in trouble, p99", Seconds),
+            Self::LabelWatchesCpu => ("CPU per change, 200 watches by label", Seconds),
+            Self::FieldWatchesCpu => ("CPU per change, 200 watches by `spec.nodeName`", Seconds),
         }
     }
 }

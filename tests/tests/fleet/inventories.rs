@@ -194,7 +194,10 @@ async fn karmada_clusters_use_only_the_secrets_of_source_namespaces() {
     scene.secret(source, "whole", json!({}), whole.clone()).await;
     scene.secret(source, "bare", json!({}), json!({"token": format!("{token}\n")})).await;
     scene.secret(scene.own.name(), "ours", json!({}), whole).await;
-    cluster("push", push(source, "whole", false)).await;
+    // With a CA, client-go takes an address without a scheme for https.
+    let mut bare = push(source, "whole", false);
+    bare["apiEndpoint"] = json!(scene.server().trim_start_matches("https://"));
+    cluster("push", bare).await;
     cluster("insecure", push(source, "bare", true)).await;
     cluster("no-ca", push(source, "bare", false)).await;
     cluster("greedy", push(scene.own.name(), "ours", false)).await;
@@ -255,6 +258,10 @@ async fn argo_cd_secrets_work_with_tokens_certificates_and_allowed_plugins() {
         "",
     )
     .await;
+    let (bare, token) = (server.trim_start_matches("https://"), scene.user.token());
+    entry("bare", bare, with_ca(json!({"bearerToken": token})), "").await;
+    let unverified = json!({"bearerToken": token, "tlsClientConfig": {"insecure": true}});
+    entry("bare-unverified", bare, unverified.to_string(), "").await;
     entry("stranger", &server, with_ca(certificate), "").await;
     entry("garbled", &server, r#"{"tlsClientConfig": "hunter2"}"#.into(), "").await;
     scene.trusting(&plugin, &[], &["REGION"]).feed(Inventory::ArgoCd, &scene.registry);
@@ -262,6 +269,8 @@ async fn argo_cd_secrets_work_with_tokens_certificates_and_allowed_plugins() {
         .has_members([
             ("arn-aws-eks-prod", READY),
             ("plugin", READY),
+            ("bare", READY),
+            ("bare-unverified", READY),
             ("preload", REFUSED),
             ("aws", REFUSED),
             // A client that sent no certificate would pass as anonymous.
@@ -291,11 +300,12 @@ async fn cluster_profiles_use_the_first_known_provider_or_a_labelled_secret() {
         (json!([{"name": "FIXED", "value": "ours"}]), json!(true));
     let providers = json!({"providers": [
         {"name": "first", "execConfig": exec, "profileSourcedCLIArgsPolicy": "Append", "profileSourcedEnvVarsPolicy": "AppendIfNotExists"},
-        {"name": "second", "execConfig": {"command": "unlisted", "apiVersion": V1}},
+        {"name": "second", "execConfig": {"command": "unlisted", "apiVersion": V1, "interactiveMode": "", "env": null}, "profileSourcedCLIArgsPolicy": null},
     ]});
     let extension = |name: &str, value| json!({"name": name, "extension": value});
     let cluster = json!({
-        "server": scene.server(),
+        "server": scene.server().trim_start_matches("https://"),
+        "certificate-authority": "ignored",
         "certificate-authority-data": BASE64_STANDARD.encode(scene.ca()),
         "extensions": [
             extension("client.authentication.k8s.io/exec", json!({"clusterName": "told"})),
@@ -343,6 +353,15 @@ async fn cluster_profiles_use_the_first_known_provider_or_a_labelled_secret() {
     secret("again", "fleetwatch").await;
     pushed(Some(Reason::Conflict)).await;
     crd.remove().await;
+}
+
+#[test]
+fn a_provider_file_may_leave_lists_and_values_unset() {
+    let names = |text: &str| format!("{:?}", AccessProviders::parse(text.as_bytes()).unwrap());
+    assert_eq!(names(r#"{"providers": null}"#), "[]");
+    let unset =
+        r#"{"providers": [{"name": "a", "execConfig": {"command": "c", "env": [{"name": "A"}]}}]}"#;
+    assert_eq!(names(unset), r#"["a"]"#);
 }
 
 #[test]

@@ -37,7 +37,9 @@ pub struct AccessProviders(Arc<[Provider]>);
 
 #[derive(Deserialize)]
 struct ProviderFile {
-    providers: Vec<Provider>,
+    /// It may be null, but a file without it is some other file.
+    #[serde(deserialize_with = "Option::deserialize")]
+    providers: Option<Vec<Provider>>,
 }
 
 #[derive(Deserialize)]
@@ -45,10 +47,10 @@ struct ProviderFile {
 struct Provider {
     name: String,
     exec_config: Plugin,
-    #[serde(default, rename = "profileSourcedCLIArgsPolicy")]
-    args_policy: ArgsPolicy,
-    #[serde(default, rename = "profileSourcedEnvVarsPolicy")]
-    env_policy: EnvPolicy,
+    #[serde(rename = "profileSourcedCLIArgsPolicy")]
+    args_policy: Option<ArgsPolicy>,
+    #[serde(rename = "profileSourcedEnvVarsPolicy")]
+    env_policy: Option<EnvPolicy>,
 }
 
 /// The provider file has client-go's internal form of a plugin, in which any field may be null and
@@ -67,20 +69,19 @@ struct Plugin {
 #[derive(Clone, Deserialize)]
 struct Variable {
     name: String,
+    #[serde(default)]
     value: String,
 }
 
-#[derive(Default, PartialEq, Deserialize)]
+#[derive(PartialEq, Deserialize)]
 enum ArgsPolicy {
-    #[default]
     #[serde(alias = "")]
     Ignore,
     Append,
 }
 
-#[derive(Default, PartialEq, Deserialize)]
+#[derive(PartialEq, Deserialize)]
 enum EnvPolicy {
-    #[default]
     #[serde(alias = "")]
     Ignore,
     AppendIfNotExists,
@@ -96,7 +97,7 @@ impl AccessProviders {
     pub fn parse(json: &[u8]) -> Result<Self, Error> {
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         match serde_json::from_slice(json) {
-            Ok(ProviderFile { providers }) => Ok(Self(providers.into())),
+            Ok(ProviderFile { providers }) => Ok(Self(providers.unwrap_or_default().into())),
             Err(error) => {
                 // A plugin's arguments and variables can be secret, and a type error would quote one.
                 let fault = match error.to_string() {
@@ -187,16 +188,16 @@ impl Provider {
     /// Its plugin, with whatever the profile may add.
     fn exec_for(&self, cluster: &Cluster) -> Result<ExecConfig, Error> {
         let mut exec = self.exec_config.clone();
-        if self.args_policy == ArgsPolicy::Append {
+        if self.args_policy == Some(ArgsPolicy::Append) {
             exec.args
                 .get_or_insert_default()
                 .extend(extension::<Vec<String>>(cluster, EXTRA_ARGS)?);
         }
-        if self.env_policy != EnvPolicy::Ignore {
+        if self.env_policy.as_ref().is_some_and(|policy| *policy != EnvPolicy::Ignore) {
             let variables = exec.env.get_or_insert_default();
             for (name, value) in extension::<BTreeMap<String, String>>(cluster, EXTRA_ENV)? {
                 match variables.iter_mut().find(|own| own.name == name) {
-                    Some(own) if self.env_policy == EnvPolicy::Replace => own.value = value,
+                    Some(own) if self.env_policy == Some(EnvPolicy::Replace) => own.value = value,
                     Some(_) => {}
                     None => variables.push(Variable { name, value }),
                 }

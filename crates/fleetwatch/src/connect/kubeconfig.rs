@@ -11,6 +11,7 @@ use std::{
 };
 
 use kube::config::{AuthInfo, Cluster, Context};
+use serde_saphyr::DuplicateKeyPolicy;
 
 pub(super) use self::schema::EXEC_EXTENSION;
 use self::schema::{Document, List, Named};
@@ -54,7 +55,9 @@ impl Kubeconfig {
         if bytes.len() > MAX_BYTES {
             return Err(refuse(TOO_LARGE));
         }
-        let document: Document = yaml::parse(bytes).map_err(|fault| refuse(&fault))?;
+        // As in kubectl, the last of two equal keys wins, and only the first document counts.
+        let first = yaml::documents(bytes, DuplicateKeyPolicy::LastWins, 1).pop().transpose();
+        let document: Document = first.map_err(|fault| refuse(&fault))?.unwrap_or_default();
         if document.kind.as_ref().is_some_and(|kind| !kind.is_empty() && kind != "Config") {
             return Err(refuse("its kind is not Config"));
         }

@@ -2,12 +2,13 @@
 
 use std::{path::Path, sync::Arc};
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use serde_saphyr::DuplicateKeyPolicy;
 
 use super::{
     address::Address,
     profile::{Authority, Exec, Profile},
-    text::decode,
+    yaml,
 };
 use crate::Error;
 
@@ -74,6 +75,7 @@ pub struct ExecPolicy(Arc<[Rule]>);
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct PolicyFile {
+    #[serde(deserialize_with = "list")]
     plugins: Vec<Rule>,
 }
 
@@ -81,13 +83,19 @@ struct PolicyFile {
 #[serde(deny_unknown_fields)]
 struct Rule {
     command: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "list")]
     args: Vec<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "list")]
     env: Vec<String>,
+    #[serde(deserialize_with = "list")]
     servers: Vec<UrlPattern>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "list")]
     proxies: Vec<UrlPattern>,
+}
+
+/// A template leaves a key without a value where its list is empty.
+fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 /// Each part is matched by itself, so that a `*` in the host cannot reach into a path.
@@ -149,7 +157,7 @@ impl Trust {
 }
 
 impl ExecPolicy {
-    /// Reads a policy from YAML or JSON.
+    /// Reads a policy from one document of YAML or JSON. A list that is null is empty.
     ///
     /// # Errors
     ///
@@ -158,13 +166,23 @@ impl ExecPolicy {
     pub fn parse(yaml: &[u8]) -> Result<Self, Error> {
         let refuse =
             |fault: String| Error::invalid_input(format!("the exec policy is not valid: {fault}"));
-        let text = decode(yaml).map_err(|fault| refuse(format!("it {fault}")))?;
-        let options = serde_saphyr::options! { with_snippet: false };
-        let PolicyFile { plugins } = serde_saphyr::from_str_with_options(&text, options)
-            .map_err(|error| refuse(error.to_string()))?;
+        let mut documents = yaml::documents(yaml, DuplicateKeyPolicy::Error, 2).into_iter();
+        let first = documents
+            .next()
+            .unwrap_or(Err("it is empty; to allow nothing, write `plugins: []`".into()));
+        let PolicyFile { plugins } = first.map_err(refuse)?;
+        if documents.next().is_some() {
+            return Err(refuse(
+                "it has more than one document; put all entries under one `plugins`".into(),
+            ));
+        }
         for (index, rule) in plugins.iter().enumerate() {
             if rule.command.is_empty() {
                 return Err(refuse(format!("plugins[{index}].command is empty")));
+            }
+            let mut words = rule.args.iter().chain(&rule.env).chain([&rule.command]);
+            if words.any(|word| word.starts_with('\u{a0}')) {
+                return Err(refuse(format!("plugins[{index}] has {}", yaml::NO_BREAK_SPACE)));
             }
             if rule.servers.is_empty() || rule.servers.iter().any(|server| server.scheme != "https")
             {

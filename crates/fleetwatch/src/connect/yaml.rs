@@ -1,22 +1,42 @@
-//! From bytes to a document. No message from here quotes the text, any line of which may be secret.
+//! From bytes to documents, as Kubernetes' tools read YAML and JSON.
+//!
+//! A message from here may name a key. It never quotes a value, since any may be secret.
 
 use serde::de::DeserializeOwned;
-use serde_saphyr::{DuplicateKeyPolicy, Error as YamlError};
+use serde_saphyr::{
+    DuplicateKeyPolicy, Error as YamlError, ExternalMessageSource,
+    granit_parser::{ErrorKind, Event, Parser, ScalarStyle},
+};
 
 use super::text::decode;
 
-/// Parses JSON or YAML. As in kubectl, the last of two equal keys wins, and only the first
-/// document counts.
-pub(super) fn parse<T: DeserializeOwned + Default>(bytes: &[u8]) -> Result<T, String> {
-    let text = decode(bytes).map_err(|fault| format!("it {fault}"))?;
-    if text.contains('\0') {
-        return Err("it has NUL characters; if it is UTF-16, it needs a byte order mark".to_owned());
-    }
+pub(super) const NO_BREAK_SPACE: &str = "a no-break space; use a plain one";
+const STAR: &str = "a value that begins with * needs quotes, unless it names an anchor above it";
+
+/// The words that stand for a truth value or a number, in lower case.
+const KEYWORDS: [&str; 10] = ["y", "n", "yes", "no", "on", "off", "true", "false", ".inf", ".nan"];
+
+/// Parses the first documents, of which empty ones do not count.
+pub(super) fn documents<T: DeserializeOwned>(
+    bytes: &[u8],
+    repeated_keys: DuplicateKeyPolicy,
+    at_most: usize,
+) -> Vec<Result<T, String>> {
+    let text = match decode(bytes) {
+        Ok(text) if text.contains('\0') => {
+            return vec![Err(
+                "it has NUL characters; if it is UTF-16, it needs a byte order mark".into()
+            )];
+        }
+        Ok(text) => text,
+        Err(fault) => return vec![Err(format!("it {fault}"))],
+    };
     if let Ok(document) = serde_json::from_str(&text) {
-        return Ok(document);
+        return vec![Ok(document)];
     }
     let options = serde_saphyr::options! {
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        duplicate_keys: repeated_keys,
+        bom_inside_document_as_content: true,
         emit_comments: false,
         with_snippet: false,
         // Room for the largest file of real entries, and no more for aliases to expand into.
@@ -27,24 +47,43 @@ pub(super) fn parse<T: DeserializeOwned + Default>(bytes: &[u8]) -> Result<T, St
             enforce_alias_anchor_ratio: false,
         },
     };
-    let mut reader = text.as_bytes();
-    let first = serde_saphyr::read_with_options(&mut reader, options).next();
-    first.unwrap_or_else(|| Ok(T::default())).map_err(|error| describe(&error, &text))
+    let quoted = quote_lookalikes(&text);
+    serde_saphyr::read_with_options(&mut quoted.as_bytes(), options)
+        .take(at_most)
+        .map(|document| document.map_err(|error| describe(&error, &text)))
+        .collect()
+}
+
+/// kubectl writes without quotes whatever Go's parser reads back as text. This quotes what
+/// serde-saphyr, which has no setting for it, would take for something else.
+fn quote_lookalikes(text: &str) -> String {
+    let (mut quoted, mut copied) = (String::with_capacity(text.len()), 0);
+    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+        if let Event::Scalar(value, ScalarStyle::Plain, _, None) = event
+            && is_lookalike(&value)
+            && let Some(range) = span.byte_range()
+            && let Some(before) = text.get(copied..range.start)
+        {
+            quoted.extend([before, "'", &value, "'"]);
+            copied = range.end;
+        }
+    }
+    quoted + text.get(copied..).unwrap_or_default()
+}
+
+/// Go takes for text a number that is too large for a float, such as the commit hash `7234e561`,
+/// and a keyword that is not spelled as one of `off`, `Off` and `OFF`.
+fn is_lookalike(value: &str) -> bool {
+    let word = value.trim_start_matches(['+', '-']);
+    if KEYWORDS.iter().any(|keyword| keyword.eq_ignore_ascii_case(word)) {
+        let mut later_letters = word.trim_start_matches('.').chars().skip(1);
+        return word != word.to_ascii_uppercase() && later_letters.any(char::is_uppercase);
+    }
+    value.replace('_', "").parse().is_ok_and(f64::is_infinite)
 }
 
 fn describe(error: &YamlError, text: &str) -> String {
-    let fault = match error.without_snippet() {
-        YamlError::Unexpected { expected, .. } => format!("expected {expected}"),
-        YamlError::NonFiniteFloat { .. } => {
-            "a value that looks like a number needs quotes".to_owned()
-        }
-        YamlError::Budget { .. }
-        | YamlError::AliasReplayLimitExceeded { .. }
-        | YamlError::AliasError { .. } => {
-            "it is nested too deeply, or its aliases are misplaced or expand too far".to_owned()
-        }
-        _ => "malformed YAML".to_owned(),
-    };
+    let fault = fault_of(error);
     match error.location() {
         Some(place) => {
             // The parser may point at the value that the bad line seemed to continue.
@@ -56,6 +95,66 @@ fn describe(error: &YamlError, text: &str) -> String {
     }
 }
 
+fn fault_of(error: &YamlError) -> String {
+    match error.without_snippet() {
+        YamlError::DuplicateMappingKey { key: Some(key), .. } => {
+            return format!("the key {key:?} is repeated; keep one");
+        }
+        YamlError::SerdeUnknownField { field, expected, .. } => {
+            return format!("{field:?} is not a field here; use one of {}", expected.join(", "));
+        }
+        YamlError::SerdeMissingField { field, .. } => return format!("{field} is not set"),
+        // These are Fleetwatch's own, from the types that check their text.
+        YamlError::Message { msg, .. } => msg,
+        YamlError::Unexpected { expected: "sequence start", .. } => {
+            "expected a list, such as [a, b]"
+        }
+        YamlError::Unexpected { expected: "mapping start", .. } => {
+            "expected a mapping of keys to values"
+        }
+        YamlError::Unexpected { expected: "string scalar", .. } => {
+            "expected text; if that is what it is, put it in quotes"
+        }
+        YamlError::NullIntoString { .. } => "a value is missing; for empty text, write \"\"",
+        YamlError::NonFiniteFloat { .. } => "a value that looks like a number needs quotes",
+        YamlError::UnknownAnchor { .. } => STAR,
+        YamlError::Budget { .. }
+        | YamlError::AliasReplayLimitExceeded { .. }
+        | YamlError::AliasError { .. } => {
+            "it is nested too deeply, or its aliases are misplaced or expand too far"
+        }
+        YamlError::ExternalMessage { source, .. } => match &**source {
+            ExternalMessageSource::Parser(error) => syntax_fault(error.kind()),
+            _ => "malformed YAML",
+        },
+        _ => "malformed YAML",
+    }
+    .to_owned()
+}
+
+fn syntax_fault(kind: &ErrorKind) -> &'static str {
+    match kind {
+        ErrorKind::MissingAnchorOrAliasName => STAR,
+        ErrorKind::UnclosedQuotedScalar | ErrorKind::InvalidQuotedScalarIndent => {
+            "a quote is not closed"
+        }
+        ErrorKind::UnclosedFlowCollection { .. }
+        | ErrorKind::MismatchedFlowCollectionEnd { .. }
+        | ErrorKind::UnexpectedEofFlowSequence
+        | ErrorKind::UnexpectedEofFlowMapping => "a bracket or a brace is not closed",
+        ErrorKind::UnknownQuotedScalarEscape | ErrorKind::InvalidQuotedScalarHexEscape => {
+            "a backslash begins an escape within double quotes; use single quotes"
+        }
+        ErrorKind::MappingValueNotAllowed => {
+            "a line is indented too far, or a value with a colon needs quotes"
+        }
+        ErrorKind::ExpectedBlockMappingKey
+        | ErrorKind::ExpectedBlockSequenceEntry
+        | ErrorKind::InvalidIndentation => "a line is not indented like those before it",
+        _ => "malformed YAML",
+    }
+}
+
 /// What copying from a web page or a chat does to a line, mostly without showing.
 fn pasting_fault(line: &str) -> Option<&'static str> {
     match line.trim_start_matches(' ') {
@@ -64,7 +163,7 @@ fn pasting_fault(line: &str) -> Option<&'static str> {
         line if line.starts_with('\t') => {
             Some("malformed, or indented with a tab where YAML needs spaces")
         }
-        line if line.contains('\u{a0}') => Some("a no-break space; use a plain one"),
+        line if line.contains('\u{a0}') => Some(NO_BREAK_SPACE),
         _ => None,
     }
 }

@@ -114,6 +114,57 @@ fn a_mistake_in_a_policy_is_an_error() {
     }
 }
 
+#[test]
+fn a_policy_is_read_as_templates_and_editors_write_it() {
+    let without =
+        |field: &str| POLICY.replace(&format!("  {field}: "), &format!("  {field}:\n  # "));
+    for text in [
+        format!("{POLICY}---\n"),
+        format!("---\n# Generated\n---{POLICY}---\n# The end\n"),
+        POLICY.replace("[PROFILE]", "null"),
+        without("env"),
+        without("proxies"),
+        format!("{POLICY}- {{command: other, args: ~, servers: ['https://a.test']}}"),
+        format!(
+            "{POLICY}- {{command: other, args: [900, true, 1e999], servers: ['https://a.test']}}"
+        ),
+    ] {
+        read(&with_plugin("env", Value::Null), &policy(&text)).unwrap();
+    }
+    read(&with_plugin("env", Value::Null), &policy("plugins:\n")).unwrap_err();
+}
+
+#[test]
+fn a_slip_in_a_policys_yaml_is_named_with_its_remedy() {
+    for (text, words) in [
+        (
+            format!("{POLICY}---{POLICY}"),
+            "more than one document; put all entries under one `plugins`",
+        ),
+        (
+            format!("{POLICY}{POLICY}"),
+            "line 9, column 1: the key \"plugins\" is repeated; keep one",
+        ),
+        (POLICY.replace(": ", ":\u{a0}"), "a no-break space; use a plain one"),
+        (POLICY.replace("\n  ", "\n\u{a0}\u{a0}"), "a no-break space; use a plain one"),
+        (POLICY.replace(", --", ",\u{a0}--"), "a no-break space; use a plain one"),
+        (
+            POLICY.replace("\"*\"", "*"),
+            "line 4, column 28: a value that begins with * needs quotes",
+        ),
+        (POLICY.replace("\"*\"", "*-prod"), "a value that begins with * needs quotes"),
+        (POLICY.replace("[PROFILE]", "PROFILE"), "expected a list"),
+        (POLICY.replace("\"*\"", "null"), "a value is missing"),
+        (
+            POLICY.replace("env:", "envs:"),
+            "\"envs\" is not a field here; use one of command, args, env",
+        ),
+        ("# Nothing yet".into(), "it is empty"),
+    ] {
+        assert_says(&ExecPolicy::parse(text.as_bytes()).unwrap_err(), Reason::InvalidInput, words);
+    }
+}
+
 #[tokio::test]
 async fn a_plugin_that_the_policy_lists_runs() {
     let admin = local(PAGED).await.kubeconfig().clone();

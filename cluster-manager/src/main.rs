@@ -146,6 +146,5 @@ fn execute(command: Command, logging: &logging::Args) -> Result<Exit> {
 
 fn install_tls_provider() {
     // This fails only if there is a provider already.
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 }

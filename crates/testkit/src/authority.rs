@@ -42,6 +42,11 @@ impl Authority {
         self.0.pem()
     }
 
+    /// The authority's certificate and key, for another program to sign with.
+    pub fn identity(&self) -> Identity {
+        Identity { certificate: self.pem(), key: self.0.key().serialize_pem() }
+    }
+
     /// Issues a serving certificate for host names and IP addresses.
     pub fn server(&self, names: &[&str]) -> Identity {
         self.issue(params("server", names, YEAR), ExtendedKeyUsagePurpose::ServerAuth)

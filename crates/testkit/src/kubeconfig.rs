@@ -155,8 +155,7 @@ impl Kubeconfig {
 
     pub(crate) fn connect(&self, adjust: impl FnOnce(&mut Config)) -> Result<Client> {
         // With two providers compiled in, rustls panics unless one is installed.
-        #[allow(deprecated, reason = "tests should run on the provider that Fleetwatch ships with")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let file = kube::config::Kubeconfig::from_yaml(&self.text())?;
         let loaded =
             Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).now_or_never();

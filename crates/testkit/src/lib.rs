@@ -28,6 +28,7 @@ mod etcd;
 pub mod fleet;
 mod kubeconfig;
 mod name;
+pub mod openssl;
 mod port;
 mod process;
 mod relay;

@@ -1,6 +1,9 @@
 //! Kubeconfigs as a source of members.
 
+mod bench;
+mod certificates;
 mod forms;
+mod scalars;
 mod trust;
 
 use std::{env, fs};
@@ -13,7 +16,7 @@ use testkit::{
     Kubeconfig, PAGED, Rule, STREAMING, Scratch, eventually, eventually_eq, local, within,
 };
 
-use self::forms::kubectls_user;
+use self::bench::kubectls_user;
 use crate::{
     transport::{assert_says, username, whoami},
     witness::{Witness, config_maps, reaches},

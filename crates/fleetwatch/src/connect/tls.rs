@@ -1,26 +1,25 @@
 //! Certificates, keys, and the rustls configuration made of them.
 
+mod extensions;
+pub(super) mod fault;
+mod pem;
+mod verifier;
+
 use std::sync::Arc;
 
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, InconsistentKeys, RootCertStore,
-    SignatureScheme,
-    client::{
-        Resumption, WebPkiServerVerifier,
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_name,
-    },
-    crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
-    server::ParsedCertificate,
+    ClientConfig, InconsistentKeys,
+    client::{Resumption, danger::ServerCertVerifier},
+    crypto::{self, CryptoProvider},
+    pki_types::PrivateKeyDer,
     sign::{CertifiedKey, SingleCertAndKey},
 };
 use tokio::sync::OnceCell;
 
+pub(super) use self::pem::{Certificates, certificates, private_key, whole_certificates};
+use self::verifier::Verifier;
 use super::{blocking, invalid};
 use crate::Error;
-
-pub(super) type Certificates = Arc<[CertificateDer<'static>]>;
 
 /// A configuration, and its place among those that one transport has had.
 #[derive(Clone)]
@@ -39,7 +38,7 @@ pub(super) enum Roots {
 
 /// The system's certificate authorities. They are slow to load and large, so members share them.
 #[derive(Debug, Default)]
-pub(crate) struct SystemRoots(OnceCell<Arc<rustls_platform_verifier::Verifier>>);
+pub(crate) struct SystemRoots(OnceCell<Arc<dyn ServerCertVerifier>>);
 
 impl SystemRoots {
     async fn verifier(
@@ -47,11 +46,26 @@ impl SystemRoots {
         provider: Arc<CryptoProvider>,
     ) -> Result<Arc<dyn ServerCertVerifier>, Error> {
         let load = || async {
-            blocking(|| rustls_platform_verifier::Verifier::new(provider)).await?.map(Arc::new).map_err(|error| {
-                invalid(format!("no certificate-authority is set, and the system's cannot be loaded: {error}"))
+            blocking(|| Self::load(provider)).await?.map_err(|fault| {
+                invalid(format!(
+                    "no certificate-authority is set, and the system's cannot be loaded: {fault}"
+                ))
             })
         };
-        Ok(self.0.get_or_try_init(load).await?.clone())
+        self.0.get_or_try_init(load).await.cloned()
+    }
+
+    /// Like kubectl, this leaves the decision to the system only where that has a service for it.
+    fn load(provider: Arc<CryptoProvider>) -> Result<Arc<dyn ServerCertVerifier>, String> {
+        if cfg!(any(target_vendor = "apple", target_os = "android", windows)) {
+            let system = rustls_platform_verifier::Verifier::new(provider);
+            return Ok(Arc::new(system.map_err(|error| error.to_string())?));
+        }
+        let found = rustls_native_certs::load_native_certs();
+        match Verifier::trusting(found.certs.into(), &provider) {
+            Some(verifier) => Ok(Arc::new(verifier)),
+            None => Err(found.errors.first().map_or("it has none".into(), ToString::to_string)),
+        }
     }
 }
 
@@ -76,25 +90,12 @@ fn provider() -> Result<Arc<CryptoProvider>, Error> {
     })
 }
 
-pub(super) fn certificates(pem: &[u8]) -> Result<Certificates, &'static str> {
-    match CertificateDer::pem_slice_iter(pem).collect::<Result<Certificates, _>>() {
-        Ok(certificates) if certificates.is_empty() => Err("holds no PEM certificate"),
-        Ok(certificates) => Ok(certificates),
-        Err(_) => Err("holds a PEM certificate that is cut short or malformed"),
-    }
-}
-
-pub(super) fn private_key(pem: &[u8]) -> Result<PrivateKeyDer<'static>, &'static str> {
-    PrivateKeyDer::from_pem_slice(pem).map_err(|_| "holds no complete, unencrypted PEM private key")
-}
-
 pub(super) fn identity(
     chain: &Certificates,
     key: PrivateKeyDer<'static>,
 ) -> Result<Arc<CertifiedKey>, Error> {
-    let key = provider()?.key_provider.load_private_key(key).map_err(|_| {
-        invalid("the client key is not one of RSA with 2048 bits or more, ECDSA P-256 or P-384, and Ed25519")
-    })?;
+    let key = provider()?.key_provider.load_private_key(key);
+    let key = key.map_err(|_| invalid(fault::unusable_key()))?;
     let identity = CertifiedKey::new(chain.to_vec(), key);
     match identity.keys_match() {
         Err(rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => {
@@ -112,20 +113,13 @@ pub(super) async fn config(
     system: &SystemRoots,
 ) -> Result<Arc<ClientConfig>, Error> {
     let provider = provider()?;
-    let algorithms = provider.signature_verification_algorithms;
     let verifier: Arc<dyn ServerCertVerifier> = match roots {
         Roots::System => system.verifier(provider.clone()).await?,
-        Roots::Unchecked => Arc::new(Verifier { authority: None, algorithms }),
+        Roots::Unchecked => Arc::new(Verifier::trusting_all(&provider)),
         Roots::Certificates(certificates) => {
-            let mut store = RootCertStore::empty();
-            store.add_parsable_certificates(certificates.iter().cloned());
-            let chains =
-                WebPkiServerVerifier::builder_with_provider(Arc::new(store), provider.clone())
-                    .build()
-                    .map_err(|_| {
-                        invalid("certificate-authority holds no well-formed X.509 certificate")
-                    })?;
-            Arc::new(Verifier { authority: Some((chains, certificates.clone())), algorithms })
+            Arc::new(Verifier::trusting(certificates.clone(), &provider).ok_or_else(|| {
+                invalid("certificate-authority holds no well-formed X.509 certificate")
+            })?)
         }
     };
     let builder = ClientConfig::builder_with_provider(provider)
@@ -142,59 +136,4 @@ pub(super) async fn config(
     // Connections are rare and long, so a session cache would only cost memory in every member.
     config.resumption = Resumption::disabled();
     Ok(Arc::new(config))
-}
-
-/// Checks a server against a kubeconfig's authority, or not at all for `insecure-skip-tls-verify`.
-#[derive(Debug)]
-struct Verifier {
-    authority: Option<(Arc<WebPkiServerVerifier>, Certificates)>,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let Some((chains, listed)) = &self.authority else {
-            return Ok(ServerCertVerified::assertion());
-        };
-        match chains.verify_server_cert(certificate, intermediates, name, ocsp, now) {
-            // kubectl trusts a certificate that is itself listed, where webpki wants it to have an
-            // issuer and not to be a CA. webpki has checked the dates before it finds either fault.
-            Err(rustls::Error::InvalidCertificate(
-                CertificateError::UnknownIssuer | CertificateError::Other(_),
-            )) if listed.iter().any(|listed| listed == certificate) => {
-                verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
-                Ok(ServerCertVerified::assertion())
-            }
-            verdict => verdict,
-        }
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }

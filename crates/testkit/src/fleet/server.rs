@@ -47,8 +47,7 @@ type Answer = (u16, String, Chunks);
 type Query = HashMap<String, String>;
 
 pub(super) fn acceptor(identity: &Identity) -> Result<TlsAcceptor> {
-    #[allow(deprecated, reason = "the provider that Fleetwatch ships with")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let certificate = CertificateDer::from_pem_slice(identity.certificate.as_bytes())?;
     let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?;
     let mut config = ServerConfig::builder_with_provider(provider)

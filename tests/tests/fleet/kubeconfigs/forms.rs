@@ -1,13 +1,13 @@
 //! Every form of kubeconfig gives the user that kubectl gets, or is refused as kubectl refuses it.
 
-use std::{fs, os::unix::fs::symlink, path::Path};
+use std::{fs, os::unix::fs::symlink};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use fleetwatch::{Connection, Error, Reason};
-use k8s_openapi::api::authentication::v1::{SelfSubjectReview, UserInfo};
+use fleetwatch::Reason;
 use serde_json::{Value, json};
-use testkit::{ControlPlane, Kubeconfig, Kubectl, PAGED, Port, Scratch, local};
+use testkit::{ControlPlane, Kubeconfig, Kubectl, PAGED, Port, local, openssl};
 
+use super::bench::Bench;
 use crate::{
     credentials::oidc::{Provider, jwt},
     plugin::{Plugin, V1},
@@ -15,46 +15,8 @@ use crate::{
         assert_says,
         front::Front,
         proxy::{Proxy, URL_LOGIN},
-        whoami,
     },
 };
-
-/// A folder in which each form is saved as `config`, and read by both programs.
-struct Bench(Scratch);
-
-impl Bench {
-    fn new() -> Self {
-        Self(Scratch::new().expect("make a folder"))
-    }
-
-    fn write(&self, name: &str, content: impl AsRef<[u8]>) -> std::path::PathBuf {
-        self.0.write(name, content).expect("write a file")
-    }
-
-    /// kubectl goes second, because it writes refreshed tokens to the file.
-    async fn read(
-        &self,
-        content: impl AsRef<[u8]>,
-    ) -> (Result<UserInfo, Error>, Result<UserInfo, String>) {
-        let file = self.write("config", content);
-        let ours = async { whoami(&Connection::infer(Some(&file), None).await?.client()).await };
-        (ours.await, kubectls_user(&file).await)
-    }
-
-    async fn accepts(&self, form: &str, content: impl AsRef<[u8]>, user: &str) {
-        let (ours, theirs) = self.read(content).await;
-        let theirs = theirs.unwrap_or_else(|error| panic!("kubectl refuses {form}: {error}"));
-        assert_eq!(theirs.username.as_deref(), Some(user), "{form}");
-        assert_eq!(ours, Ok(theirs), "{form}");
-    }
-}
-
-pub(super) async fn kubectls_user(files: &Path) -> Result<UserInfo, String> {
-    let output = Kubectl::new(files).output(["auth", "whoami", "--output=json"]).await;
-    let review: SelfSubjectReview =
-        serde_json::from_str(&output.stdout).map_err(|_| output.stderr)?;
-    Ok(review.status.and_then(|status| status.user_info).expect("a user"))
-}
 
 fn wrapped(text: &str, separator: &str) -> String {
     let encoded = STANDARD.encode(text);
@@ -136,6 +98,7 @@ async fn servers_and_their_authorities() {
             .via(hidden.address())
             .with_cluster_field("proxy-url", format!("{scheme}://{URL_LOGIN}@{}", proxy.address))
     };
+    let damaged = ca.replacen("\nM", "\n?", 1);
     bench.write(
         "ca.crt",
         format!("Bag Attributes\n{}{ca}", testkit::Authority::generate().pem())
@@ -160,6 +123,8 @@ async fn servers_and_their_authorities() {
                 .with_cluster_field("certificate-authority", "")
                 .with_cluster_field("proxy-url", ""),
         ),
+        ("a bundle with a damaged certificate", admin.with_ca(&format!("{damaged}{ca}"))),
+        ("a bundle that is cut short", admin.with_ca(&format!("{ca}{}", &ca[..100]))),
         ("no verification", bare.with_cluster_field("insecure-skip-tls-verify", true)),
         ("tls-server-name", admin.with_cluster_field("tls-server-name", "kubernetes.default.svc")),
         ("a trailing slash", admin.with_cluster_field("server", format!("{}/", admin.server()))),
@@ -281,7 +246,10 @@ async fn the_client_certificates_of_kind_k3s_and_minikube() {
         ("kind's inline pair", data(certificate, key)),
         (
             "k3s's chain and SEC 1 key",
-            data(&format!("{certificate}{}", plane.client_ca().pem()), &sec1(key)),
+            data(
+                &format!("{certificate}{}", plane.client_ca().pem()),
+                &openssl::run("ec -in key", &[("key", key)]),
+            ),
         ),
         (
             "minikube's files",
@@ -296,18 +264,6 @@ async fn the_client_certificates_of_kind_k3s_and_minikube() {
     ] {
         bench.accepts(form, admin.with_user(stanza).text(), "carol").await;
     }
-}
-
-/// Rewrites a P-384 key from PKCS #8 as `EC PRIVATE KEY`, which names its curve in another place.
-fn sec1(pkcs8: &str) -> String {
-    let der = rcgen::KeyPair::from_pem(pkcs8).expect("a key").serialize_der();
-    assert_eq!(der.len(), 185, "the test kit's keys are no longer P-384");
-    let (curve, private, public) = (&der[17..24], &der[30..83], &der[83..]);
-    let key = [&[0x30, 0x81, 0xa4], private, &[0xa0, 0x07], curve, public].concat();
-    format!(
-        "-----BEGIN EC PRIVATE KEY-----\n{}\n-----END EC PRIVATE KEY-----\n",
-        STANDARD.encode(key)
-    )
 }
 
 #[tokio::test]

@@ -11,9 +11,11 @@ use crate::{
         invalid,
         profile::{Authority, ClientCertificate, Pem, Profile, bearer},
         text::{decode, read_limited},
-        tls::{self, Roots},
+        tls::{self, Certificates, Roots},
     },
 };
+
+type ParseCertificates = fn(&[u8]) -> Result<Certificates, &'static str>;
 
 pub(super) struct Loaded {
     pub(super) roots: Roots,
@@ -39,9 +41,14 @@ pub(super) fn are_named_by(profile: &Profile) -> bool {
 pub(super) fn load(profile: &Profile, previous: Option<&Loaded>) -> Result<Loaded, Error> {
     let login = &profile.login;
     let mut problems = Vec::new();
-    let roots =
-        or_keep(roots(&profile.authority), previous.map(|old| old.roots.clone()), &mut problems)?;
-    let identity = login.certificate.as_ref().map(identity).transpose();
+    // kubectl takes a bundle that is cut short, but good content is not given up for one.
+    let parse = if previous.is_some() { tls::whole_certificates } else { tls::certificates };
+    let roots = or_keep(
+        roots(&profile.authority, parse),
+        previous.map(|old| old.roots.clone()),
+        &mut problems,
+    )?;
+    let identity = login.certificate.as_ref().map(|pair| identity(pair, parse)).transpose();
     let identity = or_keep(identity, previous.map(|old| old.identity.clone()), &mut problems)?;
     let authorization = match &login.token_file {
         Some(file) => {
@@ -69,18 +76,21 @@ fn or_keep<T>(
     })
 }
 
-pub(super) fn roots(authority: &Authority) -> Result<Roots, Error> {
+pub(super) fn roots(authority: &Authority, parse: ParseCertificates) -> Result<Roots, Error> {
     match authority {
         Authority::System => Ok(Roots::System),
         Authority::Nobody => Ok(Roots::Unchecked),
         Authority::Certificates(pem) => {
-            read(pem, "certificate-authority", tls::certificates).map(Roots::Certificates)
+            read(pem, "certificate-authority", parse).map(Roots::Certificates)
         }
     }
 }
 
-fn identity(pair: &ClientCertificate) -> Result<Arc<CertifiedKey>, Error> {
-    let chain = read(&pair.chain, "client-certificate", tls::certificates)?;
+fn identity(
+    pair: &ClientCertificate,
+    parse: ParseCertificates,
+) -> Result<Arc<CertifiedKey>, Error> {
+    let chain = read(&pair.chain, "client-certificate", parse)?;
     tls::identity(&chain, read(&pair.key, "client-key", tls::private_key)?)
 }
 
@@ -113,4 +123,34 @@ fn read_file<T>(
     let bytes = read_limited(file)
         .map_err(|error| invalid(format!("{field}: cannot read {name}: {error}")))?;
     parse(&bytes).map_err(|fault| invalid(format!("{field}: {name} {fault}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use testkit::Scratch;
+
+    use super::*;
+    use crate::connect::{
+        address::Address,
+        profile::{Login, Server},
+    };
+
+    #[test]
+    fn a_bundle_that_is_cut_short_does_not_replace_a_whole_one() {
+        let folder = Scratch::new().unwrap();
+        let [first, second] = [(); 2].map(|()| testkit::Authority::generate().pem());
+        let (address, _) = Address::parse("https://eu.test").unwrap();
+        let profile = Profile {
+            server: Server { address, tls_name: None, proxy: None },
+            authority: Authority::Certificates(Pem::File(
+                folder.write("ca", first.clone() + &second).unwrap(),
+            )),
+            login: Login::default(),
+            impersonation: Vec::new(),
+        };
+        let whole = load(&profile, None).unwrap();
+        folder.write("ca", first + &second[..100]).unwrap();
+        assert!(load(&profile, Some(&whole)).unwrap().roots == whole.roots);
+        assert!(load(&profile, None).unwrap().roots != whole.roots);
+    }
 }

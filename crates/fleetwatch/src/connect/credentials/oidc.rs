@@ -185,7 +185,7 @@ async fn fetch(
     let mut secure = None;
     if route.needs_tls() {
         let authority = login.authority.clone();
-        let roots = blocking(move || files::roots(&authority)).await??;
+        let roots = blocking(move || files::roots(&authority, tls::certificates)).await??;
         secure = Some(Tls {
             config: tls::config(&roots, None, &settings.system_roots).await?,
             generation: 0,

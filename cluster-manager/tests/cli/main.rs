@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod deploy;
+mod local_settings;
 mod members;
 mod membership;
 #[cfg(target_os = "linux")]

@@ -5,6 +5,7 @@ mod export;
 mod files;
 mod grant;
 mod issuer;
+mod kuberc;
 mod oidc;
 mod process;
 mod turns;

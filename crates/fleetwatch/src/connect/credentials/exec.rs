@@ -18,6 +18,7 @@ use tokio::{
 use super::{
     files,
     grant::Grant,
+    kuberc,
     process::{self, Output},
     turns::{TURN, Turns},
 };
@@ -93,7 +94,8 @@ pub(super) async fn run(
     turns: &Turns,
     limit: Duration,
 ) -> Result<Grant, Error> {
-    let mut command = Command::new(&plugin.command);
+    let named = plugin.command.clone();
+    let mut command = Command::new(blocking(move || kuberc::admit(&named)).await??);
     command
         .args(&plugin.args)
         .envs(plugin.env.iter().cloned())

@@ -166,7 +166,7 @@ impl Route {
         tls: Option<&ClientConfig>,
         offer: Offer,
     ) -> Result<TlsStream<Stream>, Error> {
-        let name = ServerName::try_from(name.to_owned())
+        let name = ServerName::try_from(name.trim_matches(['[', ']']).to_owned())
             .map_err(|_| invalid(format!("{name:?} is not a name that a certificate can have")))?;
         let mut config = tls.cloned().ok_or_else(|| invalid("TLS is not configured"))?;
         config.alpn_protocols = match offer {

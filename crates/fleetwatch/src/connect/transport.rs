@@ -11,9 +11,9 @@ use super::{
     Connection, Kind, Settings,
     credentials::{Credentials, Presented},
     dial::Route,
-    failure,
+    failure, invalid,
     pool::{Pool, ResponseBody},
-    profile::Profile,
+    profile::{Authority, Profile},
     stopped,
 };
 use crate::{Error, Reason, context::Tasks};
@@ -175,7 +175,23 @@ impl Own {
         } else if answer.is_ok() {
             self.credentials.accepted(presented);
         }
+        if answer.as_ref().is_ok_and(|response| self.wants_tls(response)) {
+            let address = &self.profile.server.address;
+            return Err(invalid(format!(
+                "{address} refuses plain HTTP; begin the server's address with https://"
+            )));
+        }
         answer
+    }
+
+    /// Whether a server for which the kubeconfig has TLS settings was sent plain HTTP, and has
+    /// refused it. An API server's own refusals are JSON.
+    fn wants_tls(&self, response: &Response<ResponseBody>) -> bool {
+        let media_type = response.headers().get(header::CONTENT_TYPE);
+        !self.profile.server.address.is_tls()
+            && self.profile.authority != Authority::System
+            && response.status() == StatusCode::BAD_REQUEST
+            && media_type.is_none_or(|media_type| media_type.as_bytes().starts_with(b"text/html"))
     }
 }
 

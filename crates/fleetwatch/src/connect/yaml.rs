@@ -117,6 +117,10 @@ fn fault_of(error: &YamlError) -> String {
         }
         YamlError::NullIntoString { .. } => "a value is missing; for empty text, write \"\"",
         YamlError::NonFiniteFloat { .. } => "a value that looks like a number needs quotes",
+        YamlError::BinaryNotUtf8 { .. }
+        | YamlError::TaggedScalarCannotDeserializeIntoString { .. } => {
+            "a tag, such as !!binary, is not supported here; remove it"
+        }
         YamlError::UnknownAnchor { .. } => STAR,
         YamlError::Budget { .. }
         | YamlError::AliasReplayLimitExceeded { .. }
@@ -145,6 +149,13 @@ fn syntax_fault(kind: &ErrorKind) -> &'static str {
         ErrorKind::UnknownQuotedScalarEscape | ErrorKind::InvalidQuotedScalarHexEscape => {
             "a backslash begins an escape within double quotes; use single quotes"
         }
+        ErrorKind::CommentNotSeparated => "a comment needs a space before its #",
+        ErrorKind::InvalidTrailingSingleQuotedScalar
+        | ErrorKind::InvalidTrailingDoubleQuotedScalar => {
+            "something follows a closing quote; a comment needs a space before its #"
+        }
+        ErrorKind::PlainScalarStartsWithDashFlowIndicator
+        | ErrorKind::BlockEntryInFlowCollection => "a lone - within brackets needs quotes",
         ErrorKind::MappingValueNotAllowed => {
             "a line is indented too far, or a value with a colon needs quotes"
         }

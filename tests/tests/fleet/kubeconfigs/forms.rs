@@ -125,6 +125,14 @@ async fn servers_and_their_authorities() {
         ),
         ("a bundle with a damaged certificate", admin.with_ca(&format!("{damaged}{ca}"))),
         ("a bundle that is cut short", admin.with_ca(&format!("{ca}{}", &ca[..100]))),
+        (
+            "a CA as a list of bytes",
+            admin.with_cluster_field("certificate-authority-data", ca.as_bytes()),
+        ),
+        (
+            "an address in brackets as the name",
+            admin.with_cluster_field("tls-server-name", "[127.0.0.1]"),
+        ),
         ("no verification", bare.with_cluster_field("insecure-skip-tls-verify", true)),
         ("tls-server-name", admin.with_cluster_field("tls-server-name", "kubernetes.default.svc")),
         ("a trailing slash", admin.with_cluster_field("server", format!("{}/", admin.server()))),
@@ -148,6 +156,13 @@ async fn tokens_and_impersonation() {
     let provider = Provider::start(vec![token.into()]).await;
     let mut unused_plugin = Plugin::running("exit 1").user();
     unused_plugin["token"] = json!(token);
+    let in_yaml = Plugin::running("cat credential");
+    in_yaml.write(
+        "credential",
+        &format!(
+            "apiVersion: {V1}\nkind: ExecCredential\nstatus: {{token: old, token: {token}}}\n---\n"
+        ),
+    );
     bench.write("token", format!("{token}\n"));
     let absolute = bench.write("padded", format!(" {token}\r\n\r\n"));
     let extra = json!({"example.com/reason": ["a b", "c"]});
@@ -167,6 +182,7 @@ async fn tokens_and_impersonation() {
             name,
         ),
         ("a token beside a plugin", unused_plugin, name),
+        ("a plugin that prints YAML", in_yaml.user(), name),
         ("OIDC", provider.user(token, ""), name),
         ("OIDC with an expired token", provider.user(&jwt(1), "refresh-0"), name),
         (
@@ -288,6 +304,10 @@ async fn what_kubectl_refuses_is_refused_with_the_file_the_context_and_the_field
         ("insecure-skip-tls-verify", admin.with_cluster_field("insecure-skip-tls-verify", "no")),
         ("proxy-url", admin.with_cluster_field("proxy-url", "ftp://127.0.0.1:1")),
         ("server", admin.with_cluster_field("server", "https://127.0.0.1:port")),
+        (
+            "begin the server's address with https://",
+            admin.with_cluster_field("server", admin.server().replace("https://", "")),
+        ),
         ("token", user(json!({"token": 7}))),
         ("tokenFile", user(json!({"tokenFile": "missing"}))),
         ("username", user(json!({"token": admin.token(), "username": "a", "password": "b"}))),

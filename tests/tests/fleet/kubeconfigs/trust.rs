@@ -159,6 +159,8 @@ fn a_slip_in_a_policys_yaml_is_named_with_its_remedy() {
             POLICY.replace("env:", "envs:"),
             "\"envs\" is not a field here; use one of command, args, env",
         ),
+        (POLICY.replace("\"*\"", "-"), "a lone - within brackets needs quotes"),
+        (POLICY.replace("cloud", "'cloud'# ours"), "a comment needs a space before its #"),
         ("# Nothing yet".into(), "it is empty"),
     ] {
         assert_says(&ExecPolicy::parse(text.as_bytes()).unwrap_err(), Reason::InvalidInput, words);

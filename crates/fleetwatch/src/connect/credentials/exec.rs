@@ -10,6 +10,7 @@ use std::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_saphyr::DuplicateKeyPolicy;
 use tokio::{
     process::Command,
     time::{Instant, timeout},
@@ -27,8 +28,7 @@ use crate::{
     connect::{
         blocking,
         profile::{Authority, Exec, ExecCluster, bearer},
-        text::decode,
-        tls,
+        tls, yaml,
     },
 };
 
@@ -175,11 +175,8 @@ async fn describe(cluster: &ExecCluster) -> Result<Cluster<'_>, Error> {
 /// No fault quotes the output, nor a parser's message, which would.
 fn read(plugin: &Exec, stdout: &[u8]) -> Result<Grant, Cow<'static, str>> {
     const MALFORMED: &str = "printed something that is not an ExecCredential";
-    let text = decode(stdout).map_err(|_| MALFORMED)?;
-    let answer: Answer = serde_json::from_str(&text)
-        .ok()
-        .or_else(|| serde_saphyr::from_str(&text).ok())
-        .ok_or(MALFORMED)?;
+    let first = yaml::documents(stdout, DuplicateKeyPolicy::LastWins, 1).pop();
+    let answer: Answer = first.and_then(Result::ok).ok_or(MALFORMED)?;
     if answer.api_version.is_some_and(|version| version != plugin.api_version) {
         return Err(format!(
             "did not answer in {}, the apiVersion that the kubeconfig names",

@@ -3,6 +3,7 @@
 //! kube's `Kubeconfig` fails as a whole on a mistake in one entry, and on some things that Go takes
 //! for a field that is not set. So the lists are read here, and each entry is typed by itself.
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use kube::config::Context;
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::{Map, Value};
@@ -62,15 +63,15 @@ fn set_fields(body: Value) -> Result<Map<String, Value>, String> {
             if let Some(Value::Array(items)) = fields.get_mut("extensions") {
                 items.retain(|item| item["name"] == EXEC_EXTENSION && !item["extension"].is_null());
             }
-            drop_unset(&mut fields);
+            normalise(&mut fields);
             Ok(fields)
         }
         _ => Err("it must be a mapping".to_owned()),
     }
 }
 
-/// Removes what kubectl passes over and kube's types refuse.
-fn drop_unset(fields: &mut Map<String, Value>) {
+/// Removes or rewrites what kubectl accepts and kube's types refuse.
+fn normalise(fields: &mut Map<String, Value>) {
     fields.retain(|name, value| !(value.is_null() || name == "interactiveMode" && value == ""));
     for (name, value) in fields {
         match (name.as_str(), value) {
@@ -80,10 +81,16 @@ fn drop_unset(fields: &mut Map<String, Value>) {
                         .retain(|key, text| (key == "name" || key == "value") && !text.is_null());
                 }
             }
+            // Go also reads bytes from a list of numbers, which is how its YAML library writes them.
+            (_, value @ Value::Array(_)) if name.ends_with("-data") => {
+                if let Ok(bytes) = Vec::<u8>::deserialize(&*value) {
+                    *value = STANDARD.encode(bytes).into();
+                }
+            }
             (_, Value::Array(items)) => {
                 items.iter_mut().filter(|item| item.is_null()).for_each(|item| *item = "".into());
             }
-            (_, Value::Object(fields)) => drop_unset(fields),
+            (_, Value::Object(fields)) => normalise(fields),
             _ => {}
         }
     }

@@ -13,7 +13,7 @@ use serde::{
     Serialize,
     de::{DeserializeOwned, IgnoredAny},
 };
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::terminal;
 
@@ -21,6 +21,9 @@ const FIELD_MANAGER: &str = "cluster-manager-setup";
 
 /// It leaves room for a credential plugin.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
+
+/// How long to wait before each repeat of a step that has lost to another writer.
+const RETRY_DELAYS_MS: [u64; 8] = [10, 50, 100, 200, 400, 800, 1600, 3200];
 
 /// A typed Kubernetes object.
 pub(crate) trait Kind:
@@ -49,6 +52,25 @@ pub(crate) fn unless<T>(code: u16, outcome: Result<T>) -> Result<Option<T>> {
         Err(error) if has_code(&error, code) => Ok(None),
         outcome => outcome.map(Some),
     }
+}
+
+/// Repeats `step`, for a few seconds, while a server answers it with one of these HTTP statuses.
+///
+/// A step has to read again whatever it bases its writes on.
+pub(crate) async fn retry_on<T, F: Future<Output = Result<T>>>(
+    codes: &[u16],
+    step: impl Fn() -> F,
+) -> Result<T> {
+    for delay in RETRY_DELAYS_MS.map(Duration::from_millis) {
+        match step().await {
+            Err(error) if codes.iter().any(|&code| has_code(&error, code)) => {
+                tracing::debug!("trying again: {error:#}");
+            }
+            outcome => return outcome,
+        }
+        sleep(delay).await;
+    }
+    step().await
 }
 
 /// One cluster.
@@ -99,9 +121,9 @@ impl Remote {
         Ok(after)
     }
 
-    /// Fails if [`apply`](Self::apply) would, and changes nothing.
-    pub(crate) async fn rehearse<K: Kind>(&self, object: &K) -> Result<()> {
-        self.patch(object, PatchParams::apply(FIELD_MANAGER).dry_run()).await.map(drop)
+    /// Answers as [`apply`](Self::apply) would, and changes nothing.
+    pub(crate) async fn rehearse<K: Kind>(&self, object: &K) -> Result<K> {
+        self.patch(object, PatchParams::apply(FIELD_MANAGER).dry_run()).await
     }
 
     /// Fails if the object has changed since it was read.
@@ -131,20 +153,33 @@ impl Remote {
         self.send(&format!("request a {subresource} for"), &title_of(object), request).await
     }
 
-    /// Deletes the object that was read, and not a later one of its name.
-    pub(crate) async fn delete<K: Kind>(&self, object: &K) -> Result<()> {
-        let only = Preconditions { uid: object.uid(), resource_version: None };
-        let parameters = DeleteParams::default().preconditions(only);
-        let request = collection_of(object).delete(&object.name_any(), &parameters)?;
-        unless(404, self.send::<IgnoredAny>("delete", &title_of(object), request).await)?;
-        terminal::note(&format!("{}: {} deleted", self.part, title_of(object)));
-        Ok(())
+    /// Deletes what is stored under the name of `object`, if that meets `condition`. Returns
+    /// whether it did. An object that takes the name meanwhile has to meet the condition too.
+    pub(crate) async fn delete_if<K: Kind>(
+        &self,
+        object: &K,
+        condition: impl Fn(&K) -> bool,
+    ) -> Result<bool> {
+        let title = title_of(object);
+        let attempt = || async {
+            let Some(found) = self.find(object).await?.filter(&condition) else { return Ok(false) };
+            let only = Preconditions { uid: found.uid(), resource_version: None };
+            let parameters = DeleteParams::default().preconditions(only);
+            let request = collection_of(object).delete(&object.name_any(), &parameters)?;
+            unless(404, self.send::<IgnoredAny>("delete", &title, request).await)?;
+            terminal::note(&format!("{}: {title} deleted", self.part));
+            Ok(true)
+        };
+        retry_on(&[409], attempt).await
     }
 
+    /// A forced apply has no conflict of its own, but admission can have one, as when two writers
+    /// update a ResourceQuota at once.
     async fn patch<K: Kind>(&self, object: &K, parameters: PatchParams) -> Result<K> {
         let (name, patch) = (object.name_any(), Patch::Apply(object));
         let request = collection_of(object).patch(&name, &parameters.force(), &patch)?;
-        self.send("write", &title_of(object), request).await
+        let title = title_of(object);
+        retry_on(&[409], || self.send("write", &title, request.clone())).await
     }
 
     async fn send<T: DeserializeOwned>(

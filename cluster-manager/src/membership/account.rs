@@ -137,7 +137,7 @@ impl Account {
         apply(member, &self.roles).await?;
         apply(member, &self.cluster_bindings).await?;
         apply(member, &self.bindings).await?;
-        token::obtain(member, &account, self.token.clone()).await
+        token::obtain(member, &account, &self.token).await
     }
 }
 
@@ -173,15 +173,17 @@ async fn apply<'a, K: Kind + 'a>(
 /// Deletes this membership's objects of one kind but for `keep`, and returns how many that was.
 async fn prune<K: Kind>(membership: &Membership, member: &Remote, keep: &[K]) -> Result<usize> {
     let keep: BTreeSet<_> = keep.iter().map(remote::title_of).collect();
-    let mut found = member.list::<K>(&membership.selector()).await?;
-    // A cluster can be its own hub, whose Secret has the same labels and is not the member's.
-    found.retain(|object| {
+    let is_unwanted = |object: &K| {
+        // A cluster can be its own hub, whose Secret has the same labels and is not the member's.
         membership.owns(object)
             && object.name_any().starts_with("fleetwatch-")
             && !keep.contains(&remote::title_of(object))
-    });
-    for object in &found {
-        member.delete(object).await?;
+    };
+    let mut removed = 0;
+    for object in member.list::<K>(&membership.selector()).await? {
+        if is_unwanted(&object) {
+            removed += usize::from(member.delete_if(&object, is_unwanted).await?);
+        }
     }
-    Ok(found.len())
+    Ok(removed)
 }

@@ -62,6 +62,11 @@ impl Membership {
         Ok(Some((entry, record)))
     }
 
+    /// Whether `join` made `entry` for this hub namespace.
+    pub(super) fn made(&self, entry: &MemberCluster) -> bool {
+        entry.annotations().get(HUB_NAMESPACE) == Some(&self.hub_namespace)
+    }
+
     /// The other names under which the hub has the cluster with this identity.
     pub(super) async fn aliases(&self, id: Option<&str>) -> Result<Vec<String>> {
         let all = remote::unless(404, self.hub.list::<MemberCluster>("").await)?.context(

@@ -55,14 +55,10 @@ async fn leave(args: &Args) -> Result<()> {
     // The hub lets go first, so that it reports no member as broken.
     let (hub, mut removed) = (&membership.hub, 0);
     if let Some(entry) = &entry {
-        hub.delete(entry).await?;
-        removed += 1;
+        removed += usize::from(hub.delete_if(entry, |entry| membership.made(entry)).await?);
     }
-    let secret = hub.find(&membership.secret(None)).await?;
-    if let Some(secret) = secret.filter(|secret| membership.owns(secret)) {
-        hub.delete(&secret).await?;
-        removed += 1;
-    }
+    let secret = membership.secret(None);
+    removed += usize::from(hub.delete_if(&secret, |secret| membership.owns(secret)).await?);
     match (member, record.and_then(|record| record.account)) {
         (Some(member), _) => removed += account::remove(&membership, &member.remote).await?,
         (None, Some(account)) => terminal::note(&format!(

@@ -42,19 +42,24 @@ pub(super) fn secret(mut metadata: ObjectMeta) -> Secret {
 pub(super) async fn obtain(
     member: &Remote,
     account: &ServiceAccount,
+    wanted: &Secret,
+) -> Result<String> {
+    // A token controller may fill or delete the Secret at any moment, even where none was expected.
+    remote::retry_on(&[404, 409], || try_to_obtain(member, account, wanted.clone())).await
+}
+
+async fn try_to_obtain(
+    member: &Remote,
+    account: &ServiceAccount,
     mut wanted: Secret,
 ) -> Result<String> {
     let uid = account.uid().unwrap_or_default();
     // A Secret that has outlived its account holds a dead token.
-    if let Some(old) = member.find(&wanted).await?
-        && old.annotations().get(ACCOUNT_UID) != Some(&uid)
-    {
-        member.delete(&old).await?;
-    }
+    member.delete_if(&wanted, |old| old.annotations().get(ACCOUNT_UID) != Some(&uid)).await?;
     wanted.annotations_mut().insert(ACCOUNT_UID.to_owned(), uid);
     let mut secret = member.apply(&wanted).await?;
 
-    // No cluster with a controller manager lacks this account.
+    // A cluster that lacks this account seldom has a token controller, so none is waited for.
     let default = member.get::<ServiceAccount>(Some("kube-system"), "default").await;
     let has_controllers = !matches!(remote::unless(403, default)?, Some(None));
     let deadline = Instant::now() + CONTROLLER_PATIENCE;

@@ -1,7 +1,9 @@
 //! `join` and `leave`, against real hubs and members. No replica runs here: `deploy` has that.
 
+mod conflicts;
 mod fixture;
 mod refusals;
+mod webhook;
 
 use serde_json::{Value, json};
 use testkit::{ControlPlane, Kubeconfig, Kubectl, STREAMING, eventually};

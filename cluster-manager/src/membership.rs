@@ -1,10 +1,14 @@
 //! `cluster-manager join` and `leave`, and how they recognise what `join` has made.
 
 mod account;
+mod consent;
+mod earlier;
 mod entry;
 pub(crate) mod join;
 pub(crate) mod leave;
+mod refresh;
 mod rights;
+mod stored;
 mod token;
 
 use std::{collections::BTreeMap, path::Path};

@@ -1,16 +1,21 @@
 //! The read-only ServiceAccount in a member, and its roles.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::{Context, Result, ensure};
-use fleetwatch::{InformerManager, Options};
+use anyhow::{Context, Result, bail, ensure};
+use fleetwatch::{Connection, InformerManager, Options};
 use k8s_openapi::api::{
     core::v1::{Namespace, Secret, ServiceAccount},
     rbac::v1::{ClusterRole, ClusterRoleBinding, RoleBinding, RoleRef, Subject},
 };
 use kube::{ResourceExt, api::ObjectMeta};
+use tokio::time::{Instant, sleep};
 
-use super::{MANAGED_BY, Member, Membership, rights, token};
+use super::{
+    MANAGED_BY, Member, Membership,
+    rights::{self, Scope},
+    token,
+};
 use crate::{
     remote::{self, Kind, Remote},
     terminal,
@@ -21,6 +26,37 @@ use crate::{
 pub(super) const NAMESPACE: &str = "fleetwatch-access";
 
 const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// A new token and new bindings take a moment to reach every API server of a cluster.
+const PROPAGATION: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(250);
+
+/// What an earlier `join` has granted, going by the member's own objects.
+#[derive(Default)]
+pub(super) struct Granted {
+    /// `None` if the role is bound nowhere.
+    pub(super) scope: Option<Scope>,
+    /// `None` if there is no role.
+    pub(super) secrets: Option<bool>,
+}
+
+impl Granted {
+    pub(super) async fn read(membership: &Membership, member: &Remote) -> Result<Self> {
+        let name = reading_role(membership);
+        let role = member.get::<ClusterRole>(None, &name).await?;
+        let secrets = role.map(|role| rights::include_secrets(&role.rules.unwrap_or_default()));
+        if member.get::<ClusterRoleBinding>(None, &name).await?.is_some() {
+            return Ok(Self { scope: Some(Scope::Cluster), secrets });
+        }
+        let bindings = member.list::<RoleBinding>(&membership.selector()).await?;
+        let own = bindings.iter().filter(|binding| binding.name_any() == name);
+        let namespaces: BTreeSet<_> = own.filter_map(ResourceExt::namespace).collect();
+        Ok(Self {
+            scope: (!namespaces.is_empty()).then_some(Scope::Namespaces(namespaces)),
+            secrets,
+        })
+    }
+}
 
 /// The objects to have in the member.
 pub(super) struct Account {
@@ -34,15 +70,15 @@ pub(super) struct Account {
 }
 
 impl Account {
-    /// Reads the member, and changes nothing. With no `namespaces`, the account reads them all.
+    /// Reads the member, and changes nothing.
     pub(super) async fn plan(
         membership: &Membership,
         member: &Member,
-        namespaces: &BTreeSet<String>,
+        scope: &Scope,
         secrets: bool,
     ) -> Result<Self> {
         let cluster = &member.remote;
-        for namespace in namespaces {
+        for namespace in scope.namespaces() {
             let found = cluster.get::<Namespace>(None, namespace).await?;
             ensure!(found.is_some(), "the member has no namespace {namespace}");
         }
@@ -55,9 +91,8 @@ impl Account {
             "the member does not list its resources yet; try again"
         );
 
-        let hub: String = membership.hub_id.chars().take(8).collect();
-        let name = format!("fleetwatch-{}-{hub}", membership.name);
-        let (discovery, read) = (format!("{name}-discovery"), format!("{name}-read"));
+        let name = name(membership);
+        let (discovery, read) = (format!("{name}-discovery"), reading_role(membership));
         let role = |name: &str, rules| ClusterRole {
             metadata: membership.metadata(None, name),
             rules: Some(rules),
@@ -84,7 +119,7 @@ impl Account {
             role_ref: reference(&read),
             subjects: subjects.clone(),
         };
-        let cluster_wide = [Some(&discovery), namespaces.is_empty().then_some(&read)];
+        let cluster_wide = [Some(&discovery), (*scope == Scope::Cluster).then_some(&read)];
         let metadata = membership.metadata(Some(NAMESPACE), &name);
         let account = Self {
             namespace: cluster.get::<Namespace>(None, NAMESPACE).await?.is_none().then(home),
@@ -93,7 +128,7 @@ impl Account {
                 role(&read, rights::reading(&served, secrets)),
             ],
             cluster_bindings: cluster_wide.into_iter().flatten().map(everywhere).collect(),
-            bindings: namespaces.iter().map(within).collect(),
+            bindings: scope.namespaces().map(within).collect(),
             token: token::secret(metadata.clone()),
             account: ServiceAccount {
                 metadata,
@@ -104,11 +139,6 @@ impl Account {
         membership.check_vacancy(cluster, &account.account).await?;
         membership.check_vacancy(cluster, &account.token).await?;
         Ok(account)
-    }
-
-    /// As `NAMESPACE/NAME`.
-    pub(super) fn path(&self) -> String {
-        format!("{NAMESPACE}/{}", self.account.name_any())
     }
 
     pub(super) fn yaml(&self) -> Result<String> {
@@ -124,11 +154,25 @@ impl Account {
     }
 
     /// Makes the member match, and returns the account's token.
+    ///
+    /// The token has been used as the hub will use it, so one that does not work replaces nothing.
     pub(super) async fn establish(
         &self,
         membership: &Membership,
-        member: &Remote,
+        member: &Member,
     ) -> Result<String> {
+        let account = self.grant(membership, &member.remote).await?;
+        let token = token::obtain(&member.remote, &account, &self.token).await?;
+        check_token(&member.connection.with_token(&token)?, membership).await?;
+        Ok(token)
+    }
+
+    /// Makes the member match, but for the token.
+    pub(super) async fn grant(
+        &self,
+        membership: &Membership,
+        member: &Remote,
+    ) -> Result<ServiceAccount> {
         // Bindings go first, so that a wider role is never in force under a wider, older binding.
         prune(membership, member, &self.cluster_bindings).await?;
         prune(membership, member, &self.bindings).await?;
@@ -137,7 +181,38 @@ impl Account {
         apply(member, &self.roles).await?;
         apply(member, &self.cluster_bindings).await?;
         apply(member, &self.bindings).await?;
-        token::obtain(member, &account, &self.token).await
+        Ok(account)
+    }
+}
+
+/// The account of this membership, as `NAMESPACE/NAME`.
+pub(super) fn path(membership: &Membership) -> String {
+    format!("{NAMESPACE}/{}", name(membership))
+}
+
+fn name(membership: &Membership) -> String {
+    let hub: String = membership.hub_id.chars().take(8).collect();
+    format!("fleetwatch-{}-{hub}", membership.name)
+}
+
+/// Its bindings have the same name.
+fn reading_role(membership: &Membership) -> String {
+    format!("{}-read", name(membership))
+}
+
+async fn check_token(connection: &Connection, membership: &Membership) -> Result<()> {
+    let (member, deadline) = (Remote::new("member", connection), Instant::now() + PROPAGATION);
+    loop {
+        match member.get::<Namespace>(None, "kube-system").await {
+            Ok(_) => return Ok(()),
+            Err(_) if Instant::now() < deadline => sleep(POLL).await,
+            Err(error) => bail!(
+                "the token of the ServiceAccount {} does not work: {error:#}. If the address is \
+                 that of a proxy with a login of its own, use a context that reaches the API \
+                 server itself; otherwise delete the ServiceAccount, and repeat this command",
+                path(membership)
+            ),
+        }
     }
 }
 

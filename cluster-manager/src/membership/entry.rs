@@ -129,8 +129,8 @@ impl Membership {
         }
         let cause = match last {
             Some(Condition { reason, message, .. }) if reason == "Unreachable" => format!(
-                "{reason}: {message}. If the hub reaches it at another address, join again with \
-                 --member-server"
+                "{reason}: {message}. If the hub reaches it at another address, repeat the first \
+                 join with all its arguments and --member-server"
             ),
             Some(Condition { reason, message, .. }) => format!("{reason}: {message}"),
             None => "it has no current status; check that cluster-manager runs in the hub".into(),
@@ -139,7 +139,7 @@ impl Membership {
         bail!("{name} is joined, but not Ready after {patience}: {cause}")
     }
 
-    fn secret_name(&self) -> String {
+    pub(super) fn secret_name(&self) -> String {
         format!("member-{}", self.name)
     }
 }

@@ -1,24 +1,26 @@
 //! `cluster-manager join`.
 
-use std::{collections::BTreeSet, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use fleetwatch::{Connection, LabelSelector, Trust};
-use k8s_openapi::api::core::v1::Namespace;
-use tokio::time::{Instant, sleep};
+use fleetwatch_hub::MemberCluster;
 use tokio_util::sync::CancellationToken;
 
-use super::{Member, Membership, account::Account, entry::Record};
+use super::{
+    Member, Membership,
+    account::{self, Account, Granted},
+    consent,
+    earlier::{Asked, Earlier},
+    entry::Record,
+    refresh::Refresh,
+    rights::Scope,
+    stored::Stored,
+};
 use crate::{
     exit::{Exit, Usage},
-    hub, names,
-    remote::{self, Remote},
-    terminal, units,
+    hub, names, remote, terminal, units,
 };
-
-/// A new token and new bindings take a moment to reach every API server of a cluster.
-const PROPAGATION: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(250);
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -47,6 +49,14 @@ pub(crate) struct Args {
     /// Store the context's own credentials in the hub, and create nothing in the member
     #[arg(long)]
     use_credentials: bool,
+    /// Renew the roles of a joined member, as for a new API group, and keep everything else
+    #[arg(long, conflicts_with_all = [
+        "member_namespaces", "member_server", "labels", "allow_secrets", "use_credentials",
+    ])]
+    refresh: bool,
+    /// Do not ask before widening a joined member's rights, or dropping its labels or its address
+    #[arg(long, short)]
+    yes: bool,
     /// Print the objects, without credentials, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -69,13 +79,32 @@ fn label(text: &str) -> Result<(String, String), String> {
 }
 
 pub(crate) async fn run(args: Args, shutdown: CancellationToken) -> Result<Exit> {
-    super::interruptible(join(&args), &shutdown).await
+    match args.refresh {
+        true => super::interruptible(refresh(&args), &shutdown).await,
+        false => super::interruptible(join(&args), &shutdown).await,
+    }
+}
+
+async fn refresh(args: &Args) -> Result<()> {
+    let member = args.member().await?;
+    let membership = Membership::open(&args.name, &args.hub).await?;
+    let Some(refresh) = Refresh::plan(&membership, &member).await? else {
+        return terminal::print(format!(
+            "{} has no account that join made; there is nothing to refresh\n",
+            args.name
+        ));
+    };
+    args.confirm(refresh.widening()).await?;
+    if args.dry_run {
+        return terminal::print(format!("# In the member\n{}", refresh.yaml()?));
+    }
+    refresh.apply(&membership, &member).await?;
+    args.conclude(&membership, "refreshed").await
 }
 
 /// Whatever can be checked is checked before the first write.
 async fn join(args: &Args) -> Result<()> {
-    let member =
-        Member::open(Some(&args.member_kubeconfig), args.member_context.as_deref()).await?;
+    let member = args.member().await?;
     let handed_over = match args.use_credentials {
         true => member.connection.clone(),
         // A stand-in for the token shows now whether the rest can be written.
@@ -84,25 +113,46 @@ async fn join(args: &Args) -> Result<()> {
     let kubeconfig = args.kubeconfig(&handed_over).await?;
 
     let membership = Membership::open(&args.name, &args.hub).await?;
-    let earlier_account = check_name(&membership, &member).await?;
-    let namespaces: BTreeSet<_> = args.member_namespaces.iter().cloned().collect();
-    let account = match args.use_credentials {
-        true => None,
-        false => Some(
-            Account::plan(&membership, &member, &namespaces, args.allow_secrets)
-                .await
-                .map_err(advise)?,
-        ),
+    let earlier = check_name(&membership, &member).await?;
+    let scope = Scope::named(&args.member_namespaces);
+    let (account, granted) = match args.use_credentials {
+        true => (None, Granted::default()),
+        false => {
+            let account = Account::plan(&membership, &member, &scope, args.allow_secrets);
+            let account = account.await.map_err(advise)?;
+            (Some(account), Granted::read(&membership, &member.remote).await.map_err(advise)?)
+        }
     };
+    let earlier_account = earlier.as_ref().and_then(|(_, record)| record.account.clone());
     let record = Record {
         server: member.connection.server().unwrap_or_default().to_owned(),
         cluster_id: member.id.clone(),
-        account: account.as_ref().map(Account::path).or(earlier_account),
+        account: account.as_ref().map(|_| account::path(&membership)).or(earlier_account),
     };
     let labels = args.labels.iter().cloned().collect();
-    let entry = membership.entry(record, labels, namespaces.into_iter().collect());
+    let entry = membership.entry(record, labels, scope.namespaces().cloned().collect());
     let (hub, blank) = (&membership.hub, membership.secret(None));
     membership.check_vacancy(hub, &blank).await?;
+
+    // The hub's answer has what others have set on the MemberCluster, which a join leaves alone.
+    let resulting = match args.dry_run {
+        // A dry run needs no right to write.
+        true => remote::unless(403, hub.rehearse(&entry).await)?.unwrap_or_else(|| entry.clone()),
+        false => {
+            hub.rehearse(&blank).await?;
+            hub.rehearse(&entry).await?
+        }
+    };
+    let stored = Stored::read(&membership).await?;
+    let earlier = Earlier { entry: earlier, granted, stored };
+    let warnings = earlier.warnings(&Asked {
+        entry: &resulting,
+        scope: &scope,
+        secrets: args.allow_secrets,
+        own_credentials: args.use_credentials,
+        names_server: args.member_server.is_some(),
+    });
+    args.confirm(warnings).await?;
 
     if args.dry_run {
         if let Some(account) = &account {
@@ -114,15 +164,11 @@ async fn join(args: &Args) -> Result<()> {
              {secret}{entry}"
         ));
     }
-    hub.rehearse(&blank).await?;
-    hub.rehearse(&entry).await?;
 
     let kubeconfig = match &account {
         Some(account) => {
-            let token = account.establish(&membership, &member.remote).await.map_err(advise)?;
-            let connection = member.connection.with_token(&token)?;
-            check_account(&connection, account).await?;
-            args.kubeconfig(&connection).await?
+            let token = account.establish(&membership, &member).await.map_err(advise)?;
+            args.kubeconfig(&member.connection.with_token(&token)?).await?
         }
         None => kubeconfig,
     };
@@ -135,15 +181,33 @@ async fn join(args: &Args) -> Result<()> {
     }
     hub.apply(&membership.secret(Some(kubeconfig))).await?;
     hub.apply(&entry).await?;
-    if args.no_wait {
-        return terminal::print(format!("{} is joined\n", args.name));
-    }
-    terminal::note("waiting for the hub to reach the member");
-    membership.wait_until_ready(args.timeout).await?;
-    terminal::print(format!("{} is joined and Ready\n", args.name))
+    args.conclude(&membership, "joined").await
 }
 
 impl Args {
+    async fn member(&self) -> Result<Member> {
+        Member::open(Some(&self.member_kubeconfig), self.member_context.as_deref()).await
+    }
+
+    /// Shows the warnings, if there are any, and lets a person stop.
+    async fn confirm(&self, warnings: impl IntoIterator<Item = String>) -> Result<()> {
+        let warnings: Vec<_> = warnings.into_iter().collect();
+        warnings.iter().for_each(|warning| terminal::note(&format!("warning: {warning}")));
+        if warnings.is_empty() || self.yes || self.dry_run {
+            return Ok(());
+        }
+        consent::ask().await
+    }
+
+    async fn conclude(&self, membership: &Membership, outcome: &str) -> Result<()> {
+        if self.no_wait {
+            return terminal::print(format!("{} is {outcome}\n", self.name));
+        }
+        terminal::note("waiting for the hub to reach the member");
+        membership.wait_until_ready(self.timeout).await?;
+        terminal::print(format!("{} is {outcome} and Ready\n", self.name))
+    }
+
     /// The kubeconfig for the hub.
     async fn kubeconfig(&self, connection: &Connection) -> Result<String> {
         let connection = match &self.member_server {
@@ -156,8 +220,11 @@ impl Args {
     }
 }
 
-/// Fails if the name is another cluster's. Returns the account that an earlier join made.
-async fn check_name(membership: &Membership, member: &Member) -> Result<Option<String>> {
+/// Fails if the name is another cluster's. Returns what an earlier join has left in the hub.
+async fn check_name(
+    membership: &Membership,
+    member: &Member,
+) -> Result<Option<(MemberCluster, Record)>> {
     let name = &membership.name;
     for alias in membership.aliases(member.id.as_deref()).await? {
         terminal::note(&format!(
@@ -170,24 +237,7 @@ async fn check_name(membership: &Membership, member: &Member) -> Result<Option<S
              run: cluster-manager leave {name}",
             record.server
         ),
-        existing => Ok(existing.and_then(|(_, record)| record.account)),
-    }
-}
-
-/// Uses the new token as the hub will, so that one which does not work replaces nothing there.
-async fn check_account(connection: &Connection, account: &Account) -> Result<()> {
-    let (member, deadline) = (Remote::new("member", connection), Instant::now() + PROPAGATION);
-    loop {
-        match member.get::<Namespace>(None, "kube-system").await {
-            Ok(_) => return Ok(()),
-            Err(_) if Instant::now() < deadline => sleep(POLL).await,
-            Err(error) => bail!(
-                "the token of the ServiceAccount {} does not work: {error:#}. If the address is \
-                 that of a proxy with a login of its own, use a context that reaches the API \
-                 server itself; otherwise delete the ServiceAccount, and join again",
-                account.path()
-            ),
-        }
+        existing => Ok(existing),
     }
 }
 

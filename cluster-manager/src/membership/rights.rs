@@ -10,6 +10,54 @@ const READ: [&str; 3] = ["get", "list", "watch"];
 /// A wildcard also covers subresources, where `get` can open a shell or a proxy. These verbs cannot.
 const FOLLOW: [&str; 2] = ["list", "watch"];
 
+/// Where the hub reads a member.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Scope {
+    Cluster,
+    /// With none, it reads nowhere.
+    Namespaces(BTreeSet<String>),
+}
+
+impl Scope {
+    /// As `--member-namespace` and `spec.namespaces` say it, where naming none means all.
+    pub(super) fn named(namespaces: &[String]) -> Self {
+        match namespaces {
+            [] => Self::Cluster,
+            some => Self::Namespaces(some.iter().cloned().collect()),
+        }
+    }
+
+    /// The namespaces that it names.
+    pub(super) fn namespaces(&self) -> impl Iterator<Item = &String> {
+        let named = match self {
+            Self::Cluster => None,
+            Self::Namespaces(namespaces) => Some(namespaces),
+        };
+        named.into_iter().flatten()
+    }
+
+    /// A warning, if `next` covers anything that this does not.
+    pub(super) fn widening_to(&self, next: &Self) -> Option<String> {
+        let Self::Namespaces(present) = self else { return None };
+        let gained = match next {
+            Self::Cluster => "the whole cluster".to_owned(),
+            Self::Namespaces(next) if next.is_subset(present) => return None,
+            Self::Namespaces(next) => list(next.difference(present)),
+        };
+        let so_far = match present.is_empty() {
+            true => "nothing".to_owned(),
+            false => format!("only {}", list(present)),
+        };
+        Some(format!("this lets the hub read {gained}; so far it reads {so_far}"))
+    }
+}
+
+fn list<'a>(namespaces: impl IntoIterator<Item = &'a String>) -> String {
+    let names: Vec<_> = namespaces.into_iter().map(String::as_str).collect();
+    let noun = if names.len() == 1 { "namespace" } else { "namespaces" };
+    format!("the {noun} {}", names.join(", "))
+}
+
 /// What the hub needs whatever it watches: to tell this cluster from another at the same address,
 /// and to follow and print its custom resources.
 pub(super) fn discovery() -> Vec<PolicyRule> {
@@ -39,6 +87,11 @@ pub(super) fn reading(served: &Discovery, secrets: bool) -> Vec<PolicyRule> {
     };
     let named = by_group.into_iter().map(|(group, resources)| rule(&READ, [group], resources));
     named.chain((!groups.is_empty()).then(|| rule(&FOLLOW, groups, ["*"]))).collect()
+}
+
+/// Whether [`reading`] made these rules with `secrets`.
+pub(super) fn include_secrets(rules: &[PolicyRule]) -> bool {
+    rules.iter().flat_map(|rule| rule.api_groups.iter().flatten()).any(|group| group == "*")
 }
 
 /// An aggregated server writes its own discovery, and must not slip a wildcard into the role.

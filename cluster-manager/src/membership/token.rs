@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
 use k8s_openapi::{
     ByteString,
@@ -15,6 +16,7 @@ use k8s_openapi::{
     },
 };
 use kube::{ResourceExt, api::ObjectMeta};
+use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -36,6 +38,17 @@ pub(super) fn secret(mut metadata: ObjectMeta) -> Secret {
     metadata.annotations = Some([(ACCOUNT_NAME.to_owned(), name)].into());
     let type_ = Some("kubernetes.io/service-account-token".to_owned());
     Secret { metadata, type_, ..Secret::default() }
+}
+
+/// The ServiceAccount that `token` says it is for, as `NAMESPACE/NAME`. No signature is checked.
+pub(super) fn account_of(token: &str) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Claims {
+        sub: String,
+    }
+    let payload = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+    let Claims { sub } = serde_json::from_slice(&payload).ok()?;
+    Some(sub.strip_prefix("system:serviceaccount:")?.replacen(':', "/", 1))
 }
 
 /// The token that is in the Secret, or else a new one.
@@ -98,7 +111,7 @@ async fn request(member: &Remote, account: &ServiceAccount, mut secret: Secret) 
         // It is not kept, so that the next join gets a new one.
         terminal::note(&format!(
             "warning: the member has no token controller, and limits how long tokens last; \
-             join again before {expiry}"
+             run join --refresh before {expiry}"
         ));
     } else {
         let token = ByteString(issued.token.clone().into_bytes());

@@ -2,7 +2,9 @@
 
 mod conflicts;
 mod fixture;
+mod refresh;
 mod refusals;
+mod warnings;
 mod webhook;
 
 use serde_json::{Value, json};
@@ -84,7 +86,6 @@ async fn a_repeated_join_changes_only_what_its_flags_change() {
     assert_eq!(entry["metadata"]["labels"], Value::Null);
     assert_eq!(setting.stored().await.0, first);
 
-    // This is how the manual says to replace a token.
     let selector = format!("-lfleetwatch.dev/member={}", setting.name);
     setting.member.kubectl().run(["delete", "serviceaccount", "-n", ACCESS, &selector]).await;
     setting.join(&[]).await;
@@ -194,14 +195,14 @@ async fn a_dry_run_prints_valid_objects_without_credentials_and_makes_none() {
 }
 
 #[tokio::test]
-async fn a_token_that_will_expire_is_announced_and_renewed_by_the_next_join() {
+async fn a_token_that_will_expire_is_announced_and_renewed_by_a_refresh() {
     let flag = "--service-account-max-token-expiration=2h";
     let member = ControlPlane::builder().flag(flag).start().await;
     let hub = testkit::shared(testkit::HUB).await;
     let setting = Setting::between(hub, member.clone(), &testkit::unique("capped")).await;
-    setting.join(&[]).await.said("join again before");
+    setting.join(&[]).await.said("join --refresh before");
     let (first, _) = setting.stored().await;
-    setting.join(&[]).await.said("join again before");
+    setting.join(&["--refresh"]).await.said("join --refresh before");
     assert_ne!(token(&setting.stored().await.0), token(&first));
     setting.leave(&member).output().await.exited(0);
 }

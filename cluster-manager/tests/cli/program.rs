@@ -25,6 +25,7 @@ pub(crate) struct Program {
     stdout: Option<Stdio>,
     stderr: Option<Stdio>,
     open_files: Option<usize>,
+    terminal: Option<OsString>,
 }
 
 /// The running binary. It is killed when dropped, and shows its stderr if the test has failed.
@@ -75,6 +76,11 @@ impl Program {
         Self { stderr: Some(stderr.into()), ..self }
     }
 
+    /// Connects stdin and stderr to the terminal at this path.
+    pub(crate) fn terminal(self, path: impl Into<OsString>) -> Self {
+        Self { terminal: Some(path.into()), ..self }
+    }
+
     /// Sets both the soft and the hard limit on its open files.
     pub(crate) fn open_files(self, limit: usize) -> Self {
         Self { open_files: Some(limit), ..self }
@@ -83,10 +89,12 @@ impl Program {
     pub(crate) fn spawn(self) -> Running {
         let home = Scratch::new().unwrap();
         let limit = self.open_files.map(|limit| format!("ulimit -n {limit} && "));
-        let script = format!(r#"{}exec "$0" "$@""#, limit.unwrap_or_default());
+        let redirect = self.terminal.as_ref().map_or("", |_| r#" <"$TERMINAL" 2>"$TERMINAL""#);
+        let script = format!(r#"{}exec "$0" "$@"{redirect}"#, limit.unwrap_or_default());
         let mut process = Process::spawn("/bin/sh", |command| {
             command.args(["-c", &script, BINARY]);
             command.env_clear().env("PATH", "/usr/bin:/bin").env("HOME", home.path());
+            command.envs(self.terminal.map(|path| ("TERMINAL", path)));
             command.envs(self.env).args(self.args).current_dir(home.path());
             command.stdout(self.stdout.unwrap_or_else(Stdio::piped));
             command.stderr(self.stderr.unwrap_or_else(Stdio::piped));

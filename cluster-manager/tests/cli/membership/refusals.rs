@@ -19,6 +19,8 @@ async fn malformed_arguments_are_usage_errors() {
         (&["eu", "--label=a=-"], "not a label value"),
         (&["eu", "--member-namespace=a/b"], "a namespace has"),
         (&["eu", "--use-credentials", "--allow-secrets"], "cannot be used with"),
+        (&["eu", "--refresh", "--label=a=b"], "cannot be used with"),
+        (&["eu", "--refresh", "--allow-secrets"], "cannot be used with"),
     ] {
         let program = Program::new(["join", "--member-kubeconfig=none"]).args(args);
         program.output().await.exited(2).said(message);

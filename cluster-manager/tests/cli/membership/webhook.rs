@@ -97,7 +97,10 @@ fn acceptor(authority: &Authority) -> TlsAcceptor {
     let identity = authority.server(&["127.0.0.1"]);
     let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap()];
     let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();
-    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    let config =
+        ServerConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
+    let config = config.unwrap().with_no_client_auth().with_single_cert(chain, key);
     TlsAcceptor::from(Arc::new(config.unwrap()))
 }
 

@@ -5,7 +5,7 @@
 use std::{alloc::System, time::Duration};
 
 use fleetwatch::{
-    ClusterRegistry, Connection, Federation, Informer, Member, Options, Query, Wait, Watch,
+    ClusterRegistry, Connection, Federation, Index, Informer, Member, Options, Query, Wait, Watch,
 };
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
@@ -134,6 +134,32 @@ async fn life_of_a_cache(streaming: bool, pods: &[Item], updated: &[Item]) -> us
     left
 }
 
+/// Fills a cache and an index with pods that are all unrelated, and deletes them. Returns the bytes
+/// that the empty cache still takes.
+async fn emptied_cache() -> usize {
+    let (client, mut server) = Server::start();
+    let meter = Meter::start();
+    let registry = ClusterRegistry::new(Options::default());
+    registry.insert(Member::new("eu-1", Connection::from_client(client)));
+    let informer = Federation::new(registry).informer(Watch::of::<Pod>());
+    informer.add_index(&Index::new(|pod| [pod.name().to_owned()]));
+    let (watch, _) = serve_list(&mut server, &[], &meter).await;
+    for (change, left) in [("ADDED", PODS), ("DELETED", 0)] {
+        for number in 0..PODS {
+            let name = format!("pod{number}");
+            let metadata =
+                json!({"namespace": "a", "name": name, "uid": name, "resourceVersion": "1"});
+            watch.event(change, json!({"kind": "Pod", "metadata": metadata}));
+            if number % PAGE == 0 {
+                idle().await;
+            }
+        }
+        idle().await;
+        assert_eq!(informer.report().caches()[0].objects(), left);
+    }
+    meter.bytes()
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_pod_takes_under_2_kb_through_relists_and_updates_and_all_is_given_back() {
     let pods = Corpus::new(1).pods(PODS);
@@ -149,4 +175,8 @@ async fn a_pod_takes_under_2_kb_through_relists_and_updates_and_all_is_given_bac
     assert!(left < 1 << 20, "{left} bytes outlived the first cache");
     let left = life_of_a_cache(true, &pods, &updated).await;
     assert!(left < 32 << 10, "{left} bytes outlived the second cache");
+
+    let left = emptied_cache().await;
+    println!("an emptied cache takes {left} bytes");
+    assert!(left < 512 << 10, "an emptied cache takes {left} bytes");
 }

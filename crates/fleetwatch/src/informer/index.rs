@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    hash::Hash,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Weak},
 };
@@ -162,10 +163,21 @@ impl Table {
         for value in self.values.remove(&address).into_iter().flatten() {
             if let Some(objects) = self.by_value.get_mut(&value) {
                 objects.remove(&address);
+                shrink(objects);
                 if objects.is_empty() {
                     self.by_value.remove(&value);
                 }
             }
         }
+        shrink(&mut self.unfiled);
+        shrink(&mut self.by_value);
+        shrink(&mut self.values);
+    }
+}
+
+/// A table keeps the room of its largest size unless it is told otherwise.
+fn shrink<K: Eq + Hash, V>(table: &mut HashMap<K, V>) {
+    if table.len() < table.capacity() / 8 && table.capacity() > 64 {
+        table.shrink_to(table.len() * 2);
     }
 }

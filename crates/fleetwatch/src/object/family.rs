@@ -12,6 +12,9 @@ use super::{Scanned, template::Template};
 /// Each thread keeps one template unpacked, so a larger one is never shared.
 const MAX_SHARED_BYTES: usize = 128 << 10;
 
+/// A table of fewer families than this is not worth shrinking.
+const MIN_TRIMMED: usize = 256;
+
 /// The latest template of each family: the objects of a namespace whose names differ only after
 /// the last dash, as those of a workload's pods do. A wrong guess costs only time.
 #[derive(Default)]
@@ -37,6 +40,18 @@ impl Families {
         };
         let may_fit = scanned.body.len() <= template.len + 2 * limit;
         (may_fit && template.diff(scanned, limit, out)).then_some(template)
+    }
+
+    /// Shrinks, if there are far more families than the `live` objects could have.
+    pub(super) fn trim(&mut self, live: usize) {
+        if self.0.len() > 4 * live + MIN_TRIMMED {
+            self.0.retain(|_, family| family.template.strong_count() > 0);
+            // Queued events may keep the deleted alive. Starting afresh beats sweeping each time.
+            if self.0.len() > 2 * live {
+                self.0.clear();
+            }
+            self.0.shrink_to_fit();
+        }
     }
 
     /// Makes the template of `scanned` that of its family.

@@ -71,6 +71,11 @@ impl Packer {
         Object(ThinArc::from_header_and_slice(header, &bytes))
     }
 
+    /// Lets go of what it has kept for objects that are gone, now that `live` are left.
+    pub(crate) fn trim(&mut self, live: usize) {
+        self.families.trim(live);
+    }
+
     /// Packs one whole object, such as the reply to a GET.
     pub(crate) fn pack_json(&mut self, mut json: &[u8]) -> Result<Object, Error> {
         let invalid = |error: Malformed| Error::new(Reason::InvalidResponse, error.to_string());

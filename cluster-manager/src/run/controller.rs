@@ -11,7 +11,9 @@ use std::{
     time::Duration,
 };
 
-use fleetwatch::{ClusterRegistry, ClusterSelector, Federation, Informer, Key, Object, WatchSet};
+use fleetwatch::{
+    ClusterRegistry, ClusterSelector, Error, Federation, Informer, Key, Object, WatchSet,
+};
 use fleetwatch_hub::{Feed, Hub};
 use futures::{FutureExt, StreamExt, stream, stream::BoxStream};
 use tokio::{
@@ -78,7 +80,7 @@ impl Controller {
             member_changes: registry.member_changes(),
             entry_changes: member_clusters.as_ref().map_or(stream::empty().boxed(), Feed::updates),
             member_clusters,
-            targets: Targets::new(hub.manager()),
+            targets: Targets::new(hub.manager(), registry),
             watches: WatchSet::new(Federation::new(registry.clone())),
             precedents: Precedents::default(),
             entries: HashMap::new(),
@@ -125,7 +127,7 @@ impl Controller {
     /// Returns how many members it has looked at.
     fn pass(&mut self) -> usize {
         // These are read before the members, which then are at least as new.
-        let is_loaded = self.registry.is_loaded();
+        let (is_loaded, unknown) = (self.registry.is_loaded(), self.registry.membership_error());
         let mut due = self.refresh_entries();
         let mut precedents_differ = false;
         if let Some(old) = self.targets.refresh(&self.policy) {
@@ -144,8 +146,8 @@ impl Controller {
             self.replan(name);
             self.review(name);
         }
-        if is_loaded && self.targets.is_loaded() {
-            self.publish();
+        if is_loaded {
+            self.publish(unknown.as_ref());
         }
         due.len()
     }
@@ -233,12 +235,17 @@ impl Controller {
         };
     }
 
-    fn publish(&self) {
+    fn publish(&self, membership_error: Option<&Error>) {
         if self.undiscovered.is_empty() {
             self.planned.cancel();
         }
         let targets = self.targets.iter().filter_map(|(object, target)| {
-            let status = status::of_target(object, target, self.tallies.get(&target.name)?);
+            let status = status::of_target(
+                object,
+                target,
+                self.tallies.get(&target.name)?,
+                membership_error,
+            );
             Update::target(object, status).map(Arc::new)
         });
         self.updates.send_replace(targets.chain(self.member_updates.values().cloned()).collect());

@@ -12,6 +12,7 @@ mod host;
 mod index;
 mod lookup;
 mod mailbox;
+mod membership;
 mod query;
 mod reflector;
 pub(crate) mod request;
@@ -35,6 +36,7 @@ pub use self::{
 pub(crate) use self::{
     cache::Cache,
     host::Host,
+    membership::Membership,
     reflector::{Allowance, Interruption, Reflector, Upstream},
     view::{Exchange, View},
 };
@@ -76,7 +78,8 @@ use crate::{ClusterSelector, Key, Watch};
 ///
 /// Dropping [`wait_synced`](Self::wait_synced) affects nothing. Clones are cheap. The caches run
 /// from the moment the informer is made until the last clone, [`Events`] and [`Registration`] are
-/// dropped, unless others use them too. Once its manager or registry has stopped it holds nothing.
+/// dropped, unless others use them too. Once its manager or registry has stopped it holds nothing,
+/// and every lookup gives [`Lookup::Unknown`].
 #[derive(Clone)]
 #[must_use = "dropping it stops its caches"]
 pub struct Informer {
@@ -122,15 +125,18 @@ impl Informer {
 
     /// The objects that match, and the states of their caches.
     pub fn snapshot(&self, query: &Query) -> Snapshot {
-        let (whole, mut objects) = (self.view.is_whole(), Vec::new());
+        let (mut membership, mut objects) = (self.view.host().membership(), Vec::new());
         let caches = match query.only_cluster() {
             Some(cluster) => self.view.caches_of(cluster),
             None => self.view.caches(),
         };
+        if query.only_cluster().is_some() && !caches.is_empty() {
+            membership = membership.of_known_member();
+        }
         let concerned = caches.iter().filter(|cache| query.concerns(cache.spec()));
         let statuses = concerned.map(|cache| cache.select(query, &mut objects)).collect();
         query.sift(&mut objects);
-        Snapshot { objects, report: SyncReport::new(statuses, whole && !self.view.is_closed()) }
+        Snapshot { objects, report: self.view.report_of(statuses, membership) }
     }
 
     /// Keeps `index` on every cache of this informer, present and future, so that no query has to
@@ -154,10 +160,10 @@ impl Informer {
 
     /// Everything that is cached now, and exactly the events after it.
     pub fn subscribe(&self) -> (Snapshot, Events) {
-        let (whole, mut capture) = (self.view.is_whole(), Capture::default());
+        let (membership, mut capture) = (self.view.host().membership(), Capture::default());
         let events = Events::new(self.listen(Replacement::AsUpdates, Some(&mut capture)));
         let (objects, statuses) = capture;
-        let report = SyncReport::new(statuses, whole && !self.view.is_closed());
+        let report = self.view.report_of(statuses, membership);
         (Snapshot { objects, report }, events)
     }
 

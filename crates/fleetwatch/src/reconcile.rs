@@ -57,6 +57,8 @@ use crate::{Informer, Key};
 /// - A key waits until its cache has first synced.
 /// - Keys do run during an outage. One whose run failed, or could have read
 ///   [`Lookup::Unknown`](crate::Lookup::Unknown), runs again as soon as its cache is `Synced`.
+/// - While the [members are not known](crate::ClusterRegistry::membership_error), a key of a
+///   cluster that is not among them waits.
 /// - A key that the informer does not watch, such as one of a departed cluster, is dropped without
 ///   a run. If it is running, that run may finish.
 ///

@@ -3,8 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use fleetwatch::{
-    CacheState, ClusterRegistry, Connection, Error, Federation, GroupResource, Key, Lookup, Member,
-    Reason, Wait, Watch,
+    CacheState, ClusterRegistry, Connection, Error, Federation, GroupResource, Key, Kubeconfigs,
+    Lookup, Member, Query, Reason, Wait, Watch,
     k8s_openapi::api::core::v1::Pod,
     kube::api::{Patch, PatchParams},
 };
@@ -279,4 +279,38 @@ async fn member_changes_name_just_those_that_joined_changed_or_left() {
     assert_eq!(Vec::from_iter(changes.next().await.unwrap()), ["a", "b", "d"]);
     registry.stop().await;
     assert_eq!(changes.next().await, None);
+}
+
+#[tokio::test]
+async fn a_stopped_registry_does_not_read_as_an_empty_fleet() {
+    let registry = ClusterRegistry::new(quick());
+    registry.insert(broken("a"));
+    let pods = Federation::new(registry.clone()).informer(Watch::of::<Pod>());
+    registry.stop().await;
+    let Lookup::Unknown(status) = pods.find("a", Some("shop"), "p") else { panic!("not unknown") };
+    assert_eq!(status.error().map(Error::reason), Some(Reason::Stopped));
+}
+
+#[tokio::test]
+async fn a_kubeconfig_that_cannot_be_read_hides_members_but_spoils_no_read_of_a_known_one() {
+    let (cluster, directory) = (testkit::shared(PAGED).await, testkit::Scratch::new().unwrap());
+    let namespace = cluster.namespace().await;
+    directory.write("eu.yaml", cluster.kubeconfig().text()).unwrap();
+    let broken = directory.write("us.yaml", "contexts: [").unwrap();
+    let registry = ClusterRegistry::new(quick());
+    Kubeconfigs::new().path(directory.path()).feed(&registry);
+    let pods = Federation::new(registry).informer(Watch::of::<Pod>().namespace(namespace.name()));
+
+    let report = pods.wait_synced(Wait::settled().timeout(PATIENCE)).await;
+    assert!(report.is_settled() && !report.is_synced(), "{report}");
+    assert!(report.to_string().contains("us.yaml"), "{report}");
+    assert!(matches!(pods.find("us", Some(&namespace), "p"), Lookup::Unknown(_)));
+    assert!(matches!(pods.find("eu", Some(&namespace), "p"), Lookup::Absent));
+    assert!(matches!(pods.find("eu", Some("default"), "p"), Lookup::NotWatched));
+    assert!(pods.snapshot(&Query::all().cluster("eu")).report().is_synced());
+    assert!(!pods.snapshot(&Query::all().cluster("us")).report().is_synced());
+
+    std::fs::remove_file(broken).unwrap();
+    synced(&pods).await;
+    assert!(matches!(pods.find("us", Some(&namespace), "p"), Lookup::NotWatched));
 }

@@ -65,6 +65,7 @@ pub(in crate::run) fn of_target(
     object: &WatchTarget,
     target: &Target,
     tally: &Tally,
+    membership_error: Option<&Error>,
 ) -> WatchTargetStatus {
     let mut status = WatchTargetStatus::default();
     let count = |members: usize| members.try_into().unwrap_or(i32::MAX);
@@ -78,6 +79,7 @@ pub(in crate::run) fn of_target(
         _ if objection.is_some() => {
             Err(Shortfall::new("NotAccepted", "part of the spec is not in force; see Accepted"))
         }
+        _ if let Some(error) = membership_error => Err(error.into()),
         Some(shortfall) => Err(shortfall.clone()),
         // Otherwise a wait would end before the members that were applied with it took effect.
         None if status.matched_clusters == 0 => {

@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 
 use super::{
     claims::{Claims, SourceId},
     interests::{Interest, Interests},
-    source_state::SourceState,
+    source_state::{self, SourceState},
 };
 use crate::{
     ClusterSelector, Error, InformerManager, Member, Options, Reason, cluster::Demand,
@@ -21,8 +21,6 @@ pub(crate) struct Fleet {
     pub(crate) host: Arc<Host>,
     settings: Settings,
     state: Mutex<State>,
-    /// Apart from `state`, so that reading it never waits for a change of members.
-    shortfall: RwLock<Option<Error>>,
 }
 
 #[derive(Default)]
@@ -44,7 +42,7 @@ impl Fleet {
         let settings = Settings::new(&host.context.options, &host.tasks);
         let program = SourceState::new("the program", true);
         let state = State { sources: vec![program], ..State::default() };
-        Self { host, settings, state: Mutex::new(state), shortfall: RwLock::default() }
+        Self { host, settings, state: Mutex::new(state) }
     }
 
     pub(super) fn get(&self, name: &str) -> Option<InformerManager> {
@@ -111,20 +109,15 @@ impl Fleet {
         for problem in own.reports().filter(|problem| !known.contains(problem)) {
             tracing::warn!(source = own.name, reason = %problem.reason(), "{problem}");
         }
+        if !known.is_empty() && own.reports().next().is_none() {
+            tracing::info!(source = own.name, "the source has recovered");
+        }
         self.review_sources(&state.sources);
     }
 
     fn review_sources(&self, sources: &[SourceState]) {
-        *self.shortfall.write() = sources.iter().find_map(SourceState::shortfall);
-        self.host.set_loading(sources.iter().any(|source| !source.loaded));
+        self.host.set_membership(source_state::membership(sources));
         self.host.signal.raise();
-    }
-
-    pub(super) fn membership_error(&self) -> Option<Error> {
-        match self.host.tasks.is_cancelled() {
-            true => Some(Error::new(Reason::Stopped, "the registry has been stopped")),
-            false => self.shortfall.read().clone(),
-        }
     }
 
     pub(super) fn insert(&self, source: SourceId, member: Member) {

@@ -110,7 +110,7 @@ impl ClusterRegistry {
     /// Only while this is `None` does a name that is not in the registry mean that there is no such
     /// member. It is cheap, and [`changes`](Self::changes) tells when to ask again.
     pub fn membership_error(&self) -> Option<Error> {
-        self.0.membership_error()
+        self.0.host.membership().error()
     }
 
     /// Whether every source has finished its first load, even if that failed. To learn whether the
@@ -150,10 +150,14 @@ impl ClusterRegistry {
     ///
     /// # Errors
     ///
-    /// [`Reason::Stopped`] if there is no such member, and otherwise as that method.
+    /// [`Reason::Stopped`] if there is no such member, or the
+    /// [`membership_error`](Self::membership_error) if there may be one. Otherwise as that method.
     pub async fn api(&self, key: &Key) -> Result<Api<DynamicObject>, Error> {
-        let missing =
-            || Error::new(Reason::Stopped, format!("there is no member {:?}", key.cluster()));
+        let (doubt, name) = (self.membership_error(), key.cluster());
+        let missing = || match doubt {
+            Some(doubt) => doubt.during(format_args!("cannot tell whether {name:?} is a member")),
+            None => Error::new(Reason::Stopped, format!("there is no member {name:?}")),
+        };
         self.get(key.cluster()).ok_or_else(missing)?.api(key).await
     }
 

@@ -26,7 +26,9 @@ use crate::{Error, Member, Reason};
 /// ```
 ///
 /// Sync waits wait until every source is [marked as loaded](Self::mark_loaded), so that an empty
-/// registry is not taken for a synced one. Each call has taken effect when it returns.
+/// registry is not taken for a synced one. A source that has [problems](Self::set_problems) lets a
+/// settled wait end, but leaves the fleet unknown: reports are not synced, and lookups in members
+/// that are not there give [`Unknown`](crate::Lookup::Unknown). Each call has taken effect when it returns.
 ///
 /// # Cancellation and drop
 ///

@@ -1,6 +1,6 @@
 //! What each source has said of itself, and what follows for the list of members.
 
-use crate::{Error, Reason};
+use crate::{Error, Reason, informer::Membership};
 
 pub(super) struct SourceState {
     pub(super) name: String,
@@ -21,10 +21,16 @@ impl SourceState {
     }
 
     /// Why it may have more members than it has named.
-    pub(super) fn shortfall(&self) -> Option<Error> {
+    fn shortfall(&self) -> Option<Error> {
         let problem = self.problems.iter().find(|problem| problem.reason() != Reason::Conflict);
         let loading = || Error::new(Reason::Loading, format!("{} is still loading", self.name));
         let cause = problem.cloned().or_else(|| (!self.loaded).then(loading))?;
         Some(cause.during("the list of members may be incomplete"))
     }
+}
+
+pub(super) fn membership(sources: &[SourceState]) -> Membership {
+    let loading = sources.iter().filter(|source| !source.loaded).find_map(SourceState::shortfall);
+    let incomplete = || sources.iter().find_map(SourceState::shortfall).map(Membership::Incomplete);
+    loading.map(Membership::Loading).or_else(incomplete).unwrap_or_default()
 }

@@ -1,14 +1,11 @@
 //! What informers know of the manager or registry that made them.
 
-use std::sync::{
-    Arc, Weak,
-    atomic::{AtomicBool, Ordering::SeqCst},
-};
+use std::sync::{Arc, Weak};
 
 use foldhash::HashSet;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
-use super::Subject;
+use super::{Membership, Subject};
 use crate::context::{Context, Signal, Tasks};
 
 /// A registration that its owner has let go of: the address of its dispatcher, and what it hears.
@@ -25,7 +22,7 @@ pub(crate) struct Host {
     pub(crate) tasks: Tasks,
     /// Raised after any change in members, caches or states.
     pub(crate) signal: Signal,
-    loading: AtomicBool,
+    membership: RwLock<Membership>,
     views: Mutex<Vec<Weak<dyn Close>>>,
     detached: Mutex<HashSet<Detached>>,
 }
@@ -49,7 +46,7 @@ impl Host {
             context,
             tasks,
             signal,
-            loading: false.into(),
+            membership: RwLock::default(),
             views: Mutex::default(),
             detached: Mutex::default(),
         })
@@ -77,13 +74,20 @@ impl Host {
         self.detached.lock().remove(registration);
     }
 
-    /// Whether a source has yet to say which members there are.
-    pub(crate) fn is_loading(&self) -> bool {
-        self.loading.load(SeqCst)
+    pub(crate) fn membership(&self) -> Membership {
+        match self.tasks.is_cancelled() {
+            true => Membership::Stopped,
+            false => self.membership.read().clone(),
+        }
     }
 
-    pub(crate) fn set_loading(&self, loading: bool) {
-        self.loading.store(loading, SeqCst);
+    /// Whether a source has yet to say which members there are.
+    pub(crate) fn is_loading(&self) -> bool {
+        matches!(*self.membership.read(), Membership::Loading(_))
+    }
+
+    pub(crate) fn set_membership(&self, membership: Membership) {
+        *self.membership.write() = membership;
     }
 
     /// Call after cancelling the tasks.

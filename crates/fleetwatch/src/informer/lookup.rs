@@ -11,7 +11,8 @@ pub enum Lookup {
     Found(Object),
     /// A synced cache lacks it: it does not exist, or does not match the watch's selectors.
     Absent,
-    /// It may exist. The cache that would hold it is not synced, or had to skip it.
+    /// It may exist. The cache that would hold it is not synced or had to skip it, or its cluster may
+    /// be a member that is [not known](crate::ClusterRegistry::membership_error).
     Unknown(CacheStatus),
     /// No cache of this informer covers its cluster, resource and namespace.
     NotWatched,

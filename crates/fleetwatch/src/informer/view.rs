@@ -50,11 +50,6 @@ impl View {
         &self.host
     }
 
-    /// Whether its caches are all that it should have: no source is loading, and it is not closed.
-    pub(super) fn is_whole(&self) -> bool {
-        !self.host.is_loading() && !self.is_closed()
-    }
-
     pub(super) fn is_closed(&self) -> bool {
         self.host.tasks.is_cancelled() || self.state.read().closed
     }

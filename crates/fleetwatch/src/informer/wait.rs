@@ -2,7 +2,8 @@
 
 use std::{fmt, time::Duration};
 
-use crate::{CacheState, CacheStatus};
+use super::Membership;
+use crate::{CacheState, CacheStatus, Error};
 
 /// What a sync wait waits for, and for how long. Without a timeout it waits for ever.
 ///
@@ -30,12 +31,14 @@ pub struct Wait {
 
 impl Wait {
     /// Until every cache is `Synced`. One dead member keeps this waiting, and so does one that
-    /// does not serve the resource.
+    /// does not serve the resource, or a source of members that cannot be read.
     pub fn synced() -> Self {
         Self { accept_failure: false, timeout: None }
     }
 
-    /// Until every cache has synced or failed, so that none is `Syncing`.
+    /// Until every cache has synced or failed, so that none is `Syncing`. A source that has answered
+    /// with a failure does not keep this waiting, and shows in the
+    /// [report](SyncReport::membership_error).
     pub fn settled() -> Self {
         Self { accept_failure: true, timeout: None }
     }
@@ -43,6 +46,10 @@ impl Wait {
     /// Gives up after `timeout`. That affects no cache and no other wait.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
+    }
+
+    pub(super) fn accepts_membership(&self, membership: &Membership) -> bool {
+        matches!(membership, Membership::Known) || (self.accept_failure && membership.is_settled())
     }
 
     pub(super) fn accepts(&self, state: CacheState) -> bool {
@@ -58,13 +65,13 @@ impl Wait {
 #[must_use = "it tells whether the caches synced"]
 pub struct SyncReport {
     caches: Vec<CacheStatus>,
-    whole: bool,
+    membership: Membership,
 }
 
 impl SyncReport {
-    pub(super) fn new(mut caches: Vec<CacheStatus>, whole: bool) -> Self {
+    pub(super) fn new(mut caches: Vec<CacheStatus>, membership: Membership) -> Self {
         caches.sort_by(|a, b| (a.cluster(), a.watch()).cmp(&(b.cluster(), b.watch())));
-        Self { caches, whole }
+        Self { caches, membership }
     }
 
     /// Whether the members are all known and every cache is `Synced`.
@@ -72,9 +79,15 @@ impl SyncReport {
         self.meets(&Wait::synced())
     }
 
-    /// Whether the members are all known and no cache is `Syncing`.
+    /// Whether no source is loading and no cache is `Syncing`. Either may have failed.
     pub fn is_settled(&self) -> bool {
         self.meets(&Wait::settled())
+    }
+
+    /// Why there may be members whose caches are not in this report, as
+    /// [`ClusterRegistry::membership_error`](crate::ClusterRegistry::membership_error) says.
+    pub fn membership_error(&self) -> Option<Error> {
+        self.membership.error()
     }
 
     /// Every cache, sorted by cluster and resource.
@@ -88,7 +101,8 @@ impl SyncReport {
     }
 
     pub(super) fn meets(&self, wait: &Wait) -> bool {
-        self.whole && self.caches.iter().all(|cache| wait.accepts(cache.state()))
+        wait.accepts_membership(&self.membership)
+            && self.caches.iter().all(|cache| wait.accepts(cache.state()))
     }
 }
 
@@ -97,8 +111,8 @@ impl fmt::Display for SyncReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let all = self.caches.len();
         write!(f, "{} of {all} caches synced", all - self.unsynced().count())?;
-        if !self.whole {
-            f.write_str("; the members are still loading, or the informer has stopped")?;
+        if let Some(error) = self.membership_error() {
+            write!(f, "; {error}")?;
         }
         self.unsynced().try_for_each(|cache| write!(f, "\n{cache}"))
     }

@@ -2,9 +2,9 @@
 
 use super::View;
 use crate::{
-    CacheId, CacheStatus, GroupResource, Lookup, Watch,
+    CacheId, CacheState, CacheStatus, Error, GroupResource, Lookup, Reason, Watch,
     event::{Condition, Counts, Spec},
-    informer::{Cache, store::Name},
+    informer::{Cache, Membership, store::Name},
 };
 
 /// How surely a cache is the place for an object.
@@ -25,18 +25,27 @@ impl View {
         name: Name<'_>,
     ) -> Lookup {
         // Read first: a member that arrives after the look is then still accounted for.
-        let loading = self.host().is_loading();
+        let membership = self.host().membership();
+        let mut is_known_member = false;
         let best = self.with_caches_of(cluster, |caches| {
-            let answers = caches.filter_map(|cache| {
+            let answers = caches.inspect(|_| is_known_member = true).filter_map(|cache| {
                 let (coverage, name) = coverage(cache, resource, name)?;
                 Some((coverage, cache.lookup(name)))
             });
             answers.max_by_key(|(coverage, answer)| weight(*coverage, answer))
         });
-        match best {
-            Some((_, answer)) => answer,
-            None if loading => Lookup::Unknown(awaited(cluster, resource)),
-            None => Lookup::NotWatched,
+        if let Some((_, answer)) = best {
+            return answer;
+        }
+        let membership = match self.host().membership() {
+            // A stop during the look may have taken the caches away.
+            Membership::Stopped => Membership::Stopped,
+            _ if is_known_member => membership.of_known_member(),
+            _ => membership,
+        };
+        match membership {
+            Membership::Known => Lookup::NotWatched,
+            unknown => Lookup::Unknown(stand_in(cluster, resource, &unknown)),
         }
     }
 
@@ -83,10 +92,22 @@ fn weight(coverage: Coverage, answer: &Lookup) -> u8 {
     }
 }
 
-/// The status of a cache that may come once the sources have loaded.
-fn awaited(cluster: &str, resource: Option<&GroupResource>) -> CacheStatus {
+/// The status of a cache that there might be, if the members were known.
+fn stand_in(
+    cluster: &str,
+    resource: Option<&GroupResource>,
+    membership: &Membership,
+) -> CacheStatus {
     let resource = resource.cloned().unwrap_or_else(|| GroupResource::new("", "*"));
     let spec = Spec { cluster: cluster.into(), watch: Watch::new(resource), resource: None };
-    let notice = Some("the members have not all been loaded yet".to_owned());
-    CacheStatus::new(CacheId::new(spec), Condition::syncing(), Counts::default(), notice)
+    let (mut condition, mut notice) = (Condition::syncing(), None);
+    if let Membership::Loading(_) = membership {
+        notice = Some("the members have not all been loaded yet".to_owned());
+    } else if let Some(error) = membership.error() {
+        // On a cache, `NotServed` would say that there are no such objects.
+        let reason = Some(error.reason()).filter(|reason| *reason != Reason::NotServed);
+        let error = Error::new(reason.unwrap_or(Reason::ServerError), error.message());
+        (condition.state, condition.error) = (CacheState::Unavailable, Some(error));
+    }
+    CacheStatus::new(CacheId::new(spec), condition, Counts::default(), notice)
 }

@@ -3,13 +3,22 @@
 use std::sync::Arc;
 
 use super::View;
-use crate::{SyncReport, Wait};
+use crate::{CacheStatus, SyncReport, Wait, informer::Membership};
 
 impl View {
     pub(crate) fn report(&self) -> SyncReport {
-        let whole = self.is_whole();
+        let membership = self.host().membership();
         let caches = self.caches().iter().map(|cache| cache.status()).collect();
-        SyncReport::new(caches, whole && !self.is_closed())
+        self.report_of(caches, membership)
+    }
+
+    /// `membership` must have been read before the caches, which then are at least as complete.
+    pub(in crate::informer) fn report_of(
+        &self,
+        caches: Vec<CacheStatus>,
+        membership: Membership,
+    ) -> SyncReport {
+        SyncReport::new(caches, if self.is_closed() { Membership::Stopped } else { membership })
     }
 
     pub(crate) async fn wait(&self, wait: Wait) -> SyncReport {
@@ -22,7 +31,7 @@ impl View {
         // Carrying on from the cluster that held it up keeps a wait linear in the fleet's size.
         let mut cursor = Arc::<str>::from("");
         while !self.is_closed() {
-            if !self.host().is_loading() {
+            if wait.accepts_membership(&self.host().membership()) {
                 let Some(behind) = self.find_cluster(&cursor, |c| !wait.accepts(c.state())) else {
                     let report = self.report();
                     if report.meets(&wait) {

@@ -52,7 +52,7 @@ impl Hub {
     /// Outside a tokio runtime.
     pub fn new(connection: Connection, options: Options) -> Self {
         Self {
-            manager: InformerManager::new(Member::new("hub", connection), options),
+            manager: InformerManager::new(Member::new("hub", connection), options.role("hub")),
             settings: HubSettings {
                 namespace: Self::DEFAULT_NAMESPACE.to_owned(),
                 source_namespaces: BTreeSet::new(),
@@ -103,6 +103,9 @@ impl Hub {
     ///   [problems](ClusterRegistry::problems), and so is an inventory that cannot be read.
     /// - While the hub is unreachable the members stay as they were. If it has never been reached,
     ///   sync waits keep waiting, so that an unknown fleet is not taken for an empty one.
+    /// - While the hub refuses to list the inventory, the registry has a
+    ///   [`membership_error`](ClusterRegistry::membership_error). An inventory that the hub does
+    ///   not serve is empty.
     ///
     /// # Panics
     ///

@@ -1,6 +1,9 @@
 //! The custom resources, and a registry that is fed from them.
 
-use fleetwatch::{ClusterRegistry, Federation, Reason, Wait, Watch};
+use fleetwatch::{
+    Action, ClusterRegistry, ClusterSelector, Error, Federation, GroupResource, Key, Lookup,
+    Reason, Reconciler, Wait, Watch,
+};
 use fleetwatch_hub::{Hub, Inventory, MemberCluster, MemberClusterSpec, SecretKeyRef, WatchTarget};
 use fleetwatch_tests::{connection, quick, synced};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -88,6 +91,75 @@ async fn secrets_that_may_not_be_read_fail_their_members_and_hold_up_no_wait() {
     let all = Federation::new(registry.clone()).informer(Watch::of::<ConfigMap>());
     assert!(all.wait_synced(Wait::settled().timeout(PATIENCE)).await.is_settled());
     fails_with(&registry, &name, Reason::Forbidden).await;
+    cluster.delete(&entry).await;
+}
+
+#[tokio::test]
+async fn an_inventory_that_may_not_be_listed_leaves_the_fleet_unknown_and_its_keys_waiting() {
+    let (cluster, remote) = (hub_with_crds().await, testkit::shared(PAGED).await);
+    let (home, shop, name) = (cluster.namespace().await, remote.namespace().await, unique("eu"));
+    cluster.apply(secret(&home, &name, &remote.kubeconfig().text())).await;
+    let spec = MemberClusterSpec::new(SecretKeyRef::new(&name));
+    let entry = cluster.apply(MemberCluster::new(&name, spec)).await;
+    let user = cluster.user().await;
+    let _secrets = user.grant(Rule::read("", "secrets").within(&home)).await;
+    let (relay, _) = cluster.relay();
+    let registry = ClusterRegistry::new(quick());
+    let hub = Hub::new(connection(&user.kubeconfig().via(relay.address())), quick());
+    hub.namespace(home.name()).feed(Inventory::MemberCluster, &registry);
+    let maps =
+        Federation::new(registry.clone()).informer(Watch::of::<ConfigMap>().namespace(shop.name()));
+    let reason = || async { registry.membership_error().map(|error| error.reason()) };
+
+    let report = maps.wait_synced(Wait::settled().timeout(PATIENCE)).await;
+    assert!(report.is_settled() && !report.is_synced(), "{report}");
+    assert!(report.to_string().contains("memberclusters"), "{report}");
+    let key = Key::new(name.as_str(), GroupResource::of::<ConfigMap>(), "none").within(&shop);
+    assert!(matches!(maps.get(&key), Lookup::Unknown(_)));
+    assert_eq!(registry.api(&key).await.unwrap_err().reason(), Reason::Forbidden);
+    let reconciler = Reconciler::builder(&maps).start(async |_| Ok::<_, Error>(Action::done()));
+    reconciler.enqueue(key);
+    eventually_eq("the key to be held", 1, async || reconciler.stats().waiting).await;
+
+    let grant = user.grant(Rule::read("fleetwatch.dev", "memberclusters")).await;
+    eventually_eq("the members to be known", None, reason).await;
+    eventually("the key to run", async || reconciler.stats().runs, |runs| *runs > 0).await;
+
+    // The members that are known stay, but others may join unseen.
+    grant.revoke().await;
+    relay.cut();
+    eventually_eq("the refusal", Some(Reason::Forbidden), reason).await;
+    assert!(registry.get(&name).is_some());
+    cluster.delete(&entry).await;
+}
+
+#[tokio::test]
+async fn an_inventory_that_the_hub_does_not_serve_hides_no_member() {
+    let (cluster, registry) = (testkit::shared(PAGED).await, ClusterRegistry::new(quick()));
+    Hub::new(connection(cluster.kubeconfig()), quick()).feed(Inventory::Karmada, &registry);
+    synced(&Federation::new(registry.clone()).informer(Watch::of::<ConfigMap>())).await;
+    assert_eq!((registry.membership_error(), registry.problems().len()), (None, 1));
+}
+
+#[tokio::test]
+async fn a_missing_right_says_to_join_again_only_in_a_member_that_join_made() {
+    let (cluster, remote) = (hub_with_crds().await, testkit::shared(PAGED).await);
+    let (home, user, name) = (cluster.namespace().await, remote.user().await, unique("eu"));
+    cluster.apply(secret(&home, &name, &user.kubeconfig().text())).await;
+    let spec = MemberClusterSpec::new(SecretKeyRef::new(&name));
+    let entry = cluster.apply(MemberCluster::new(&name, spec)).await;
+    let registry = ClusterRegistry::new(quick());
+    let hub = Hub::new(connection(cluster.kubeconfig()), quick()).namespace(home.name());
+    hub.feed(Inventory::MemberCluster, &registry);
+    let own = Federation::new(registry).select(ClusterSelector::names([&name]));
+    let maps = own.informer(Watch::of::<ConfigMap>());
+    let report = async || maps.report().to_string();
+    eventually("the refusal", report, |text| text.contains("grant the right")).await;
+
+    let account = json!({"fleetwatch.dev/joined-account": "fleetwatch-access/reader"});
+    cluster.patch(&entry, json!({"metadata": {"annotations": account}})).await;
+    let advice = format!("(HTTP 403); run `cluster-manager join {name}` again");
+    eventually("the advice", report, |text| text.contains(&advice)).await;
     cluster.delete(&entry).await;
 }
 

@@ -8,6 +8,9 @@ use serde::Deserialize;
 use super::{Format, HubSettings, Secrets};
 use crate::{MemberCluster, MemberClusterSpec};
 
+/// The annotation in which `cluster-manager join` names the account that it has made.
+const JOINED_ACCOUNT: &str = "/metadata/annotations/fleetwatch.dev~1joined-account";
+
 pub(super) struct MemberClusters;
 
 #[derive(Deserialize)]
@@ -36,6 +39,14 @@ impl Format for MemberClusters {
             secret.kubeconfig(reference.key_or_default(), Some(&spec.context), &hub.trust)
         });
         let connection = connection.unwrap_or_else(Connection::unusable);
-        Ok(Member::new(entry.name(), connection).namespaces(spec.namespaces))
+        let member = Member::new(entry.name(), connection).namespaces(spec.namespaces);
+        Ok(match entry.field::<String>(JOINED_ACCOUNT)? {
+            None => member,
+            Some(_) => member.forbidden_advice(format!(
+                "run `cluster-manager join {}` again with the same arguments, which grants the API \
+                 groups that were installed since; for Secrets, add --allow-secrets",
+                entry.name()
+            )),
+        })
     }
 }

@@ -114,12 +114,13 @@ impl Core {
         if now == *health || self.host.tasks.is_cancelled() {
             return;
         }
+        let role = self.host.context.options.role;
         match (health.error(), now.error()) {
             (before, Some(error)) if before.map(Error::reason) != Some(error.reason()) => {
-                tracing::warn!(cluster, reason = %error.reason(), %error, "member is not ready");
+                tracing::warn!(cluster, reason = %error.reason(), %error, "{role} is not ready");
             }
             (Some(_), None) => {
-                tracing::info!(cluster, "member is ready again");
+                tracing::info!(cluster, "{role} is ready again");
                 // It may have been upgraded meanwhile.
                 self.rounds.ask();
             }

@@ -6,9 +6,9 @@
 use std::{pin::Pin, sync::Arc, task::Poll};
 
 use futures::{FutureExt, future::BoxFuture, stream};
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use http_body::Body as _;
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::{BodyExt, Full, StreamBody};
 use kube::client::Body;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -18,7 +18,10 @@ use crate::{
     Connection, Error, Reason,
     connect::{ResponseBody, Settings, Transport},
     context::{Beat, Observed},
-    informer::Interruption,
+    informer::{
+        Interruption,
+        request::{self, MAX_STATUS_BYTES},
+    },
 };
 
 #[derive(Debug)]
@@ -108,6 +111,13 @@ impl Link {
         self.contact.borrow().moves
     }
 
+    /// Whether the server is known to be reached over HTTP/1.1. Of a caller's own client, nothing
+    /// is known.
+    pub(super) fn is_http1(&self) -> bool {
+        let contact = self.contact.borrow();
+        contact.connection.server().is_some() && !contact.transport.has_pings()
+    }
+
     pub(super) fn last_heard(&self) -> Instant {
         *self.heard.lock()
     }
@@ -155,7 +165,7 @@ impl Link {
         let response = tokio::select! {
             biased;
             error = &mut cut => return Err(error),
-            response = self.send(epoch, request) => response?,
+            response = self.send_confirming_404(epoch, request) => response?,
         };
         Ok(response.map(|mut body| {
             let frames = stream::poll_fn(move |cx| match Pin::new(&mut body).poll_frame(cx) {
@@ -164,6 +174,36 @@ impl Link {
             });
             StreamBody::new(frames).boxed_unsync()
         }))
+    }
+
+    /// As [`send`](Self::send), for callers that take a 404 to mean that an object does not exist.
+    /// A 404 that does not name the object is passed on only if a probe then finds the cluster.
+    async fn send_confirming_404(
+        &self,
+        epoch: Epoch,
+        request: Request<Body>,
+    ) -> Result<Response<ResponseBody>, Error> {
+        let uri = request.uri().clone();
+        let response = self.send(epoch, request).await?;
+        if response.status() != StatusCode::NOT_FOUND {
+            return Ok(response);
+        }
+        let (head, mut body) = response.into_parts();
+        let mut names_it = false;
+        // A page that a pod serves through the API server can have any size.
+        if body.size_hint().exact().is_some_and(|size| size <= MAX_STATUS_BYTES as u64) {
+            let bytes = request::read(body, MAX_STATUS_BYTES).await?;
+            let status = serde_json::from_slice(&bytes).ok();
+            let subject = status.as_ref().and_then(request::subject);
+            names_it = uri.path().split('/').any(|segment| Some(segment) == subject);
+            body = Full::new(bytes).map_err(|never| match never {}).boxed_unsync();
+        }
+        if !names_it {
+            self.doubt();
+            let doubts = self.doubts();
+            self.contact.when(|contact| contact.admit(epoch, doubts)).await?;
+        }
+        Ok(Response::from_parts(head, body))
     }
 
     /// Waits until requests are let through, and tells of each failed probe meanwhile.
@@ -303,6 +343,6 @@ impl Contact {
 }
 
 fn replaced() -> Error {
-    let message = "another cluster now answers under this member's name; ask for a new client";
+    let message = "another cluster now answers under this name; ask for a new client";
     Error::new(Reason::Stopped, message)
 }

@@ -25,6 +25,7 @@ pub struct Member {
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) namespaces: BTreeSet<String>,
     pub(crate) fallback_namespace: Option<String>,
+    pub(crate) forbidden_advice: Option<String>,
     pub(crate) origin: String,
     pub(crate) created: Option<SystemTime>,
 }
@@ -38,6 +39,7 @@ impl Member {
             labels: BTreeMap::new(),
             namespaces: BTreeSet::new(),
             fallback_namespace: None,
+            forbidden_advice: None,
             origin: String::new(),
             created: None,
         }
@@ -82,6 +84,12 @@ impl Member {
     /// without a time counts as the oldest.
     pub fn created(self, time: SystemTime) -> Self {
         Self { created: Some(time), ..self }
+    }
+
+    /// Sets what to do about a missing right, for whoever knows how its credentials were made. The
+    /// message of a cache that is [`Forbidden`](crate::Reason::Forbidden) ends with it.
+    pub fn forbidden_advice(self, advice: impl Into<String>) -> Self {
+        Self { forbidden_advice: Some(advice.into()), ..self }
     }
 
     /// Its name.

@@ -2,34 +2,21 @@
 
 mod definitions;
 mod discovery;
+mod identity;
 
 use std::{sync::Arc, time::Duration};
 
-use serde::Deserialize;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
-use super::{
-    Core,
-    link::{Link, Probe},
-};
-use crate::{
-    Error, Reason,
-    context::{Backoff, Patience, jitter},
-    informer::request::{self, JSON, Refusal},
-};
-
-const IDENTITY: &str = "/api/v1/namespaces/kube-system";
-const MAX_IDENTITY_BYTES: usize = 1 << 20;
+use self::identity::{Identity, identify};
+use super::Core;
+use crate::context::{Backoff, Patience, jitter};
 
 /// Doubts that come this close together share a probe.
 const PROBE_SPACING: Duration = Duration::from_millis(50);
 
 /// Where HTTP/2 pings watch over the link, probes are this many ping intervals apart.
 const QUIET_INTERVALS: u32 = 3;
-
-/// On a slow link a probe queues behind other responses. While those arrive, it gets up to this
-/// many times its timeout.
-const BUSY_TIMEOUTS: u32 = 8;
 
 pub(super) async fn run(core: Arc<Core>) {
     loop {
@@ -96,65 +83,4 @@ async fn probe_until_replaced(core: &Arc<Core>) {
         let due = Instant::now() + interval - jitter(interval / 5);
         let _ = tokio::time::timeout_at(core.link.beat().align(due, interval), doubted).await;
     }
-}
-
-enum Identity {
-    Known(Arc<str>),
-    Missing,
-    /// The server answers, but does not let these credentials read it.
-    Hidden,
-}
-
-/// One request shows that the server is alive, that it takes the credentials, and who it is.
-async fn identify(link: &Link, probe: &Probe, timeout: Duration) -> Result<Identity, Error> {
-    #[derive(Deserialize)]
-    struct Namespace {
-        metadata: Metadata,
-    }
-    #[derive(Deserialize)]
-    struct Metadata {
-        uid: Arc<str>,
-    }
-
-    // A credential plugin has its own, longer, limit.
-    probe.transport.prepare().await?;
-    let ask = async {
-        let response = probe.transport.send(request::get(IDENTITY.into(), JSON)?).await?;
-        if response.status().is_success() {
-            let body = request::read(response.into_body(), MAX_IDENTITY_BYTES).await?;
-            let namespace = serde_json::from_slice::<Namespace>(&body);
-            return namespace
-                .map(|n| Identity::Known(n.metadata.uid))
-                .map_err(|_| not_kubernetes());
-        }
-        match Refusal::read(response).await {
-            Refusal { code: 404, status: None, .. } => Err(not_kubernetes()),
-            Refusal { code: 404, .. } => Ok(Identity::Missing),
-            Refusal { code: 400 | 403 | 405, status: Some(_), .. } => Ok(Identity::Hidden),
-            refusal => Err(refusal.into()),
-        }
-    };
-    tokio::select! {
-        biased;
-        identity = ask => identity,
-        () = silence(link, timeout) => {
-            let message = format!("the server did not answer within {timeout:?}");
-            Err(Error::new(Reason::Unreachable, message))
-        }
-    }
-}
-
-/// Returns once nothing has come over the link for `timeout`, or a probe has waited long enough.
-async fn silence(link: &Link, timeout: Duration) {
-    let began = Instant::now();
-    let deadline = || (link.last_heard().max(began) + timeout).min(began + timeout * BUSY_TIMEOUTS);
-    while Instant::now() < deadline() {
-        sleep_until(deadline()).await;
-    }
-}
-
-fn not_kubernetes() -> Error {
-    let message =
-        "the answer is not that of a Kubernetes API server; check the address and any proxy";
-    Error::new(Reason::InvalidResponse, message)
 }

@@ -41,7 +41,7 @@ impl Claim {
         let grown = |used: usize| used.checked_add(growth).filter(|used| used <= limit);
         if used.try_update(Relaxed, Relaxed, grown).is_err() {
             let message = format!(
-                "the member's objects are past the limit of {limit} packed bytes; \
+                "the cluster's objects are past the limit of {limit} packed bytes; \
                  narrow the watch, drop fields, or raise the limit"
             );
             return Err(Error::new(Reason::TooLarge, message));

@@ -30,6 +30,7 @@ pub struct Options {
     pub(crate) retry_interval: Duration,
     pub(crate) check_interval: Duration,
     pub(crate) discovery_interval: Duration,
+    pub(crate) role: &'static str,
 }
 
 impl Default for Options {
@@ -50,6 +51,7 @@ impl Default for Options {
             retry_interval: Duration::from_secs(5),
             check_interval: Duration::from_mins(1),
             discovery_interval: Duration::from_secs(10),
+            role: "member",
         }
     }
 }
@@ -145,5 +147,10 @@ impl Options {
     /// Default: 10 s.
     pub fn discovery_interval(self, period: Duration) -> Self {
         Self { discovery_interval: interval(period), ..self }
+    }
+
+    /// What the log calls the cluster, as in "hub is not ready". Default: `member`.
+    pub fn role(self, role: &'static str) -> Self {
+        Self { role, ..self }
     }
 }

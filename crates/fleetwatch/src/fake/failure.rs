@@ -2,7 +2,10 @@
 
 use std::fmt::Display;
 
-use kube::core::{Status, TypeMeta, response::reason};
+use kube::core::{
+    Status, TypeMeta,
+    response::{StatusDetails, reason},
+};
 use serde::Serialize;
 
 use crate::GroupResource;
@@ -37,7 +40,16 @@ pub(super) fn not_served() -> Failure {
 }
 
 pub(super) fn not_found(resource: &GroupResource, name: &str) -> Failure {
-    failure(404, reason::NOT_FOUND, format_args!("{resource} {name:?} not found"))
+    let details = StatusDetails {
+        name: name.to_owned(),
+        group: resource.group().to_owned(),
+        kind: resource.plural().to_owned(),
+        uid: String::new(),
+        causes: Vec::new(),
+        retry_after_seconds: 0,
+    };
+    let message = format_args!("{resource} {name:?} not found");
+    failure(404, reason::NOT_FOUND, message).with_details(details).boxed()
 }
 
 pub(super) fn already_exists(resource: &GroupResource, name: &str) -> Failure {

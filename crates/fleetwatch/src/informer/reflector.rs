@@ -9,6 +9,8 @@
 //!  └─── a pause ─── Failed ◀── any error
 //! ```
 //!
+//! A resource whose lists have no version never resumes. Its `Listing` opens a watch and then lists.
+//!
 //! Two things can cut a step short: an [`Interruption`] from the member, and a [`check`]
 //! that finds the cache wrong or the watch silent.
 
@@ -61,14 +63,18 @@ pub(crate) trait Upstream: Send + Sync + 'static {
     /// How often the member's address has changed.
     fn moves(&self) -> u64;
 
+    /// Whether each watch has a connection of its own, without pings to show that it is alive.
+    fn is_http1(&self) -> bool;
+
     /// Has the server's identity checked before anything more is sent.
     fn doubt(&self);
 
     /// The next reason, from now on, to abandon open requests.
     fn interruption(&self) -> BoxFuture<'static, Interruption>;
 
-    /// Lets the member act on a failure before it shows. The member may end the reflector.
-    fn failing(&self, error: &Error) -> impl Future<Output = ()> + Send;
+    /// Lets the member act on a failure, and add its advice, before it shows. The member may end
+    /// the reflector.
+    fn failing(&self, error: Error) -> impl Future<Output = Error> + Send;
 
     /// Says that the cache has listed, or else failed.
     fn settled(&self, listed: bool);
@@ -112,6 +118,17 @@ enum State {
     Failed(Error),
 }
 
+/// Whether the server numbers the changes to a resource.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum History {
+    /// No list has succeeded yet.
+    Unknown,
+    Versioned,
+    /// Its lists have no version, as with some aggregated APIs. No watch can be resumed, so each
+    /// begins with a list.
+    Unversioned,
+}
+
 /// What a reflector reads from, which a check of the cache shares with the running watch.
 struct Source<U> {
     upstream: U,
@@ -127,6 +144,9 @@ pub(crate) struct Reflector<U> {
     claim: Claim,
     /// Every change up to this version is in the cache. `None` calls for a list.
     version: Option<String>,
+    history: History,
+    /// Whether the server has been seen to send this resource's watches a bookmark every minute.
+    has_bookmarks: bool,
     /// [`Upstream::moves`] when the cache was last listed or watched.
     moves: u64,
     /// Whether a watch was refused without that showing in the cache's state.
@@ -152,6 +172,8 @@ impl<U: Upstream> Reflector<U> {
             packer: Packer::new(&context.dictionaries, cluster, resource.clone(), projection),
             claim: allowance.budget.claim(),
             version: None,
+            history: History::Unknown,
+            has_bookmarks: false,
             moves: 0,
             was_put_off: false,
             patience: Patience::default(),
@@ -222,9 +244,16 @@ impl<U: Upstream> Reflector<U> {
             State::Listing => {
                 (self.moves, self.was_put_off) = (self.source.upstream.moves(), false);
                 let (version, stream) = self.list().await?;
-                (self.version, self.failed_resumes) = (Some(version.clone()), 0);
+                self.history =
+                    if version.is_some() { History::Versioned } else { History::Unversioned };
+                (self.version, self.failed_resumes) = (version.clone(), 0);
                 self.source.upstream.settled(true);
-                Ok(stream.map_or(State::Resuming(version), |s| State::Watching(Box::new(s))))
+                Ok(match (stream, version) {
+                    (Some(stream), _) => State::Watching(Box::new(stream)),
+                    (None, Some(version)) => State::Resuming(version),
+                    // Only now is it known that the watch has to come first.
+                    (None, None) => State::Listing,
+                })
             }
             State::Resuming(version) => {
                 let stream = self.source.without_watch(self.source.open(Some(&version))).await;
@@ -287,7 +316,7 @@ impl<U: Upstream> Reflector<U> {
             return pause;
         }
         upstream.doubt();
-        upstream.failing(&error).await;
+        error = upstream.failing(error).await;
         let remedy = Remedy::for_reason(error.reason());
         self.failed_resumes += u32::from(remedy.suspects_version);
         if remedy.relist || self.failed_resumes >= MAX_FAILED_RESUMES {

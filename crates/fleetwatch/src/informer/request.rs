@@ -17,8 +17,11 @@ const METADATA: &str =
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
-const MAX_STATUS_BYTES: usize = 64 * 1024;
+pub(crate) const MAX_STATUS_BYTES: usize = 64 * 1024;
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How the message of a 403 ends.
+pub(crate) const GRANT_THE_RIGHT: &str = "; grant the right in that cluster, or watch less";
 
 /// A response that is always ready is read for this long before other tasks get the thread.
 const BYTES_BETWEEN_YIELDS: usize = 128 * 1024;
@@ -49,7 +52,7 @@ impl Collection {
         self.request(METADATA_LIST, &[("limit", limit.as_deref()), ("continue", token)])
     }
 
-    /// A watch from `version`, or else a streaming list.
+    /// A watch from `version`, which if it is empty means from now; or else a streaming list.
     pub(crate) fn follow(
         &self,
         version: Option<&str>,
@@ -67,6 +70,11 @@ impl Collection {
                 ("resourceVersionMatch", streaming("NotOlderThan")),
             ],
         )
+    }
+
+    pub(crate) fn is_list_kind(&self, kind: &str) -> bool {
+        let item = kind.strip_suffix("List");
+        item == Some(self.resource.kind()) || item == Some("PartialObjectMetadata")
     }
 
     pub(crate) fn list_frames(&self, response: Response<ResponseBody>) -> Frames {
@@ -195,6 +203,12 @@ impl Refusal {
         Self { code: status.code, status: Some(status), retry_after: None }
     }
 
+    /// The object that it is about. An API server names it when it denies or cannot find one, and
+    /// that tells its answer from a proxy's, which may be a `Status` too.
+    pub(crate) fn subject(&self) -> Option<&str> {
+        subject(self.status.as_deref()?)
+    }
+
     fn is_version_too_large(&self) -> bool {
         self.status.as_ref().is_some_and(|status| {
             let mut causes = status.details.iter().flat_map(|details| &details.causes);
@@ -204,6 +218,11 @@ impl Refusal {
     }
 }
 
+/// The name of the object that a `Status` is about.
+pub(crate) fn subject(status: &Status) -> Option<&str> {
+    Some(status.details.as_ref()?.name.as_str()).filter(|name| !name.is_empty())
+}
+
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         let (reason, remedy) = match refusal.code {
@@ -211,7 +230,7 @@ impl From<Refusal> for Error {
             401 => {
                 (Reason::Unauthorized, "; the credentials are wrong or have expired: renew them")
             }
-            403 => (Reason::Forbidden, "; grant the right in the member, or watch less"),
+            403 => (Reason::Forbidden, GRANT_THE_RIGHT),
             404 => (Reason::NotServed, ""),
             410 => (Reason::Expired, ""),
             429 => (Reason::Throttled, ""),

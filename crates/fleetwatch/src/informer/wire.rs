@@ -47,6 +47,7 @@ pub(crate) enum Frame<'a> {
 /// The metadata of one page of a list.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ListEnd {
+    pub(crate) kind: Option<String>,
     /// Empty if the server gave none.
     pub(crate) resource_version: String,
     pub(crate) continue_token: Option<String>,

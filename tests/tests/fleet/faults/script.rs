@@ -75,13 +75,14 @@ pub(super) fn close_list(watch: &Reply, version: u64) {
     watch.event("BOOKMARK", end);
 }
 
-/// A request in a few words: `stream`, `watch from V`, `page`, `page T`, `whole list` or `check`.
+/// A request in a few words: `stream`, `watch from V`, `watch from now`, `page`, `page T`, `whole list` or `check`.
 pub(super) fn describe(request: &Request) -> String {
     let version = request.query("resourceVersion");
     if request.is_watch() {
         let streams = request.query("sendInitialEvents").is_some();
-        assert_eq!(streams, version.is_none(), "{}", request.uri());
-        return version.map_or("stream".into(), |version| format!("watch from {version}"));
+        assert!(!streams || version.is_none(), "{}", request.uri());
+        let version = version.unwrap_or("now".into());
+        return if streams { "stream".into() } else { format!("watch from {version}") };
     }
     assert_eq!(version, None, "a list must be consistent");
     match (request.query("limit"), request.query("continue")) {

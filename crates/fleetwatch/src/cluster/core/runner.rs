@@ -13,7 +13,9 @@ use crate::{
     Error, Reason, ResourceInfo,
     cluster::{caches::Runner, link::Epoch},
     connect::ResponseBody,
-    informer::{Allowance, Cache, Host, Interruption, Reflector, Upstream},
+    informer::{
+        Allowance, Cache, Host, Interruption, Reflector, Upstream, request::GRANT_THE_RIGHT,
+    },
 };
 
 impl Runner for Arc<Core> {
@@ -81,6 +83,10 @@ impl Upstream for Supply {
         self.core.link.moves()
     }
 
+    fn is_http1(&self) -> bool {
+        self.core.link.is_http1()
+    }
+
     fn doubt(&self) {
         self.core.link.doubt();
     }
@@ -97,7 +103,7 @@ impl Upstream for Supply {
         .boxed()
     }
 
-    async fn failing(&self, error: &Error) {
+    async fn failing(&self, error: Error) -> Error {
         match error.reason() {
             Reason::NotServed => {
                 let round = self.core.rounds.ask();
@@ -114,7 +120,12 @@ impl Upstream for Supply {
         let ended = !self.core.state.lock().caches.contains(&self.cache);
         if ended {
             // The member has ended this reflector, and has had the last word on its cache.
-            std::future::pending().await
+            return std::future::pending().await;
+        }
+        let advice = self.core.state.lock().member.forbidden_advice.clone();
+        match advice.zip(error.message().strip_suffix(GRANT_THE_RIGHT)) {
+            Some((advice, refusal)) => Error::new(error.reason(), format!("{refusal}; {advice}")),
+            None => error,
         }
     }
 

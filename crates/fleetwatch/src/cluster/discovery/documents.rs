@@ -40,6 +40,7 @@ struct AggregatedVersion {
 
 #[derive(Deserialize)]
 pub(super) struct GroupList {
+    kind: Option<String>,
     groups: Option<Vec<Group>>,
     /// In `/api`, which lists the versions of the core group.
     versions: Option<Vec<String>>,
@@ -60,6 +61,7 @@ struct GroupVersion {
 
 #[derive(Deserialize)]
 pub(super) struct ResourceList {
+    kind: Option<String>,
     resources: Option<Vec<Resource>>,
 }
 
@@ -98,14 +100,33 @@ impl AggregatedList {
                     let error = Error::new(Reason::ServerError, "its API service is not answering");
                     groups.fail(&group, &version, error);
                 }
-                groups.add(&group, &version, ResourceList { resources });
+                groups.add(&group, &version, ResourceList { kind: None, resources });
             }
         }
         groups
     }
 }
 
+impl ResourceList {
+    /// Every field is optional, so any object parses. This tells a list from some other answer.
+    pub(super) fn is_genuine(&self) -> bool {
+        self.resources.is_some() || self.kind.as_deref() == Some("APIResourceList")
+    }
+}
+
 impl GroupList {
+    /// Whether it is really an [`AggregatedList`].
+    pub(super) fn is_aggregated(&self) -> bool {
+        self.kind.as_deref() == Some("APIGroupDiscoveryList")
+    }
+
+    /// As [`ResourceList::is_genuine`].
+    pub(super) fn is_genuine(&self) -> bool {
+        self.groups.is_some()
+            || self.versions.is_some()
+            || matches!(self.kind.as_deref(), Some("APIGroupList" | "APIVersions"))
+    }
+
     /// Each group and version, the preferred version first.
     pub(super) fn into_versions(self) -> Vec<(String, String)> {
         let core = self.versions.into_iter().flatten().map(|version| (String::new(), version));

@@ -138,14 +138,19 @@ impl Root {
         });
         let Some((headers, body)) = changed.await? else { return Ok(()) };
         let media = headers.get(header::CONTENT_TYPE).and_then(|media| media.to_str().ok());
-        if media.is_some_and(|media| media.contains("as=APIGroupDiscoveryList")) {
+        let is_aggregated = media.is_some_and(|media| media.contains("as=APIGroupDiscoveryList"))
+            // A proxy may have dropped the parameters of the content type.
+            || parse::<GroupList>(self.path, &body)?.is_aggregated();
+        if is_aggregated {
             self.groups = parse::<AggregatedList>(self.path, &body)?.into_groups();
             // A header's value shares the buffer that it arrived in.
             let etag =
                 headers.get(header::ETAG).map(|etag| HeaderValue::from_bytes(etag.as_bytes()));
             self.etag = etag.and_then(Result::ok);
         } else {
-            (self.groups, self.etag) = (api.legacy(parse(self.path, &body)?).await?, None);
+            let list = Some(parse(self.path, &body)?).filter(GroupList::is_genuine);
+            let list = list.ok_or_else(|| not_discovery(self.path))?;
+            (self.groups, self.etag) = (api.legacy(list).await?, None);
         }
         Ok(())
     }
@@ -165,7 +170,11 @@ impl Api<'_> {
                 "" => format!("/api/{version}"),
                 group => format!("/apis/{group}/{version}"),
             };
-            (self.json::<ResourceList>(&path, MAX_DOCUMENT_BYTES).await, group, version)
+            let list = self.json::<ResourceList>(&path, MAX_DOCUMENT_BYTES).await;
+            let genuine = |list| {
+                Some(list).filter(ResourceList::is_genuine).ok_or_else(|| not_discovery(&path))
+            };
+            (list.and_then(genuine), group, version)
         };
         let mut lists = stream::iter(versions).map(read).buffered(CONCURRENT_LEGACY_REQUESTS);
         let mut groups = Groups::default();
@@ -211,6 +220,11 @@ impl Api<'_> {
         })
         .await
     }
+}
+
+fn not_discovery(path: &str) -> Error {
+    let message = format!("the reply from {path} is no discovery document; check any proxy");
+    Error::new(Reason::InvalidResponse, message)
 }
 
 fn parse<T: DeserializeOwned>(path: &str, body: &[u8]) -> Result<T, Error> {

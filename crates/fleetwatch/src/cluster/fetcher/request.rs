@@ -43,11 +43,14 @@ impl Address {
             return Ok((Some(packer.pack_json(&json)?), epoch));
         }
         match Refusal::read(response).await {
-            Refusal { code: 404, status: Some(_), .. } => Ok((None, epoch)),
-            // This is how a server answers for a group that is gone, but also how a proxy may.
-            Refusal { code: 404, .. } => {
+            refusal if refusal.code == 404 && refusal.subject() == Some(&self.name) => {
+                Ok((None, epoch))
+            }
+            // This is how a server answers for a resource that is gone, but also how a proxy may.
+            refusal if refusal.code == 404 => {
                 self.manager.discover().await?.resolve(&self.resource)?;
-                Err(Error::new(Reason::InvalidResponse, "the answer is a 404 without a Status"))
+                let message = format!("the 404 does not name the object: {}", Error::from(refusal));
+                Err(Error::new(Reason::InvalidResponse, message))
             }
             refusal => Err(refusal.into()),
         }

@@ -185,7 +185,11 @@ impl Checks {
             let message = format!("its list did not end within {:?}", options.list_timeout);
             Err(Error::new(Reason::Expired, message))
         })?;
-        Ok(Differences { suspects, listed: version.parse().ok(), touched })
+        Ok(Differences {
+            suspects,
+            listed: version.and_then(|version| version.parse().ok()),
+            touched,
+        })
     }
 }
 

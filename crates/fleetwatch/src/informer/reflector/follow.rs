@@ -4,7 +4,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{Reflector, Source, Upstream, pages::SILENCE};
+use super::{History, Reflector, Source, Upstream, pages::SILENCE};
 use crate::{
     CacheState, Error, Reason,
     context::jitter,
@@ -14,6 +14,7 @@ use crate::{
         store::Name,
         wire::{Change, Frame},
     },
+    object::Scanned,
 };
 
 /// The server is asked to end a watch after one to two times this, which spreads out renewals.
@@ -31,6 +32,11 @@ const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 
 /// A watch that has lasted this long starts the backoff afresh.
 const HEALTHY_WATCH: Duration = Duration::from_secs(10);
+
+/// A server with a watch cache sends a bookmark each minute. One that comes earlier in a watch than
+/// the first time here may be its only one. Silence for the second time means that one is missing.
+const BOOKMARK_PERIODIC: Duration = Duration::from_secs(50);
+const BOOKMARK_OVERDUE: Duration = Duration::from_secs(75);
 
 /// An open watch.
 pub(super) struct Stream {
@@ -67,9 +73,10 @@ impl<U: Upstream> Reflector<U> {
         let mut catching_up = source.cache.state() != CacheState::Synced;
         let mut caught_up = pin!(sleep_until(stream.opened + CATCH_UP));
         let mut overdue = pin!(sleep_until(stream.deadline));
-        let mut heard = false;
+        let (mut heard, mut last_heard) = (false, Instant::now());
         loop {
-            heard |= self.absorb(&mut stream.frames)?;
+            heard |= self.absorb(&mut stream)?;
+            let silence = self.silence_limit();
             source.cache.file_all().await;
             tokio::select! {
                 biased;
@@ -84,7 +91,10 @@ impl<U: Upstream> Reflector<U> {
                     if received?.is_none() {
                         break;
                     }
+                    last_heard = Instant::now();
                 }
+                // A quiet resource can look the same, so this is no failure. The next watch tells.
+                () = sleep_until(last_heard + silence.unwrap_or_default()), if silence.is_some() => return Ok(()),
             }
         }
         stream.frames.finish_watch()?;
@@ -99,15 +109,30 @@ impl<U: Upstream> Reflector<U> {
         Ok(())
     }
 
+    /// How long a watch may bring nothing before it is replaced, in case a proxy has dropped it
+    /// while keeping our side of the connection open.
+    fn silence_limit(&self) -> Option<Duration> {
+        let Source { upstream, allowance, .. } = &*self.source;
+        match upstream.is_http1() {
+            // This takes the place of pings, and so follows their interval. It is 75 s by default.
+            true => Some(allowance.context.options.ping_interval * 15 / 2),
+            false => self.has_bookmarks.then_some(BOOKMARK_OVERDUE),
+        }
+    }
+
     /// Applies the frames that have arrived, in one step, and says whether there were any.
     ///
     /// It does not wait, so the version and the cache cannot be cancelled out of step.
-    fn absorb(&mut self, frames: &mut Frames) -> Result<bool, Error> {
+    fn absorb(&mut self, stream: &mut Stream) -> Result<bool, Error> {
         let (mut writes, mut heard) = (Vec::new(), false);
         let outcome = loop {
-            match frames.next() {
+            match stream.frames.next() {
                 Ok(Some(Frame::Error(status))) => break Err(Refusal::from_event(status).into()),
-                Ok(Some(frame)) => writes.extend(self.write(frame)),
+                Ok(Some(frame)) => {
+                    self.has_bookmarks |= matches!(frame, Frame::Bookmark { .. })
+                        && stream.opened.elapsed() >= BOOKMARK_PERIODIC;
+                    writes.extend(self.write(frame));
+                }
                 Ok(None) => break Ok(heard),
                 Err(error) => break Err(error),
             }
@@ -115,6 +140,7 @@ impl<U: Upstream> Reflector<U> {
         };
         if !writes.is_empty() {
             self.source.cache.apply(writes, &mut self.claim)?;
+            self.packer.trim(self.source.cache.inspect(|store, _| store.len()));
         }
         outcome
     }
@@ -126,6 +152,9 @@ impl<U: Upstream> Reflector<U> {
                     Some((scanned.namespace(), scanned.name())),
                     scanned.resource_version(),
                 );
+                if self.history == History::Unversioned && self.holds_newer(&scanned) {
+                    return None;
+                }
                 let object = self.packer.pack(&scanned);
                 Some(if change == Change::Deleted {
                     Write::Delete(object)
@@ -146,9 +175,21 @@ impl<U: Upstream> Reflector<U> {
         }
     }
 
+    /// A watch that was opened before its list repeats changes that the list has already shown.
+    fn holds_newer(&self, event: &Scanned<'_>) -> bool {
+        let number = |version: &str| version.parse::<u128>().ok();
+        let cached = self.source.cache.inspect(|store, _| {
+            number(store.get((event.namespace(), event.name()))?.resource_version())
+        });
+        cached.zip(number(event.resource_version())).is_some_and(|(cached, sent)| cached > sent)
+    }
+
     fn advance(&mut self, name: Option<Name<'_>>, version: &str) {
         self.checks.note(name, version);
-        if !version.is_empty() && self.version.as_deref() != Some(version) {
+        if self.history == History::Versioned
+            && !version.is_empty()
+            && self.version.as_deref() != Some(version)
+        {
             self.failed_resumes = 0;
             version.clone_into(self.version.get_or_insert_default());
         }

@@ -4,7 +4,7 @@ use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Reflector, Source, Upstream, follow::Stream, pages};
+use super::{History, Reflector, Source, Upstream, follow::Stream, pages};
 use crate::{
     Error, Reason,
     context::{Claim, Turn},
@@ -36,13 +36,17 @@ struct Staged {
 }
 
 impl<U: Upstream> Reflector<U> {
-    /// Replaces the cache's objects. Returns their version, and the watch that a streaming list
-    /// has become.
-    pub(super) async fn list(&mut self) -> Result<(String, Option<Stream>), Error> {
-        let Self { source, packer, .. } = self;
-        let turn = source.allowance.turns.take().await;
+    /// Replaces the cache's objects. Returns their version if they have one, and the watch that
+    /// follows on from them if that is open already.
+    pub(super) async fn list(&mut self) -> Result<(Option<String>, Option<Stream>), Error> {
+        let Self { source, packer, history, .. } = self;
         let limit = source.allowance.context.options.list_timeout;
-        let listed = timeout(limit, source.list(packer, turn)).await.unwrap_or_else(|_| {
+        let listing = async {
+            let turn = source.allowance.turns.take().await;
+            timeout(limit, source.list(packer, turn, *history)).await
+        };
+        // Only a cache without versions can be `Synced` here, between two watches.
+        let listed = source.without_watch(listing).await.unwrap_or_else(|_| {
             Err(Error::new(Reason::InvalidResponse, format!("it did not end within {limit:?}")))
         });
         let (mut staged, version, stream) = listed.map_err(|error| error.during("cannot list"))?;
@@ -61,11 +65,15 @@ impl<U: Upstream> Source<U> {
         &self,
         packer: &mut Packer,
         mut turn: Turn,
-    ) -> Result<(Staged, String, Option<Stream>), Error> {
-        let mut stream_refused = false;
-        if self.allowance.streams_lists.load(Relaxed) {
+        history: History,
+    ) -> Result<(Staged, Option<String>, Option<Stream>), Error> {
+        let (mut watch, mut stream_refused) = (None, false);
+        if history == History::Unversioned {
+            // Opened first, it cannot miss a change that the list is too early for.
+            watch = Some(turn.during(self.open(Some(""))).await?);
+        } else if self.allowance.streams_lists.load(Relaxed) {
             match self.stream(packer, &mut turn).await {
-                Ok((staged, version, stream)) => return Ok((staged, version, Some(stream))),
+                Ok((staged, version, stream)) => return Ok((staged, Some(version), Some(stream))),
                 Err(error) if may_work_in_pages(&error) => stream_refused = true,
                 Err(error) => return Err(error),
             }
@@ -78,10 +86,17 @@ impl<U: Upstream> Source<U> {
             }
             result => result,
         }?;
-        if stream_refused {
+        if version.is_none() && history == History::Versioned {
+            let message =
+                "the list has no resourceVersion, though earlier ones had; check any proxy";
+            return Err(Error::new(Reason::InvalidResponse, message));
+        }
+        // A resource without versions is served apart, and says nothing about the member's others.
+        if stream_refused && version.is_some() {
             self.allowance.streams_lists.store(false, Relaxed);
         }
-        Ok((staged, version, None))
+        let watch = watch.filter(|_| version.is_none());
+        Ok((staged, version, watch))
     }
 
     async fn page(
@@ -89,7 +104,7 @@ impl<U: Upstream> Source<U> {
         size: Option<usize>,
         packer: &mut Packer,
         turn: &mut Turn,
-    ) -> Result<(Staged, String), Error> {
+    ) -> Result<(Staged, Option<String>), Error> {
         let mut staged = self.stage();
         let each = |frame: Frame<'_>| staged.take(frame, &self.cache, packer);
         let version = pages::read(&self.upstream, &self.collection, size, turn, each).await?;

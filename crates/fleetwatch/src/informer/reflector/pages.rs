@@ -15,14 +15,14 @@ use crate::{
 /// A server gives a request a minute, and then says so itself.
 pub(super) const SILENCE: Duration = Duration::from_secs(70);
 
-/// Hands every item to `each`, and returns the list's version.
+/// Hands every item to `each`, and returns the list's version if it has one.
 pub(super) async fn read(
     upstream: &impl Upstream,
     collection: &Collection,
     page_size: Option<usize>,
     turn: &mut Turn,
     mut each: impl FnMut(Frame<'_>) -> Result<(), Error> + Send,
-) -> Result<String, Error> {
+) -> Result<Option<String>, Error> {
     let mut token = None;
     loop {
         let request = collection.list(page_size, token.as_deref())?;
@@ -39,8 +39,10 @@ pub(super) async fn read(
         }
         let end = frames.finish_list()?;
         let problem = match end.continue_token {
-            None if end.resource_version.is_empty() => "the list has no resourceVersion",
-            None => return Ok(end.resource_version),
+            None if !end.resource_version.is_empty() => return Ok(Some(end.resource_version)),
+            // Without a version, only its kind tells a list from a proxy's empty answer.
+            None if end.kind.is_some_and(|kind| collection.is_list_kind(&kind)) => return Ok(None),
+            None => "the list has neither a resourceVersion nor the resource's kind",
             next if next == token => "the server sends the same page again and again",
             next => {
                 token = next;

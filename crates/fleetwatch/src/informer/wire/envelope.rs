@@ -210,8 +210,9 @@ impl Envelope {
                     _ => return Err(Problem::Unexpected("an event has an unknown type")),
                 });
             }
-            (Note::ListKind, Contents::List { is_list, .. }) => {
-                *is_list |= json::unquote(json).is_some_and(|kind| kind.ends_with("List"));
+            (Note::ListKind, Contents::List { is_list, metadata, .. }) => {
+                metadata.kind = json::unquote(json).map(String::from);
+                *is_list |= metadata.kind.as_ref().is_some_and(|kind| kind.ends_with("List"));
             }
             (Note::ListMetadata, Contents::List { metadata, .. }) => {
                 let sent = serde_json::from_slice::<Option<ListMetadata>>(json)

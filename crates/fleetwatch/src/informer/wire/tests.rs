@@ -75,7 +75,11 @@ fn a_list_agrees_with_serde_json_however_it_is_spelled_and_split() {
         let continue_token = Some(token).filter(|token| !token.is_empty());
         assert_eq!(
             decoder.finish_list(),
-            Ok(ListEnd { resource_version: "7".into(), continue_token })
+            Ok(ListEnd {
+                kind: Some("PodList".into()),
+                resource_version: "7".into(),
+                continue_token
+            })
         );
     });
 }
@@ -147,7 +151,7 @@ fn an_empty_list_may_have_null_items_or_none() {
     for body in [r#"{"items":null}"#, r#"{"items":[],"metadata":null}"#, r#"{"kind":"PodList"}"#] {
         let mut decoder = list();
         assert_eq!(frames(&mut decoder, [body]), Ok(vec![]));
-        assert_eq!(decoder.finish_list(), Ok(ListEnd::default()));
+        assert_eq!(ListEnd { kind: None, ..decoder.finish_list().unwrap() }, ListEnd::default());
     }
 }
 

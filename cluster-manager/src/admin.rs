@@ -1,5 +1,6 @@
 //! The admin listener's routes: probes, metrics and the fleet's status. None shows an object.
 
+mod latency;
 mod metrics;
 mod page;
 mod status;
@@ -13,12 +14,14 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use fleetwatch::{ClusterRegistry, Informer};
+use fleetwatch::{ClusterRegistry, Informer, InformerManager};
 use fleetwatch_gateway::Gateway;
 use http::{StatusCode, header};
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
+pub(crate) use self::latency::Latency;
 use self::status::Status;
+use crate::line_queue::LineQueue;
 
 /// Anyone may ask for a report, and that of a large fleet takes a thread for a while.
 const CONCURRENT_REPORTS: usize = 2;
@@ -29,6 +32,9 @@ pub(crate) struct Subject {
     pub(crate) registry: ClusterRegistry,
     pub(crate) informer: Informer,
     pub(crate) gateway: Gateway,
+    pub(crate) latency: Latency,
+    pub(crate) audit_log: Option<LineQueue>,
+    pub(crate) hub: Option<InformerManager>,
 }
 
 #[derive(Clone)]

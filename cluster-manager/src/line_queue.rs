@@ -83,9 +83,11 @@ impl LineQueue {
     }
 
     /// Blocks until the queue is empty, or until the output has taken nothing for `patience`.
-    pub(crate) fn flush(&self, patience: Duration) {
+    /// Returns whether it is empty.
+    pub(crate) fn flush(&self, patience: Duration) -> bool {
         let mut state = self.0.state.lock();
         while state.bytes > 0 && !self.0.written.wait_for(&mut state, patience).timed_out() {}
+        state.bytes == 0
     }
 
     fn drain(&self, name: &str, mut output: Output<impl Write>) -> ! {

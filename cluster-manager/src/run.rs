@@ -85,15 +85,17 @@ pub(crate) async fn run(mut args: Args, shutdown: CancellationToken) -> Result<E
                 member_clusters.or((inventory == Inventory::MemberCluster).then_some(feed));
         }
     }
-    let lacking = prerequisites::lacking(hub.manager(), member_clusters.is_some());
+    let manager = hub.manager().clone();
+    let lacking = prerequisites::lacking(&manager, member_clusters.is_some());
     let controller = Controller::new(&hub, &registry, member_clusters, args.policy.policy());
     let (informer, hold_until) = (controller.informer(), controller.planned().boxed());
-    let election = Election::new(hub.manager(), &namespace)?;
-    let writer = Writer::new(hub.manager(), election.identity(), controller.updates());
+    let election = Election::new(&manager, &namespace)?;
+    let writer = Writer::new(&manager, election.identity(), controller.updates());
     let controller = AbortOnDropHandle::new(tokio::spawn(controller.run()));
 
     // Reviews get sockets of their own, so that a flood of them cannot cost the Lease.
-    let served = Served { registry, informer, hub: Some(connection.client()), hold_until };
+    let hub = Some(serving::Hub { reviews: connection.client(), manager: manager.clone() });
+    let served = Served { registry, informer, hub, hold_until };
     let serve = serving::serve(&args.serving, served, shutdown.clone());
     // Whatever ends the command also hands over the Lease.
     let resign = shutdown.child_token();

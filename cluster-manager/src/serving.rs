@@ -1,6 +1,7 @@
 //! The gateway's listener and the admin listener, for `serve` and `run`.
 
 mod args;
+mod audit;
 mod authority;
 mod kubeconfig;
 mod listener;
@@ -12,7 +13,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::body::Body;
-use fleetwatch::{ClusterRegistry, Informer};
+use fleetwatch::{ClusterRegistry, Informer, InformerManager};
 use fleetwatch_gateway::Gateway;
 use futures::future::BoxFuture;
 use http::{Request, Response};
@@ -23,13 +24,14 @@ use tower::ServiceExt;
 
 pub(crate) use self::args::Args;
 use self::{
+    audit::AuditLog,
     authority::Authority,
     kubeconfig::KubeconfigFile,
     listener::{Limit, Listener},
     tls::Certificate,
 };
 use crate::{
-    admin::{self, Subject},
+    admin::{self, Latency, Subject},
     open_files::Shares,
 };
 
@@ -40,10 +42,17 @@ const ADMIN_DRAIN: Duration = Duration::from_secs(1);
 pub(crate) struct Served {
     pub(crate) registry: ClusterRegistry,
     pub(crate) informer: Informer,
-    /// Where other tokens than the written kubeconfig's are reviewed.
-    pub(crate) hub: Option<kube::Client>,
+    pub(crate) hub: Option<Hub>,
     /// The gateway is not ready before this completes.
     pub(crate) hold_until: BoxFuture<'static, ()>,
+}
+
+/// The hub of `run`.
+pub(crate) struct Hub {
+    /// Where other tokens than the written kubeconfig's are reviewed.
+    pub(crate) reviews: kube::Client,
+    /// Its health is reported.
+    pub(crate) manager: InformerManager,
 }
 
 /// Listens until `shutdown`, and returns when the requests in flight have been answered.
@@ -51,6 +60,7 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
     // Binding comes first, so that a second copy fails before it touches the first one's files.
     let (socket, address) = bind("--listen", args.listen).await?;
     let (admin_socket, admin_address) = bind("--admin-listen", args.admin_listen).await?;
+    let audit_log = args.audit_log.as_deref().map(AuditLog::open).transpose()?;
     let url = args.url(address);
     let kubeconfig = args.kubeconfig().map(|file| KubeconfigFile::open(file, &url)).transpose()?;
     let (files, identity) = match (args.tls_files(), &args.shared) {
@@ -74,10 +84,26 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
     if let Some(file) = &kubeconfig {
         builder = builder.token(file.token());
     }
-    let gateway = hub.into_iter().fold(builder.hold_until(hold_until), |b, hub| b.hub(hub)).start();
+    if let Some(hub) = &hub {
+        builder = builder.hub(hub.reviews.clone());
+    }
+    let latency = Latency::new();
+    let (log, histograms) = (audit_log.clone(), latency.clone());
+    let builder = builder.audit(move |event| {
+        histograms.observe(event);
+        log.iter().for_each(|log| log.record(event));
+    });
+    let gateway = builder.hold_until(hold_until).start();
     tracing::info!(gateway = %address, admin = %admin_address, "listening");
 
-    let subject = Subject { registry: registry.clone(), informer, gateway: gateway.clone() };
+    let subject = Subject {
+        registry: registry.clone(),
+        informer,
+        gateway: gateway.clone(),
+        latency,
+        audit_log: audit_log.as_ref().map(AuditLog::queue),
+        hub: hub.map(|hub| hub.manager),
+    };
     let shares = Shares::get();
     let listener = Listener {
         socket,
@@ -107,6 +133,9 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
     let limit = Limit::favouring_newcomers(shares.admin);
     let admin = Listener { socket: admin_socket, tls: None, drain_timeout: ADMIN_DRAIN, limit };
     tokio::join!(lifecycle, requests, admin.serve(admin::router(subject), &drained));
+    if let Some(log) = audit_log {
+        log.flush().await;
+    }
     Ok(())
 }
 

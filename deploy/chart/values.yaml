@@ -54,6 +54,13 @@ service:
 # Where the pods listen. Use "[::]" in a cluster with IPv6 pods.
 bindAddress: 0.0.0.0
 
+# A replica becomes ready without the caches that are still listing, once none has finished for this long.
+readyTimeout: 30s
+
+# Where a line of JSON for each request goes: "-" for the container's stdout, or a file in one of
+# the extraVolumeMounts. By default, nowhere.
+auditLog: ""
+
 logging:
   format: json
   level: info

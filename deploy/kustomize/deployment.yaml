@@ -62,6 +62,7 @@ spec:
         - --admin-listen=0.0.0.0:8080
         - --log-format=json
         - --log-level=info
+        - --ready-timeout=30s
         - --tls-secret=cluster-manager-tls
         - --tls-san=cluster-manager.fleetwatch-system.svc
         - --tls-san=cluster-manager.fleetwatch-system.svc.cluster.local

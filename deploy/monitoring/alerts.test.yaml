@@ -90,3 +90,33 @@ tests:
           - exp_labels: {severity: warning, job: f, instance: a, reason: throttled}
             exp_annotations:
               summary: a answers 429. Add a replica, or raise --max-requests or --max-watches.
+
+  # A hub that is down is one alert, though it is a problem with the list of members too.
+  - interval: 1m
+    input_series:
+      - {series: 'fleetwatch_hub_ready{job="f", instance="a"}', values: 0+0x20}
+      - {series: 'fleetwatch_hub_ready{job="f", instance="b"}', values: 0+0x20}
+      - {series: 'fleetwatch_problems{job="f", instance="a"}', values: 2+0x20}
+      - {series: 'fleetwatch_hub_ready{job="g", instance="a"}', values: 1+0x18 0 1}
+    alert_rule_test:
+      - eval_time: 19m
+        alertname: FleetwatchHubDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: f}
+            exp_annotations:
+              summary: The hub cannot be reached, or refuses the credentials. Its tokens cannot be checked, and status is not written.
+      - eval_time: 19m
+        alertname: FleetwatchInventoryProblem
+
+  # One replica has lost lines just now, and the other long ago.
+  - interval: 1m
+    input_series:
+      - {series: 'fleetwatch_audit_lost_lines_total{job="f", instance="a"}', values: 0+0x28 7+0x2}
+      - {series: 'fleetwatch_audit_lost_lines_total{job="f", instance="b"}', values: 0 7+0x30}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: FleetwatchAuditLinesLost
+        exp_alerts:
+          - exp_labels: {severity: warning, job: f, instance: a}
+            exp_annotations:
+              summary: The audit log of a lacks requests, because it could not be written.

@@ -18,6 +18,13 @@ groups:
         annotations:
           summary: "The first sync of {{ $labels.instance }} has not settled, so its gateway answers 503."
 
+      - alert: FleetwatchHubDown
+        expr: min by (job) (fleetwatch_hub_ready) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The hub cannot be reached, or refuses the credentials. Its tokens cannot be checked, and status is not written.
+
       - alert: FleetwatchMemberNotReady
         expr: min by (job, cluster) (fleetwatch_member_ready) == 0
         for: 5m
@@ -50,8 +57,9 @@ groups:
         annotations:
           summary: "The {{ $labels.resource }} of {{ $labels.cluster }} keep being listed again, which loads its API server."
 
+      # A hub that is down has its own alert.
       - alert: FleetwatchInventoryProblem
-        expr: max by (job) (fleetwatch_problems) > 0
+        expr: max by (job) (fleetwatch_problems) > 0 unless on (job) fleetwatch_hub_ready == 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -63,3 +71,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} answers 429. Add a replica, or raise --max-requests or --max-watches."
+
+      - alert: FleetwatchAuditLinesLost
+        expr: increase(fleetwatch_audit_lost_lines_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The audit log of {{ $labels.instance }} lacks requests, because it could not be written."

@@ -15,7 +15,7 @@ use super::{
     Subject,
     status::{Resource, Status},
 };
-use crate::terminal::STDERR;
+use crate::{line_queue::LineQueue, terminal::STDERR};
 
 const STATES: [(CacheState, &str); 4] = [
     (CacheState::Syncing, "Syncing"),
@@ -45,6 +45,7 @@ struct Scrape {
     status: Status,
     delivery: fleetwatch::Stats,
     gateway: fleetwatch_gateway::GatewayStats,
+    lost_audit_lines: u64,
 }
 
 pub(super) fn render(subject: &Subject) -> Result<String> {
@@ -53,7 +54,9 @@ pub(super) fn render(subject: &Subject) -> Result<String> {
         status: Status::of(subject),
         delivery: subject.registry.stats(),
         gateway: subject.gateway.stats(),
+        lost_audit_lines: subject.audit_log.as_ref().map_or(0, LineQueue::lost),
     }));
+    subject.latency.register(&mut registry);
     prometheus_text::encode(&mut text, &registry)?;
     Ok(text)
 }
@@ -68,7 +71,7 @@ impl Collector for Scrape {
 
 impl Scrape {
     fn process(&self, out: &mut DescriptorEncoder) -> fmt::Result {
-        let Self { status, delivery, gateway } = self;
+        let Self { status, delivery, gateway, lost_audit_lines } = self;
         #[rustfmt::skip]
         let plain = [
             ((Gauge, "fleetwatch_ready", "1 once the first sync has settled, until a stop."), status.ready.into()),
@@ -77,6 +80,7 @@ impl Scrape {
             ((Gauge, "fleetwatch_queued_events", "Events in subscribers' queues."), delivery.queued_events as u64),
             ((Counter, "fleetwatch_merged_events", "Events merged because a subscriber lagged."), delivery.merged_events),
             ((Counter, "fleetwatch_log_lost_lines", "Lines that stderr did not take."), STDERR.lost()),
+            ((Counter, "fleetwatch_audit_lost_lines", "Lines that the audit log did not take."), *lost_audit_lines),
             ((Counter, "fleetwatch_gateway_requests", "Requests, watches included."), gateway.requests),
             ((Gauge, "fleetwatch_gateway_requests_in_flight", "Requests being answered, but for watches."), gateway.requests_in_flight as u64),
             ((Gauge, "fleetwatch_gateway_open_watches", "Watches that are open."), gateway.open_watches as u64),
@@ -95,6 +99,9 @@ impl Scrape {
         ];
         let family = (Counter, "fleetwatch_gateway_refusals", "Requests refused, by reason.");
         write(out, family, refusals.map(|(reason, count)| (vec![("reason", reason)], count)))?;
+        let family =
+            (Gauge, "fleetwatch_hub_ready", "1 if the hub answers and accepts the credentials.");
+        write(out, family, status.hub.as_ref().map(|hub| (Vec::new(), hub.ready.into())))?;
         let family = (Gauge, "fleetwatch_build_info", "Always 1.");
         write(out, family, [(vec![("version", status.version)], 1)])?;
         let family = (Gauge, "process_resident_memory_bytes", "Resident memory.");

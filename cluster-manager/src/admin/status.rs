@@ -5,7 +5,7 @@ use std::{
     time::SystemTime,
 };
 
-use fleetwatch::{CacheState, CacheStatus, Error, InformerManager, Reason, ResourceInfo};
+use fleetwatch::{CacheState, CacheStatus, Error, Health, InformerManager, Reason, ResourceInfo};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -16,9 +16,23 @@ pub(super) struct Status {
     pub(super) version: &'static str,
     pub(super) time: Time,
     pub(super) ready: bool,
+    /// Only `run` has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) hub: Option<Hub>,
+    /// Whether `members` is certain to be all of them.
+    #[serde(rename = "membersKnown")]
+    members_known: bool,
     /// What is wrong with the list of members itself.
     pub(super) problems: Vec<Cause>,
     pub(super) members: Vec<Member>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Hub {
+    pub(super) ready: bool,
+    since: Time,
+    #[serde(flatten)]
+    cause: Option<Cause>,
 }
 
 #[derive(Debug, Serialize)]
@@ -72,7 +86,8 @@ pub(super) struct Cause {
 pub(super) struct Time(Timestamp);
 
 impl Status {
-    pub(super) fn of(Subject { registry, informer, gateway }: &Subject) -> Self {
+    pub(super) fn of(Subject { registry, informer, gateway, hub, .. }: &Subject) -> Self {
+        let members_known = registry.membership_error().is_none();
         let report = informer.report();
         let resolved: HashSet<_> =
             report.caches().iter().filter_map(CacheStatus::resource).collect();
@@ -100,6 +115,8 @@ impl Status {
             version: env!("CARGO_PKG_VERSION"),
             time: SystemTime::now().into(),
             ready: gateway.is_ready(),
+            hub: hub.as_ref().map(|hub| Hub::of(&hub.health())),
+            members_known,
             problems: registry.problems().iter().map(Cause::from).collect(),
             members: registry.members().iter().map(member).collect(),
         }
@@ -112,6 +129,13 @@ fn borrowed_name(cache: &CacheStatus, resolved: &HashSet<&ResourceInfo>) -> Stri
     let alike = resolved.iter().filter(|info| cache.watch().resource().matches(info));
     let borrowed = alike.map(|info| info.group_resource().to_string()).min();
     borrowed.unwrap_or_else(|| cache.display_name())
+}
+
+impl Hub {
+    fn of(health: &Health) -> Self {
+        let cause = health.error().map(Cause::from);
+        Self { ready: health.is_ready(), since: health.since().into(), cause }
+    }
 }
 
 impl Member {

@@ -37,7 +37,7 @@ fn every_line_is_either_written_in_order_or_counted() {
         queue.start("test", writer).unwrap();
         (0..LINES).for_each(|number| queue.push(format!("{number:09}")));
         // No one reads yet, so this has to give up.
-        queue.flush(Duration::from_millis(50));
+        assert!(!queue.flush(Duration::from_millis(50)));
         queue.lift_limit();
         queue.push("end".into());
 

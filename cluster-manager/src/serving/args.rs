@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use clap::ValueHint;
 use fleetwatch::Options;
 use fleetwatch_gateway::GatewayBuilder;
 use http::Uri;
@@ -48,6 +49,12 @@ pub(crate) struct Args {
     /// How long a stop waits for the requests in flight
     #[arg(long, value_name = "TIME", default_value = "20s", value_parser = units::duration)]
     pub(super) drain_timeout: Duration,
+    /// Become ready without the caches that are still listing, once none has finished for this long
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = units::duration)]
+    ready_timeout: Duration,
+    /// Append a line of JSON for each request to this file, or with - to stdout
+    #[arg(long, value_name = "FILE|-", value_hint = ValueHint::FilePath)]
+    pub(super) audit_log: Option<PathBuf>,
     #[command(flatten)]
     members: fleet::Limits,
     #[command(flatten)]
@@ -92,6 +99,7 @@ impl Args {
     pub(super) fn limit(&self, gateway: GatewayBuilder) -> GatewayBuilder {
         let limits = &self.limits;
         gateway
+            .ready_timeout(self.ready_timeout)
             .max_requests(limits.max_requests.get())
             .max_watches(limits.max_watches.get())
             .max_snapshots(limits.max_snapshots.get())

@@ -1,6 +1,7 @@
 //! The real binary, against real API servers.
 #![allow(clippy::unwrap_used)]
 
+mod audit;
 mod deploy;
 mod local_settings;
 mod members;

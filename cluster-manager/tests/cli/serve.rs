@@ -233,3 +233,15 @@ async fn readiness_waits_for_the_first_sync_but_not_for_a_dead_member() {
     let output = members.kubectl().output(["get", "cm", "-A"]).await;
     assert!(output.stdout.contains("settings") && output.stderr.contains("us-east"), "{output:?}");
 }
+
+#[tokio::test]
+async fn a_member_that_trickles_is_waited_for_no_longer_than_the_ready_timeout() {
+    let members = Members::new().await;
+    members.us.apply(members.namespace.config_map("large", &"x".repeat(900_000))).await;
+    let (relay, kubeconfig) = members.us.relay();
+    relay.trickle(5000);
+    members.join("us-east", &kubeconfig);
+    let server = Server::ready(members.serve("cm").flag("--ready-timeout", "2s")).await;
+    server.running.logged(&["no cache has synced for 2s"]).await;
+    assert_eq!(server.admin("/readyz").await.0, 200);
+}

@@ -48,6 +48,12 @@ async fn metrics_follow_a_member_from_its_sync_to_its_leaving() {
     let metrics = scrape().await;
     assert_eq!(sample(&metrics, "fleetwatch_members"), Some(2), "{metrics}");
     assert_eq!(sample(&metrics, r#"fleetwatch_gateway_refusals_total{reason="denied"}"#), Some(1));
+    let requests = |verb| {
+        format!(
+            r#"fleetwatch_gateway_request_duration_seconds_count{{verb="{verb}",view="fleet"}}"#
+        )
+    };
+    assert_eq!(["get", "list"].map(|verb| sample(&metrics, &requests(verb))), [Some(1), Some(0)]);
     assert_eq!(sample(&metrics, &of("objects", "")), Some(1));
     assert_eq!(sample(&metrics, &of("events_total", "")), Some(1));
     assert_eq!(sample(&metrics, &of("state", r#",state="Synced""#)), Some(1));

@@ -7,7 +7,7 @@ use testkit::{Kubeconfig, Port};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{browser::Browser, members::Members, server::Server};
+use crate::{browser::Browser, members::Members, program::Program, server::Server};
 
 const MARKUP: &str = "</p><img src=x onerror=document.title='taken'><script>alert(1)</script>";
 
@@ -86,4 +86,28 @@ async fn any_of_a_thousand_clusters_can_be_found() {
     browser.type_into("#filter", "edge.987").await;
     assert_eq!(clusters(&browser).await, json!(["edge.987"]));
     assert_eq!(browser.evaluate("location.search").await, "?filter=edge.987");
+}
+
+#[tokio::test]
+async fn a_hub_that_is_down_is_the_headline_until_it_is_back() {
+    let (hub, files) = (testkit::local(testkit::HUB).await, testkit::Scratch::new().unwrap());
+    for crd in fleetwatch_hub::crds() {
+        hub.wait_for_crd(&hub.apply(crd).await).await;
+    }
+    let (relay, kubeconfig) = hub.relay();
+    relay.refuse();
+    let run = Program::new(["run", "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]);
+    let run = run.flag("--hub-kubeconfig", files.write("hub", kubeconfig.text()).unwrap());
+    let server = Server::listening(run).await;
+    let browser = Browser::open(server.admin).await;
+    browser.shows("#hub h2", "The hub is down").await;
+    browser.shows("#hub", "Unreachable").await;
+    browser.shows("#empty", "members are not known").await;
+    assert_eq!(browser.evaluate("document.title").await, "Hub down – Fleetwatch");
+    assert_eq!(server.metric("fleetwatch_hub_ready").await, Some(0));
+
+    relay.pass();
+    browser.shows("#empty", "no members yet").await;
+    assert_eq!(browser.evaluate("document.querySelector('#hub').hidden").await, true);
+    assert_eq!(server.metric("fleetwatch_hub_ready").await, Some(1));
 }

@@ -36,6 +36,12 @@ spec:
         - --admin-listen={{ .Values.bindAddress }}:8080
         - --log-format={{ .Values.logging.format }}
         - --log-level={{ .Values.logging.level }}
+        {{- with .Values.readyTimeout }}
+        - --ready-timeout={{ . }}
+        {{- end }}
+        {{- with .Values.auditLog }}
+        - {{ print "--audit-log=" . | quote }}
+        {{- end }}
         {{- if .Values.tls.existingSecret }}
         - --tls-cert=/etc/fleetwatch/tls/tls.crt
         - --tls-key=/etc/fleetwatch/tls/tls.key

@@ -119,6 +119,17 @@ function rows(member, columns) {
   return [grid, element("tr", { className: "causes" }, spread)];
 }
 
+/** A hub that is down matters more than any member, so it comes first. */
+function drawHub() {
+  const { reason, since, message } = status.hub ?? {};
+  byId("hub").hidden = !reason;
+  reconcile(byId("hub"), !reason ? [] : [
+    element("h2", {}, "The hub is down"),
+    causeLine({ tone: "unavailable", subject: reason, since, message }),
+    element("p", {}, "Until it is back, its tokens cannot be checked, status is not written, and members and targets stay as they are."),
+  ]);
+}
+
 function drawSummary() {
   const caches = members.flatMap((member) => member.resources);
   const sum = (field) => caches.reduce((total, cache) => total + cache[field], 0);
@@ -127,13 +138,14 @@ function drawSummary() {
   const tally = TONES.filter(having).map((tone) =>
     element("b", { className: tone }, `${numbers.format(having(tone))} ${words[tone] ?? tone}`));
   reconcile(byId("summary"), [
-    element("span", {}, count(members.length, "cluster")),
+    ...(status.hub?.reason ? [element("b", { className: "unavailable" }, "Hub down")] : []),
+    element("span", {}, count(members.length, "cluster") + (status.membersKnown ? "" : " known")),
     ...tally,
     element("span", { className: "absent" }, `${count(sum("objects"), "object")} in ${size(sum("packedBytes"))}`),
   ]);
   reconcile(byId("problems"), status.problems.map(({ message }) => element("li", {}, message)));
   const troubled = having("unavailable") + having("stale");
-  document.title = troubled ? `(${troubled}) Fleetwatch` : "Fleetwatch";
+  document.title = status.hub?.reason ? "Hub down – Fleetwatch" : troubled ? `(${troubled}) Fleetwatch` : "Fleetwatch";
   byId("version").textContent = `v${status.version}`;
 }
 
@@ -161,7 +173,8 @@ function drawGrid() {
   byId("shown").textContent = `Showing ${numbers.format(shown.length)} of ${count(matching.length, "cluster")}`;
   byId("more").hidden = shown.length === matching.length;
   byId("empty").hidden = shown.length > 0;
-  byId("empty").textContent = members.length ? "No cluster matches the filter." : "The fleet has no members yet.";
+  const none = status.membersKnown ? "The fleet has no members yet." : "The fleet's members are not known.";
+  byId("empty").textContent = members.length ? "No cluster matches the filter." : none;
 }
 
 function announce(text, isOffline) {
@@ -183,6 +196,7 @@ async function refresh() {
   members = status.members.map((member) => ({ ...member, rank: rankOf(member), text: textOf(member) }));
   members.sort((a, b) => a.rank - b.rank || names.compare(a.name, b.name));
   announce(status.ready ? "" : "The gateway is not ready: the first sync has not settled, or it is stopping.", false);
+  drawHub();
   drawSummary();
   drawGrid();
 }

@@ -22,7 +22,8 @@ pub(super) struct Hub(pub(super) ControlPlane);
 /// What one replica keeps across restarts: its rights in the hub, its address and its files.
 pub(super) struct Seat {
     pub(super) lease_rights: Option<Grant>,
-    _rights: Vec<Grant>,
+    /// In the order of the manual: `memberclusters` first, and then `watchtargets`.
+    pub(super) rights: Vec<Grant>,
     pub(super) user: User,
     port: Port,
     pub(super) files: Scratch,
@@ -93,7 +94,7 @@ impl Hub {
         let lease_rights = Some(user.grant(lease_rule()).await);
         let (port, files) = (Port::reserve().unwrap(), Scratch::new().unwrap());
         user.kubeconfig().write(files.path().join("hub"));
-        Seat { lease_rights, _rights: rights, user, port, files }
+        Seat { lease_rights, rights, user, port, files }
     }
 
     /// Applies a MemberCluster that names the Secret of its own name.

@@ -1,8 +1,10 @@
-//! A hub that is down, and a replica that is killed.
+//! A hub that is down or refuses, and a replica that is killed.
 
-use testkit::{PAGED, eventually, local};
+use serde_json::json;
+use testkit::{PAGED, Rule, eventually, eventually_eq, local};
 
 use super::fixture::{Hub, lease_rule, member, target};
+use crate::server::Server;
 
 #[tokio::test]
 async fn the_fleet_outlasts_an_outage_of_the_hub_and_a_restart() {
@@ -22,7 +24,11 @@ async fn the_fleet_outlasts_an_outage_of_the_hub_and_a_restart() {
     running.logged(&["cannot read memberclusters", "in the hub"]).await;
     remote.apply(shop.config_map("mode", "2")).await;
     reader.hears("MODIFIED mode=2").await;
+    running.logged(&["WARN hub is not ready"]).await;
     hub.0.restart().await;
+    running.logged(&["INFO hub is ready again"]).await;
+    let log = running.stderr();
+    assert!(!log.lines().any(|line| line.contains("member ") && line.contains("hub")), "{log}");
     hub.declare("late").await;
     hub.reaches(&member("late"), "Ready", "SecretNotFound").await;
     remote.apply(shop.config_map("mode", "3")).await;
@@ -56,4 +62,38 @@ async fn the_fleet_outlasts_an_outage_of_the_hub_and_a_restart() {
     hub.synced(&member("eu-2")).await;
     assert_eq!(hub.status(&member("eu-1")).await["conditions"][0], ready);
     assert_eq!(hub.events("eu-1").await, ["Normal Ready"]);
+}
+
+#[tokio::test]
+async fn members_or_targets_that_may_not_be_listed_leave_the_fleet_unknown() {
+    let (hub, remote) = (Hub::start().await, local(PAGED).await);
+    let (mut seat, shop) = (hub.seat().await, remote.namespace().await);
+    remote.apply(shop.config_map("mode", "1")).await;
+    hub.join("eu-1", remote.kubeconfig()).await;
+    hub.watch_settings(&shop).await;
+    for grant in seat.rights.drain(..2).collect::<Vec<_>>() {
+        grant.revoke().await;
+    }
+    let grant =
+        |resource| seat.user.grant(Rule::new(&["list", "watch"], "fleetwatch.dev", resource));
+    let server = Server::listening(seat.program()).await;
+    let status = || async {
+        serde_json::from_str::<serde_json::Value>(&server.admin("/status").await.1).unwrap()
+    };
+    let tells_both = |status: &serde_json::Value| {
+        let problems = status["problems"].to_string();
+        problems.contains("cannot read memberclusters")
+            && problems.contains("cannot read watchtargets")
+    };
+    assert_eq!(eventually("both refusals", status, tells_both).await["membersKnown"], false);
+
+    let _targets = grant("watchtargets").await;
+    let message = hub.reaches(&target("settings"), "Synced", "Forbidden").await;
+    assert!(message.contains("members may be incomplete"), "{message}");
+
+    let _members = grant("memberclusters").await;
+    hub.synced(&target("settings")).await;
+    eventually_eq("the members", json!(true), || async { status().await["membersKnown"].take() })
+        .await;
+    seat.serves("configmaps", &["eu-1/mode"]).await;
 }

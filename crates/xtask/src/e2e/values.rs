@@ -51,6 +51,8 @@ pub(super) async fn check(release: &Release, member: &Cluster) -> Result<()> {
         "service": {"type": "LoadBalancer", "annotations": {"example.com/internal": "true"}},
         "image": {"repository": "example.com/cluster-manager", "pullSecrets": ["pull"]},
         "bindAddress": "[::]",
+        "readyTimeout": "1m30s",
+        "auditLog": "-",
         "extraArgs": ["--max-watches=5000"],
         "extraEnv": [{"name": "AWS_REGION", "value": "eu-west-1"}],
         "extraVolumes": [{"name": "extra", "secret": {"secretName": "own-tls"}}],

@@ -204,7 +204,7 @@ impl GatewayBuilder {
             Audit { sinks: audit_sinks.into(), counters: counters.clone() },
             Authenticate(Authenticator::new(token, hub, limits.review_age)),
             Limit { requests: requests.clone(), watches: watches.clone(), timeout },
-            Authorize(authorizer.clone()),
+            Authorize { authorizer: authorizer.clone(), backend: backend.clone() },
             Handlers { backend: backend.clone(), reads, authorizer },
         );
         let stats = Box::new(move || GatewayStats {

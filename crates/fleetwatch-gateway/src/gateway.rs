@@ -128,8 +128,12 @@ where
         let body = body.map_err(io::Error::other).boxed_unsync();
         let running = Arc::clone(&self.0);
         async move {
-            let request =
-                Request { info: RequestInfo::parse(&parts), headers: parts.headers, body };
+            let request = Request {
+                info: RequestInfo::parse(&parts),
+                headers: parts.headers,
+                body,
+                findings: Arc::default(),
+            };
             let reply = running.service.clone().oneshot(request).await;
             Ok(reply.unwrap_or_else(Failure::into_reply).map(Content::start))
         }

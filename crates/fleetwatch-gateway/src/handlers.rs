@@ -27,7 +27,7 @@ pub(crate) struct Handlers {
 
 impl Handlers {
     pub(crate) async fn dispatch(&self, known: Authenticated) -> Result<Reply, Failure> {
-        let Authenticated { identity, request: Request { info, headers, body } } = known;
+        let Authenticated { identity, request: Request { info, headers, body, .. } } = known;
         let (RequestInfo { verb, selection, action }, backend) = (info, &*self.backend);
         let view = &selection.view;
         match action {
@@ -46,7 +46,7 @@ impl Handlers {
             }
             Action::Read(options) => {
                 self.check_open(view)?;
-                self.reads.answer(verb, selection, *options, (&identity, &self.authorizer)).await
+                self.reads.answer(verb, selection, *options, &identity).await
             }
         }
     }

@@ -31,6 +31,17 @@ impl Members {
         self.named.as_ref()
     }
 
+    /// The members that it picks by name, or else those that it leaves out by name.
+    pub(crate) fn mentioned(&self) -> Vec<String> {
+        if let Some(named) = &self.named {
+            return named.iter().filter(|name| self.contains(name)).cloned().collect();
+        }
+        // A selector tells its negations only in its text: `KEY!=a`, or `KEY notin (a,b)`.
+        let text = self.label.to_string();
+        let words = text.split(['!', '=', ' ', '(', ')', ',']);
+        words.filter(|word| !word.is_empty() && !self.contains(word)).map(str::to_owned).collect()
+    }
+
     pub(crate) fn contains(&self, cluster: &str) -> bool {
         self.named.as_ref().is_none_or(|named| named.contains(cluster))
             && self.label.matches(|_| Some(cluster))

@@ -6,7 +6,10 @@ mod params;
 pub(crate) mod route;
 mod selection;
 
-use std::io;
+use std::{
+    io,
+    sync::{Arc, OnceLock},
+};
 
 use bytes::Bytes;
 use fleetwatch::{FieldSelector, LabelSelector};
@@ -21,7 +24,9 @@ pub(crate) use self::{
     route::{Document, Review, Target, View},
     selection::Selection,
 };
-use crate::{access::Attributes, failure::Failure, identity::Identity, members::CLUSTER_LABEL};
+use crate::{
+    access::Attributes, failure::Failure, identity::Identity, members::CLUSTER_LABEL, store::Wanted,
+};
 
 pub(crate) type RequestBody = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -29,6 +34,15 @@ pub(crate) struct Request {
     pub(crate) info: RequestInfo,
     pub(crate) headers: HeaderMap,
     pub(crate) body: RequestBody,
+    pub(crate) findings: Arc<Findings>,
+}
+
+/// What the inner layers find out about a request, for its audit.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub(crate) sender: OnceLock<Identity>,
+    /// Set if the request turns out to select something other than it seemed to.
+    pub(crate) selection: OnceLock<Selection>,
 }
 
 /// A request whose sender is known.
@@ -73,6 +87,8 @@ pub(crate) struct ReadOptions {
     pub(crate) shape: Shape,
     pub(crate) accepts_gzip: bool,
     pub(crate) command: Command,
+    /// Whether the user may read every member. It is asked only for a command that follows names.
+    pub(crate) may_read_fleet: bool,
 }
 
 impl RequestInfo {
@@ -125,7 +141,8 @@ impl RequestInfo {
         }
         let selection = Selection::new(view, address, labels, fields);
         let accepts_gzip = accept::gzip(&parts.headers);
-        let options = ReadOptions { target, params, shape, accepts_gzip, command };
+        let options =
+            ReadOptions { target, params, shape, accepts_gzip, command, may_read_fleet: false };
         Self { verb, selection, action: Action::Read(Box::new(options)) }
     }
 
@@ -147,6 +164,21 @@ impl ReadOptions {
             resource: &self.target.resource.resource,
             namespace: self.target.namespace.as_ref().and(selection.namespace.as_deref()),
             name: selection.name.as_deref(),
+        }
+    }
+
+    /// The snapshot that answers it.
+    pub(crate) fn wanted<'a>(
+        &'a self,
+        selection: &'a Selection,
+        takes_any_kind: bool,
+    ) -> Wanted<'a> {
+        Wanted {
+            resource: &self.target.resource,
+            members: &selection.members,
+            is_namespaced: self.target.is_namespaced(),
+            has_own_discovery: selection.view.member().is_some(),
+            takes_any_kind,
         }
     }
 }

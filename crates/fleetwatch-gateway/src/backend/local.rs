@@ -54,7 +54,8 @@ impl Local {
         }
         let mut readers = Readers::new(self.registry.clone(), self.definitions.clone());
         let writer = Writer::new(
-            (self.registry.clone(), self.informer.clone()),
+            self.registry.clone(),
+            self.informer.clone(),
             Arc::clone(&self.store),
             self.readiness.clone(),
             Box::new(move |cluster, caches| readers.follow(cluster, caches)),

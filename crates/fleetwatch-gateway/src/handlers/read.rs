@@ -18,19 +18,17 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::snapshots::Snapshots;
 use self::{coverage::Coverage, filter::Filter, watch::Watches};
 use crate::{
-    access::Authorizer,
     backend::Backend,
     body::Reply,
     definition::Definition,
     failure::Failure,
     fields::Fields,
     identity::Identity,
-    members::Members,
     render::{Definitions, Encoder},
     request::{Command, ReadOptions, Selection, Verb},
     resource::{is_same_form, lacks_data, may_be_custom},
     stats::Counters,
-    store::{Snapshot, Wanted},
+    store::Snapshot,
     version::Version,
 };
 
@@ -96,19 +94,11 @@ impl Reads {
         verb: Verb,
         selection: Selection,
         options: ReadOptions,
-        (identity, authorizer): (&Identity, &Authorizer),
+        identity: &Identity,
     ) -> Result<Reply, Failure> {
         let (backend, counters) = (Arc::clone(&self.backend), Arc::clone(&self.counters));
-        let mut read = Read { backend, counters, verb, selection, options };
-        if read.names_a_member() {
-            read.selection = read.selection.into_qualified();
-            let attributes = read.options.attributes(verb, &read.selection);
-            authorizer.authorize(identity, &read.selection.members, &attributes).await?;
-        }
-        // Whoever may not read the whole fleet is refused what such a command asks for next.
-        if read.is_start_of_a_command()
-            && authorizer.authorize_members(identity, &Members::default()).await.is_ok()
-        {
+        let read = Read { backend, counters, verb, selection, options };
+        if read.is_start_of_a_command() {
             read.check_command_can_follow().await?;
         }
         let is_describing = verb == Verb::List
@@ -131,7 +121,8 @@ impl Reads {
 impl Read {
     /// The present state of the resource in the selected members.
     fn snapshot(&self) -> Result<Snapshot, Failure> {
-        self.snapshot_of(&self.selection.members).ok_or_else(|| {
+        let wanted = self.options.wanted(&self.selection, self.verb == Verb::Get);
+        self.backend.snapshot(wanted).ok_or_else(|| {
             let members = &self.selection.members;
             let unresolved =
                 || Some(format!("there is no data ({})", self.backend.unresolved(members)?));
@@ -139,16 +130,6 @@ impl Read {
                 Some(cause) => Failure::unavailable(cause),
                 None => self.not_cached(),
             }
-        })
-    }
-
-    fn snapshot_of(&self, members: &Members) -> Option<Snapshot> {
-        self.backend.snapshot(Wanted {
-            resource: &self.options.target.resource,
-            members,
-            is_namespaced: self.options.target.is_namespaced(),
-            has_own_discovery: self.selection.view.member().is_some(),
-            takes_any_kind: self.verb == Verb::Get,
         })
     }
 
@@ -174,6 +155,7 @@ impl Read {
     fn plan(&self, snapshot: &Snapshot) -> Result<Plan, Failure> {
         self.check_scope(snapshot)?;
         let (selection, resource) = (&self.selection, &snapshot.resource);
+        typos::check_name(selection, resource)?;
         let fields = match selection.fields.is_empty() {
             true => Default::default(),
             false => {
@@ -185,12 +167,10 @@ impl Read {
             }
         };
         let filter = Filter::new(selection.clone(), fields, Arc::clone(&self.counters));
-        let coverage = Coverage::assess(
-            snapshot,
-            &filter,
-            self.options.shape.has_whole_objects(),
-            self.backend.unknown_members(&selection.members),
-        );
+        let mut coverage =
+            Coverage::assess(snapshot, &filter, self.options.shape.has_whole_objects());
+        coverage.unknown_members = self.backend.unknown_members(&selection.members);
+        coverage.notes = typos::notes(&*self.backend, snapshot, selection);
         Ok(Plan { filter, coverage })
     }
 

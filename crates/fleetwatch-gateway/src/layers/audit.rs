@@ -1,7 +1,7 @@
 //! Counts every request, and reports it once it has ended.
 
 use std::{
-    sync::{Arc, OnceLock},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -14,8 +14,7 @@ use super::{Middleware, Next};
 use crate::{
     body::Reply,
     failure::Failure,
-    identity::Identity,
-    request::{Request, RequestInfo, View},
+    request::{Findings, Request, RequestInfo, Selection, View},
     stats::Counters,
 };
 
@@ -65,34 +64,27 @@ pub(crate) struct Audit {
     pub(crate) counters: Arc<Counters>,
 }
 
-/// A request, and where to note its sender for the audit.
-pub(super) struct Audited {
-    pub(super) request: Request,
-    pub(super) sender: Arc<OnceLock<Identity>>,
-}
-
 /// Reports its event when it is dropped, so that a request which is cancelled is reported too.
 struct Report {
     event: AuditEvent,
     began: Instant,
-    sender: Arc<OnceLock<Identity>>,
+    findings: Arc<Findings>,
     sinks: Arc<[AuditSink]>,
 }
 
 impl Middleware for Audit {
     type Request = Request;
-    type Passed = Audited;
+    type Passed = Request;
 
-    async fn call(&self, request: Request, next: Next<Audited>) -> Result<Reply, Failure> {
+    async fn call(&self, request: Request, next: Next<Request>) -> Result<Reply, Failure> {
         self.counters.requests.increment();
-        let sender = Arc::<OnceLock<_>>::default();
         let mut report = Report {
             event: AuditEvent::of(&request.info),
             began: Instant::now(),
-            sender: Arc::clone(&sender),
+            findings: Arc::clone(&request.findings),
             sinks: Arc::clone(&self.sinks),
         };
-        let outcome = next.oneshot(Audited { request, sender }).await;
+        let outcome = next.oneshot(request).await;
         report.event.status = outcome.as_ref().map_or_else(Failure::code, |r| r.status().as_u16());
         self.counters.count_failure(report.event.status);
         Ok(outcome?.map(|content| {
@@ -106,39 +98,51 @@ impl Middleware for Audit {
 
 impl AuditEvent {
     fn of(info: &RequestInfo) -> Self {
-        let cut = |text: &String| text.chars().take(MAX_CHARS).collect::<String>();
-        let RequestInfo { verb, selection, .. } = info;
-        let named = selection.members.named().filter(|named| named.len() <= MAX_MEMBERS);
         let resource = info.target().map(|target| match &target.subresource {
             Some(subresource) => format!("{}/{subresource}", target.resource.resource),
             None => target.resource.resource.to_string(),
         });
-        Self {
+        let mut event = Self {
             time: SystemTime::now(),
             user: None,
-            verb: verb.as_str(),
-            view: match selection.view {
+            verb: info.verb.as_str(),
+            view: match info.selection.view {
                 View::Fleet => "fleet",
                 View::Qualified => "qualified",
                 View::Partitioned => "partitioned",
                 View::Member(_) => "member",
             },
-            members: named.map_or_else(|| vec!["*".into()], |all| all.iter().map(cut).collect()),
-            resource: resource.as_ref().map(cut),
-            namespace: selection.namespace.as_ref().map(cut),
-            name: selection.name.as_ref().map(cut),
+            members: Vec::new(),
+            resource: resource.map(cut),
+            namespace: None,
+            name: None,
             status: CLIENT_LEFT,
             duration: Duration::ZERO,
-        }
+        };
+        event.select(&info.selection);
+        event
+    }
+
+    fn select(&mut self, Selection { members, namespace, name, .. }: &Selection) {
+        let named = members.named().filter(|named| named.len() <= MAX_MEMBERS);
+        self.members = named.map_or_else(|| vec!["*".into()], |all| all.iter().map(cut).collect());
+        (self.namespace, self.name) = (namespace.as_ref().map(cut), name.as_ref().map(cut));
     }
 }
 
 impl Drop for Report {
     fn drop(&mut self) {
-        self.event.user = self.sender.get().map(|identity| identity.name().to_owned());
+        self.event.user = self.findings.sender.get().map(|identity| identity.name().to_owned());
+        if let Some(selection) = self.findings.selection.get() {
+            self.event.select(selection);
+        }
         self.event.duration = self.began.elapsed();
         self.sinks.iter().for_each(|sink| sink(&self.event));
     }
+}
+
+fn cut(text: impl AsRef<str>) -> String {
+    text.as_ref().chars().take(MAX_CHARS).collect()
 }
 
 fn rfc_3339<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {

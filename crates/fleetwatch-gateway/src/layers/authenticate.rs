@@ -3,20 +3,24 @@
 use http::{HeaderMap, header};
 use tower::ServiceExt;
 
-use super::{Middleware, Next, audit::Audited};
-use crate::{access::Authenticator, body::Reply, failure::Failure, request::Authenticated};
+use super::{Middleware, Next};
+use crate::{
+    access::Authenticator,
+    body::Reply,
+    failure::Failure,
+    request::{Authenticated, Request},
+};
 
 pub(crate) struct Authenticate(pub(crate) Authenticator);
 
 impl Middleware for Authenticate {
-    type Request = Audited;
+    type Request = Request;
     type Passed = Authenticated;
 
-    async fn call(&self, audited: Audited, next: Next<Authenticated>) -> Result<Reply, Failure> {
-        let Audited { request, sender } = audited;
+    async fn call(&self, request: Request, next: Next<Authenticated>) -> Result<Reply, Failure> {
         let token = bearer(&request.headers).ok_or_else(Failure::unauthorized)?;
         let identity = self.0.identify(token).await?;
-        sender.get_or_init(|| identity.clone());
+        request.findings.sender.get_or_init(|| identity.clone());
         // To ignore these would answer with the caller's own rights, as if they were the other's.
         if request.headers.keys().any(|name| name.as_str().starts_with("impersonate-")) {
             return Err(Failure::forbidden("the gateway does not support impersonation"));

@@ -59,6 +59,15 @@ impl Selection {
         selection
     }
 
+    /// Whether its field selector requires a namespace or a reference that still has an `@`.
+    pub(crate) fn has_unread_suffix(&self) -> bool {
+        let mut values = NAMESPACES
+            .iter()
+            .chain(&REFERENCES)
+            .filter_map(|field| self.fields.required_value(field));
+        values.any(|value| value.contains('@'))
+    }
+
     /// Whether it looks for the events or the pods of some other object.
     pub(crate) fn is_for_references(&self) -> bool {
         self.fields.fields().any(|field| REFERENCES.contains(&field))
@@ -71,11 +80,10 @@ impl Selection {
         names.filter_map(|name| Some(name.rsplit_once('@')?.1))
     }
 
-    /// The same request in the view whose names are `NAME@CLUSTER`.
-    pub(crate) fn into_qualified(mut self) -> Self {
+    /// Makes it the same request in the view whose names are `NAME@CLUSTER`.
+    pub(crate) fn qualify(&mut self) {
         self.view = View::Qualified;
         self.take_members_from_names();
-        self
     }
 
     fn take_members_from_names(&mut self) {

@@ -72,7 +72,8 @@ impl Collection {
         let is_update = old.is_some_and(|old| old.ptr_eq(&served.object));
         match best_copy(&self.caches, new) {
             Some(best) if is_update && best.ptr_eq(new) => serve(union, best, changes),
-            best => best.into_iter().for_each(|best| switch_copy(union, best, changes)),
+            Some(best) => switch_copy(union, best, changes),
+            None => {}
         }
     }
 

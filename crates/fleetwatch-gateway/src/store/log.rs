@@ -169,6 +169,7 @@ impl Topic {
 
     fn omit(&mut self, cluster: Arc<str>, last: Version) {
         let floor = self.floors.entry(cluster).or_insert(last);
-        (*floor, self.highest_floor) = (last.max(*floor), last.max(self.highest_floor));
+        *floor = last.max(*floor);
+        self.highest_floor = last.max(self.highest_floor);
     }
 }

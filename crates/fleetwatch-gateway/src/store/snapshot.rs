@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fleetwatch::{CacheStatus, ResourceInfo};
+use fleetwatch::{CacheStatus, Object, ResourceInfo};
 
 use super::{Member, Store, Tree};
 use crate::{
@@ -87,6 +87,13 @@ impl Snapshot {
             true => has_same_paths(own, &self.resource),
             false => is_same_form(own, &self.resource),
         }
+    }
+
+    /// The objects of this name, in one namespace or in any.
+    pub(crate) fn copies(&self, namespace: Option<&str>, name: &str) -> Vec<&Object> {
+        let trees = self.holdings.iter().map(|holding| &holding.objects);
+        let objects = trees.flat_map(|tree| tree.iter(tree.range(namespace, Some(name))));
+        objects.map(|(_, stored)| &stored.object).filter(|object| object.name() == name).collect()
     }
 
     /// Adds a member that has no cache at all.

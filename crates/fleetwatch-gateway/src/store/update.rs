@@ -127,9 +127,13 @@ impl Update {
         let (Event::State(cache) | Event::Detached(cache)) = event else { return };
         let caches = Arc::make_mut(&mut self.caches);
         match (event, caches.iter().position(|known| known.id() == cache.id())) {
-            (Event::State(_), Some(at)) => return caches[at] = cache.clone(),
+            (Event::State(_), Some(at)) => {
+                caches[at] = cache.clone();
+                return;
+            }
             (Event::State(_), None) => caches.push(cache.clone()),
-            (_, at) => drop(at.map(|at| caches.remove(at))),
+            (_, Some(at)) => drop(caches.remove(at)),
+            (_, None) => {}
         }
         self.is_reshaped = true;
     }

@@ -46,7 +46,8 @@ struct Ended;
 
 impl Writer {
     pub(crate) fn new(
-        (registry, informer): (ClusterRegistry, Informer),
+        registry: ClusterRegistry,
+        informer: Informer,
         store: Arc<RwLock<Store>>,
         readiness: Readiness,
         reshaped: Box<Reshaped>,
@@ -79,7 +80,6 @@ impl Writer {
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut changes = self.registry.changes().fuse();
         loop {
-            let mut are_members_known = false;
             let (mut items, is_last) = tokio::select! {
                 biased;
                 _ = &mut end => (Vec::new(), true),
@@ -87,15 +87,17 @@ impl Writer {
                     self.sweep();
                     continue;
                 }
+                // This takes an item too, so that a stream of such changes cannot starve the items.
                 Some(()) = changes.next() => {
-                    are_members_known = self.note_membership();
                     (Vec::from_iter(self.batches.next().now_or_never().flatten()), false)
                 }
                 item = self.batches.next() => (vec![item.ok_or(Ended)?], false),
             };
-            are_members_known |= is_last && self.note_membership();
+            // The error is read before the queue is taken, so the store never loses it too early.
+            let membership_error = self.registry.membership_error();
+            let is_membership_new = self.store.read().membership_error != membership_error;
             if is_last
-                || are_members_known
+                || is_membership_new
                 || items.iter().flatten().flat_map(Batch::events).any(ends_a_cache)
             {
                 self.take_queued(&mut items);
@@ -105,8 +107,8 @@ impl Writer {
                 return Err(Ended);
             }
             self.apply(items).await;
-            if are_members_known {
-                self.store.write().membership_error = None;
+            if is_membership_new {
+                self.store.write().membership_error = membership_error;
             }
             if is_last {
                 return Ok(());
@@ -114,17 +116,6 @@ impl Writer {
             // A member that always has more must not keep the thread from requests.
             tokio::task::coop::consume_budget().await;
         }
-    }
-
-    /// Stores the registry's error, if it has one. Returns whether it has just lost that.
-    fn note_membership(&self) -> bool {
-        let (now, stored) =
-            (self.registry.membership_error(), self.store.read().membership_error.is_some());
-        if now.is_some() {
-            self.store.write().membership_error = now;
-            return false;
-        }
-        stored
     }
 
     /// Takes all that is queued, so that a change which spans members shows whole.

@@ -1,5 +1,6 @@
 //! No client gets one member's answer for another's, or an empty answer without its cause.
 
+use fleetwatch::ClusterSelector;
 use serde_json::json;
 use testkit::{Crd, Kubectl};
 
@@ -118,6 +119,10 @@ async fn an_answer_that_a_typo_has_emptied_says_so() {
         (format!("/qualified{label}+in+(eu-1,eu2)"), r#"no member \"eu2\""#),
         (format!("/clusters/eu-1{label}%3Deu-1"), "only in the views of the fleet"),
         ("/api/v1/namespaces/default@eu1/configmaps".into(), r#"no member \"eu1\""#),
+        (format!("{label}!%3Deu1"), r#"no member \"eu1\""#),
+        (format!("{label}+notin+(eu-1,eu2)"), r#"no member \"eu2\""#),
+        (format!("/qualified{MAPS}?fieldSelector=metadata.name%3Da"), "are NAME@CLUSTER"),
+        (format!("/clusters/eu-1{MAPS}?fieldSelector=metadata.namespace%3Dx@eu-1"), "no @CLUSTER"),
         (format!("{MAPS}/a@eu1"), r#"no member \"eu1\""#),
         (format!("/qualified{MAPS}/a@eu1"), r#"no member \"eu1\""#),
         (format!("/clusters/eu-1{MAPS}/a@us-1"), "no @CLUSTER in this view"),
@@ -126,6 +131,17 @@ async fn an_answer_that_a_typo_has_emptied_says_so() {
         front.get(&path).await.assert_warns(words);
     }
     assert!(front.get(&format!("{label}%3Deu-1")).await.warnings().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_search_for_an_objects_events_says_where_they_are_not_cached() {
+    let (fleet, _) = Fleet::of_fakes(["eu", "us"]);
+    fleet.watches.declare((), ["events".parse().unwrap()], ClusterSelector::names(["us"])).unwrap();
+    let front = Front::ready(fleet.gateway()).await;
+    let events = "/api/v1/events?fieldSelector=involvedObject.name%3Dweb";
+    front.get(events).await.assert_warns("does not cache events in 1 of 2 members");
+    front.get(&format!("{events}@us1")).await.assert_warns(r#"no member \"us1\""#);
+    assert!(front.get(&format!("{events}@us")).await.warnings().is_empty());
 }
 
 #[tokio::test]

@@ -60,6 +60,8 @@ async fn a_line_says_who_asked_for_what_and_holds_nothing_else() {
     log.assert_line(json!({"verb": "list", "view": "fleet", "members": ["*"], "namespace": null}));
     front.get(&format!("{MAPS}?labelSelector=fleetwatch.dev/cluster+in+(us,eu)")).await;
     log.assert_line(json!({"members": ["eu", "us"]}));
+    front.get(&format!("{MAPS}/a@eu")).await;
+    log.assert_line(json!({"view": "fleet", "members": ["eu"], "name": "a"}));
     front.get("/clusters/us/apis").await;
     log.assert_line(json!({"verb": "get", "view": "member", "members": ["us"], "resource": null}));
 }

@@ -14,7 +14,7 @@ struct Rivals {
     pair: Pair,
     group: String,
     front: Front,
-    _definitions: [Crd; 2],
+    definitions: [Crd; 2],
 }
 
 impl Rivals {
@@ -32,10 +32,10 @@ impl Rivals {
             cluster.apply(object).await;
             crd
         };
-        let _definitions =
+        let definitions =
             [install(&pair.eu, changes[0], "a").await, install(&pair.us, changes[1], "b").await];
-        let front = Front::ready(pair.fleet(&[_definitions[0].name()]).gateway()).await;
-        Self { pair, group, front, _definitions }
+        let front = Front::ready(pair.fleet(&[definitions[0].name()]).gateway()).await;
+        Self { pair, group, front, definitions }
     }
 
     /// The paths of the widgets in the namespace, and outside any.
@@ -94,6 +94,14 @@ async fn an_object_of_another_kind_is_found_and_states_its_own() {
     assert_eq!(front.code(&format!("{path}/none")).await, 404);
     front.get(&path).await.assert_warns("/v1 Gadget");
     assert_eq!(front.code(&format!("/qualified{path}")).await, 400);
+
+    let [widgets, gadgets] = &rivals.definitions;
+    let Pair { eu, us, namespace, .. } = &rivals.pair;
+    eu.apply(widgets.object(namespace, "c", json!({}))).await;
+    us.apply(gadgets.object(namespace, "c", json!({}))).await;
+    front.until(&format!("{path}/c"), |answer| answer.code == 409).await;
+    let in_us = format!("{path}?labelSelector=fleetwatch.dev/cluster%3Dus");
+    assert_eq!(front.with("kubectl-command", "kubectl wait").code(&in_us).await, 409);
 }
 
 #[tokio::test]

@@ -24,6 +24,12 @@ async fn fleet() -> (Fleet, Fake) {
     (fleet, eu)
 }
 
+/// Text that does not compress.
+fn noise(bytes: usize) -> String {
+    let mut rng = fastrand::Rng::with_seed(1);
+    std::iter::repeat_with(|| rng.alphanumeric()).take(bytes).collect()
+}
+
 /// Adds a member whose first list trickles for this many seconds, and then has one object.
 fn trickle(fleet: &Fleet, name: &str, seconds: u64) -> AbortOnDropHandle<()> {
     let (client, mut server) = Server::start();
@@ -100,6 +106,10 @@ async fn a_member_that_floods_the_log_expires_no_watch_of_another() {
         loud.put("b", &number.to_string()).await;
         idle().await;
     }
+    loud.put("b", &noise(20_000)).await;
+    idle().await;
+    loud.delete("b").await;
+    idle().await;
     let resume = |view: &str| format!("{view}{MAPS}?watch=1&resourceVersion={start}");
     front.watch(&resume("/clusters/calm")).await.expect(&["ADDED a"]).await;
     front.watch(&resume("/clusters/loud")).await.expect_expiry().await;
@@ -110,8 +120,7 @@ async fn a_member_that_floods_the_log_expires_no_watch_of_another() {
 async fn a_quiet_log_lets_go_of_most_of_what_was_deleted() {
     let (fleet, [eu]) = Fleet::of_fakes(["eu"]);
     let front = Front::ready(fleet.gateway()).await;
-    let mut rng = fastrand::Rng::with_seed(1);
-    let noise: String = std::iter::repeat_with(|| rng.alphanumeric()).take(800_000).collect();
+    let noise = noise(800_000);
     // Names that end alike would share one copy of the text.
     for name in (0..12).map(|number| format!("map{number}")) {
         eu.put(&name, &noise).await;

@@ -61,6 +61,10 @@ async fn objects_outside_namespaces_have_the_member_in_their_name() {
     assert_eq!(front.code(&format!("{namespaces}/default@eu/configmaps/a")).await, 200);
     assert_eq!(front.code(&format!("{namespaces}/default@eu/configmaps/a@eu")).await, 400);
     assert_eq!(front.code(&format!("{namespaces}/default@us/configmaps/a")).await, 404);
+    assert_eq!(
+        front.code("/partitioned/api/v1/configmaps?fieldSelector=metadata.name%3Da@eu").await,
+        400
+    );
 }
 
 #[tokio::test]
@@ -71,6 +75,12 @@ async fn rights_are_those_of_the_member_and_the_namespace_that_it_stands_for() {
         user.grant(Rule::new(&["get"], "fleetwatch.dev", "memberclusters/proxy").named("eu")).await;
     let _maps = user.grant(Rule::read("read.fleetwatch.dev", "configmaps").within("default")).await;
     let front = Front::ready(fleet.gateway().hub(hub.client())).await.bearing(user.token());
+    // Whether another member exists makes no difference to what this user is told.
+    let guess = async |name| {
+        let answer = front.get(&format!("/api/v1/namespaces/default@eu/configmaps/a@{name}")).await;
+        (answer.code, answer.warnings().join(""))
+    };
+    assert_eq!(guess("us").await, guess("mars").await);
     for view in ["", "/partitioned"] {
         for (namespace, code) in [("default@eu", 200), ("default@us", 403), ("kube-system@eu", 403)]
         {

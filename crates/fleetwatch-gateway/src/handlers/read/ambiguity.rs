@@ -1,6 +1,6 @@
 //! Names that several members hold, and clients that would take one member's object for another's.
 
-use std::{collections::BTreeSet, ops::ControlFlow};
+use std::ops::ControlFlow;
 
 use fleetwatch::Object;
 use http::StatusCode;
@@ -10,37 +10,13 @@ use crate::{
     failure::Failure,
     members::Members,
     request::{Command, Verb, View},
-    store::Snapshot,
+    store::{Snapshot, Wanted},
 };
 
 /// How many members a conflict names.
 const NAMED: usize = 20;
 
 impl Read {
-    /// Whether a request in the fleet view has a name of the form `NAME@CLUSTER`. An object's own
-    /// name can have an `@` too, as those of role bindings do, and then that object is meant.
-    pub(super) fn names_a_member(&self) -> bool {
-        let selection = &self.selection;
-        let is_own_name = || {
-            let snapshot = self.snapshot_of(&selection.members);
-            selection.name.as_ref().is_some_and(|name| name.contains('@'))
-                && snapshot.is_some_and(|snapshot| !self.named_objects(&snapshot).is_empty())
-        };
-        selection.view == View::Fleet
-            && selection.name_suffixes().any(|suffix| self.backend.has_member(suffix))
-            && !is_own_name()
-    }
-
-    /// The copies of the one name that the request allows.
-    pub(super) fn named_objects<'a>(&self, snapshot: &'a Snapshot) -> Vec<&'a Object> {
-        let (namespace, name) =
-            (self.selection.namespace.as_deref(), self.selection.name.as_deref());
-        let trees = snapshot.holdings.iter().map(|holding| &holding.objects);
-        let copies = trees.flat_map(|tree| tree.iter(tree.range(namespace, name)));
-        let copies = copies.map(|(_, stored)| &stored.object);
-        copies.filter(|object| Some(object.name()) == name).collect()
-    }
-
     /// Whether this is a list or a watch by which a kubectl command looks for one object.
     pub(super) fn expects_one_object(&self) -> bool {
         self.selection.view == View::Fleet
@@ -55,7 +31,9 @@ impl Read {
         snapshot: &Snapshot,
         plan: &Plan,
     ) -> Result<Option<String>, Failure> {
-        match self.named_objects(snapshot)[..] {
+        let (namespace, name) =
+            (self.selection.namespace.as_deref(), self.selection.name.as_deref());
+        match snapshot.copies(namespace, name.unwrap_or_default())[..] {
             [] => plan.coverage.admit_absence(false).map(|()| None),
             [only] => Ok(Some(only.cluster().to_owned())),
             ref several => Err(conflict(several)),
@@ -69,7 +47,9 @@ impl Read {
             View::Qualified => self.options.command == Command::FollowsSelectors,
             View::Partitioned | View::Member(_) => false,
         };
+        // Whoever may not read the whole fleet is refused the requests that follow.
         goes_on
+            && self.options.may_read_fleet
             && self.verb == Verb::List
             && self.selection.name.is_none()
             && self.options.params.continuation.is_none()
@@ -78,29 +58,32 @@ impl Read {
     /// Refuses a list from which the command would go on to another member's objects. To refuse only
     /// those later requests would do less good, since kubectl retries them until its timeout.
     pub(super) async fn check_command_can_follow(&self) -> Result<(), Failure> {
-        let snapshot = self.snapshot()?;
-        let (plan, mut cursor) = (self.plan(&snapshot)?, Cursor::default());
-        let Some(fleet) = self.snapshot_of(&Members::default()) else { return Ok(()) };
-        let (mut members, mut refusal) = (BTreeSet::new(), None);
-        while cursor.step(&snapshot, &plan.filter, |stored| {
-            let object = &stored.object;
-            members.insert(object.cluster().to_owned());
-            let copies = || {
-                let trees = fleet.holdings.iter().map(|holding| &holding.objects);
-                let copies = trees.filter_map(|tree| tree.get(object.namespace(), object.name()));
-                copies.map(|stored| &stored.object).collect::<Vec<_>>()
-            };
-            if members.len() > 1 && self.options.command == Command::FollowsSelectors {
-                refusal = Some(selector_conflict(&members));
-            } else if self.selection.view == View::Fleet {
-                refusal = Some(copies()).filter(|all| all.len() > 1).map(|all| conflict(&all));
+        let (snapshot, all) = (self.snapshot()?, Members::default());
+        let fleet = self
+            .backend
+            .snapshot(Wanted { members: &all, ..self.options.wanted(&self.selection, true) });
+        let (filter, mut cursor) = (self.plan(&snapshot)?.filter, Cursor::default());
+        let (mut first_member, mut has_more) = (None, true);
+        while has_more {
+            let mut matches = Vec::new();
+            has_more = cursor.step(&snapshot, &filter, |stored| {
+                matches.push(stored.object.clone());
+                ControlFlow::Continue(())
+            });
+            for object in &matches {
+                let first = first_member.get_or_insert_with(|| object.cluster().to_owned());
+                if self.options.command == Command::FollowsSelectors && first != object.cluster() {
+                    return Err(selector_conflict(first, object.cluster()));
+                }
+                let fleet = fleet.as_ref().filter(|_| self.selection.view == View::Fleet);
+                let copies = fleet.map(|fleet| fleet.copies(object.namespace(), object.name()));
+                if let Some(copies) = copies.filter(|copies| copies.len() > 1) {
+                    return Err(conflict(&copies));
+                }
             }
-            if refusal.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        }) && refusal.is_none()
-        {
             tokio::task::yield_now().await;
         }
-        refusal.map_or(Ok(()), Err)
+        Ok(())
     }
 }
 
@@ -120,10 +103,9 @@ pub(super) fn conflict(copies: &[&Object]) -> Failure {
     Failure::new(StatusCode::CONFLICT, "Conflict", message)
 }
 
-fn selector_conflict(members: &BTreeSet<String>) -> Failure {
-    let members = Vec::from_iter(members.iter().map(String::as_str)).join(" and ");
+fn selector_conflict(one: &str, other: &str) -> Failure {
     let message = format!(
-        "this command would mix the objects that a selector finds in {members}. Run it with \
+        "this command would mix the objects that a selector finds in {one} and {other}. Run it with \
          -n NAMESPACE@CLUSTER under /partitioned, which is the context fleet-partitioned"
     );
     Failure::new(StatusCode::CONFLICT, "Conflict", message)

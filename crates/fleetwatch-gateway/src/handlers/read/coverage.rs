@@ -4,7 +4,7 @@ use fleetwatch::{CacheState, CacheStatus, ResourceInfo};
 use http::HeaderValue;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{filter::Filter, typos::notes};
+use super::filter::Filter;
 use crate::{
     failure::Failure,
     fields::{NAME, NAMESPACE},
@@ -31,9 +31,9 @@ pub(super) struct Coverage {
     /// Those of `narrower` that cache the resource, but not in the form that is asked for.
     other_form: Finding,
     /// Why there may be selected members of which nothing is known at all.
-    unknown_members: Option<String>,
+    pub(super) unknown_members: Option<String>,
     /// What else makes the answer look different from what was probably meant.
-    notes: Vec<String>,
+    pub(super) notes: Vec<String>,
     members: usize,
     /// How many members have an answer, even an empty one.
     answering: usize,
@@ -49,15 +49,8 @@ struct Finding {
 
 impl Coverage {
     /// `whole` is whether the answer is to carry whole objects.
-    pub(super) fn assess(
-        snapshot: &Snapshot,
-        filter: &Filter,
-        whole: bool,
-        unknown_members: Option<String>,
-    ) -> Self {
+    pub(super) fn assess(snapshot: &Snapshot, filter: &Filter, whole: bool) -> Self {
         let mut coverage = Self {
-            notes: notes(snapshot, &filter.selection, unknown_members.is_none()),
-            unknown_members,
             members: snapshot.holdings.len(),
             resource: snapshot.resource.group_resource().to_string(),
             ..Self::default()
@@ -83,7 +76,9 @@ impl Coverage {
                 Some(own) => format!("{cluster} has them only as {}", describe_form(own, resource)),
                 None => format!("{cluster} does not cache them"),
             };
-            other.into_iter().for_each(|_| self.other_form.add(detail));
+            if other.is_some() {
+                self.other_form.add(detail);
+            }
             return self.narrower.add(detail);
         };
 

@@ -1,7 +1,12 @@
-//! Requests that are valid, but that find nothing for a reason which the answer would not show.
+//! Requests that are valid, but that find too little for a reason which the answer would not show.
+
+use fleetwatch::ResourceInfo;
 
 use crate::{
-    members::CLUSTER_LABEL,
+    backend::Backend,
+    failure::Failure,
+    fields::NAME,
+    members::{CLUSTER_LABEL, Members},
     request::{Selection, View},
     store::Snapshot,
 };
@@ -10,42 +15,86 @@ use crate::{
 const NAMED: usize = 3;
 const NAME_CHARS: usize = 100;
 
-/// What to warn of. `are_members_known` is whether a name that is no member's is certain to be none.
+/// What to warn of.
 pub(super) fn notes(
+    backend: &dyn Backend,
     snapshot: &Snapshot,
     selection: &Selection,
-    are_members_known: bool,
 ) -> Vec<String> {
-    let Selection { view, members, namespace, name, labels, .. } = selection;
-    let mut notes = Vec::new();
+    let Selection { view, members, labels, .. } = selection;
+    let has_label = view.member().is_some() && !labels.clone().split_off(CLUSTER_LABEL).is_empty();
+    let notes = [
+        about_members(backend, members),
+        about_names(snapshot, selection),
+        about_references(backend, snapshot, selection),
+        has_label
+            .then(|| format!("the label {CLUSTER_LABEL} is added only in the views of the fleet")),
+    ];
+    notes.into_iter().flatten().collect()
+}
 
-    // A snapshot has a holding for each member that is named.
-    let has_holding =
-        |name: &str| snapshot.holdings.binary_search_by(|own| (*own.cluster).cmp(name)).is_ok();
-    let named = members.named().into_iter().flatten();
-    let missing = named.filter(|name| members.contains(name) && !has_holding(name));
-    let missing: Vec<_> = missing.take(NAMED).map(|name| quote(name)).collect();
-    if are_members_known && !missing.is_empty() {
-        notes.push(format!("there is no member {}", missing.join(" or ")));
+/// Before the resource is known, a name outside a namespace is taken for `NAME@CLUSTER`. Under
+/// `/partitioned` that is wrong for a resource that has namespaces.
+pub(super) fn check_name(selection: &Selection, resource: &ResourceInfo) -> Result<(), Failure> {
+    let asked = selection.fields.required_value(NAME);
+    let is_split = asked.is_some_and(|asked| Some(asked) != selection.name.as_deref());
+    match selection.view == View::Partitioned && resource.is_namespaced() && is_split {
+        true => Err(Failure::bad_request(
+            "in this view the member is part of the namespace, so ask for that name in one namespace",
+        )),
+        false => Ok(()),
     }
+}
+
+fn about_members(backend: &dyn Backend, members: &Members) -> Option<String> {
     if members.named().is_some_and(|named| !named.iter().any(|name| members.contains(name))) {
-        notes.push("no member is selected, since the request's parts name different ones".into());
+        return Some("no member is selected, since the request's parts name different ones".into());
     }
-    if view.member().is_some() && !labels.clone().split_off(CLUSTER_LABEL).is_empty() {
-        notes.push(format!("the label {CLUSTER_LABEL} is added only in the views of the fleet"));
+    let missing = members.mentioned().into_iter().filter(|name| !backend.has_member(name));
+    let missing: Vec<_> = missing.take(NAMED).map(|name| quote(&name)).collect();
+    (!missing.is_empty() && backend.unknown_members(members).is_none())
+        .then(|| format!("there is no member {}", missing.join(" or ")))
+}
+
+/// A name that has `@CLUSTER` where the view takes none, or the reverse.
+fn about_names(snapshot: &Snapshot, selection: &Selection) -> Option<String> {
+    let Selection { view, members, namespace, name, fields, .. } = selection;
+    if view.qualifies_names(snapshot.resource.is_namespaced()) {
+        let unqualified = fields.required_value(NAME).filter(|asked| !asked.contains('@'))?;
+        return Some(format!(
+            "names in this view are NAME@CLUSTER, so none is {}",
+            quote(unqualified)
+        ));
     }
-    if let Some(name) = name
-        && let Some((_, suffix)) = name.rsplit_once('@')
-        && !view.qualifies_names(snapshot.resource.is_namespaced())
-        && snapshot.holdings.iter().all(|own| own.objects.get(namespace.as_deref(), name).is_none())
-    {
-        let cause = match view {
-            View::Fleet => format!("there is no member {}", quote(suffix)),
-            _ => "such names have no @CLUSTER in this view".to_owned(),
-        };
-        notes.push(format!("{} is taken for an object's own name: {cause}", quote(name)));
+    let is_misread =
+        |name: &str| name.contains('@') && snapshot.copies(namespace.as_deref(), name).is_empty();
+    if !selection.has_unread_suffix() && !name.as_deref().is_some_and(is_misread) {
+        return None;
     }
-    notes
+    // Only whoever may read the whole fleet is told which members it lacks.
+    let suffix = selection
+        .name_suffixes()
+        .next()
+        .filter(|_| *view == View::Fleet && members.named().is_none());
+    let cause = match suffix {
+        Some(suffix) => format!("there is no member {}", quote(suffix)),
+        None => "such names have no @CLUSTER in this view".to_owned(),
+    };
+    Some(format!("the @ is taken for a part of an object's own name: {cause}"))
+}
+
+/// A member that does not cache a resource is no part of the fleet for it. But the object whose
+/// events or pods are asked for may be in just that member.
+fn about_references(
+    backend: &dyn Backend,
+    snapshot: &Snapshot,
+    selection: &Selection,
+) -> Option<String> {
+    let members = Some(&selection.members).filter(|_| selection.is_for_references())?;
+    let (all, resource) = (backend.discoveries(members).len(), snapshot.resource.group_resource());
+    let lacking = all.saturating_sub(snapshot.holdings.len());
+    (lacking > 0)
+        .then(|| format!("the gateway does not cache {resource} in {lacking} of {all} members"))
 }
 
 fn quote(name: &str) -> String {

@@ -96,10 +96,12 @@ impl Budget {
         let is_spared = |receipt: &Receipt| receipt.last == newest && time.elapsed() < QUIET;
         let mut taken = Vec::new();
         while self.counted > limit {
-            let candidates = self.accounts.values_mut().filter(|account| {
-                account.counted > 0 && !account.receipts.front().is_none_or(is_spared)
-            });
-            let Some(account) = candidates.max_by_key(|account| account.counted) else { break };
+            let largest = self.accounts.values_mut().max_by_key(|account| account.counted);
+            // The others lose nothing for one member's entry that is too large by itself.
+            let Some(account) = largest.filter(|own| !own.receipts.front().is_none_or(is_spared))
+            else {
+                break;
+            };
             let goal = account.counted.saturating_sub(1 + limit / STEPS);
             while account.counted > goal
                 && let Some(receipt) = account.receipts.pop_front_if(|own| !is_spared(own))

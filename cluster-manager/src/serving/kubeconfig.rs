@@ -12,7 +12,8 @@ use super::private_file::{self, Found};
 /// A file is ours if this is its only user. A comment would not do: `kubectl config` drops them.
 const USER: &str = "fleetwatch-gateway";
 /// The name of each cluster and context, and the path of its view.
-const VIEWS: [(&str, &str); 2] = [("fleet", ""), ("fleet-qualified", "/qualified")];
+const VIEWS: [(&str, &str); 3] =
+    [("fleet", ""), ("fleet-qualified", "/qualified"), ("fleet-partitioned", "/partitioned")];
 const TOKEN_BYTES: usize = 32;
 
 pub(super) struct KubeconfigFile {

@@ -22,7 +22,7 @@ fn authority() -> (String, String) {
 }
 
 #[tokio::test]
-async fn a_written_kubeconfig_and_its_authority_are_taken_over_as_they_are() {
+async fn a_written_kubeconfig_and_its_authority_are_taken_over() {
     let (members, port, (ca, key)) = (Members::new().await, Port::reserve().unwrap(), authority());
     let kubeconfig = include_str!("stored/kubeconfig.yaml")
         .replace("$URL", &format!("https://{}", port.address()))
@@ -42,7 +42,14 @@ async fn a_written_kubeconfig_and_its_authority_are_taken_over_as_they_are() {
     assert!(kubectl.run(["get", "cm", "-A"]).await.contains("us-east"));
     kubectl.run(["--context=fleet-qualified", "get", "cm", "settings@eu", "-n", ns]).await;
     let parse = |text: &str| serde_saphyr::from_str::<Value>(text).unwrap();
-    assert_eq!(parse(&fs::read_to_string(members.written()).unwrap()), parse(&kubeconfig));
+    // It gains the view that it lacked, and nothing else changes.
+    let mut now = parse(&fs::read_to_string(members.written()).unwrap());
+    for list in ["clusters", "contexts"] {
+        assert_eq!(now[list].as_array_mut().unwrap().pop().unwrap()["name"], "fleet-partitioned");
+    }
+    assert_eq!(now, parse(&kubeconfig));
+    let (in_eu, kubectl) = (format!("--namespace={ns}@eu"), Kubectl::new(members.written()));
+    kubectl.run(["--context=fleet-partitioned", "get", "cm", "settings", &in_eu]).await;
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! The names of namespaces and members, as arguments take them.
+//! The names of namespaces, members and accounts, as arguments take them.
 
 /// Reads a namespace's name.
 pub(crate) fn namespace(text: &str) -> Result<String, &'static str> {
@@ -14,6 +14,11 @@ pub(crate) fn member(text: &str) -> Result<String, &'static str> {
         "a member's name has 1 to 63 lower-case letters, digits, dashes and dots, with a letter \
          or a digit at each end and beside each dot",
     )
+}
+
+/// Reads the name of a service account.
+pub(crate) fn account(text: &str) -> Result<String, &'static str> {
+    member(text).map_err(|_| "write up to 63 lower-case letters, digits, dashes and dots")
 }
 
 fn is_dns_label(text: &str) -> bool {

@@ -11,22 +11,22 @@ mod plan;
 mod policy;
 mod prerequisites;
 mod seat;
+mod sources;
 mod status;
 mod target;
 mod targets;
 mod writer;
 
 use anyhow::{Context, Result};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use fleetwatch::{ClusterRegistry, Options};
-use fleetwatch_hub::{Hub, Inventory};
+use fleetwatch_hub::Hub;
 use futures::FutureExt;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use self::{controller::Controller, election::Election, writer::Writer};
 use crate::{
     exit::Exit,
-    hub, names,
+    hub,
     remote::Remote,
     serving::{self, Served},
 };
@@ -34,13 +34,8 @@ use crate::{
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub(crate) struct Args {
-    /// Where the hub lists the members; of two that list one name, the first wins. Repeatable
-    #[arg(long = "source", value_name = "SOURCE", value_parser = inventory())]
-    #[arg(default_value = Inventory::MemberCluster.name())]
-    sources: Vec<Inventory>,
-    /// Another namespace in which other tools' inventories and their Secrets are read. Repeatable
-    #[arg(long = "source-namespace", value_name = "NAMESPACE", value_parser = names::namespace)]
-    source_namespaces: Vec<String>,
+    #[command(flatten)]
+    sources: sources::Args,
     #[command(flatten)]
     hub: hub::Args,
     #[command(flatten)]
@@ -52,20 +47,16 @@ pub(crate) struct Args {
     tls_secret: Option<String>,
 }
 
-fn inventory() -> impl TypedValueParser<Value = Inventory> {
-    let names = Inventory::ALL.iter().map(|inventory| inventory.name());
-    PossibleValuesParser::new(names).try_map(|name| name.parse::<Inventory>())
-}
-
 pub(crate) async fn run(mut args: Args, shutdown: CancellationToken) -> Result<Exit> {
+    args.sources.check()?;
     let providers = args.policy.access_providers()?;
     let (trust, connection) = (args.policy.trust()?, args.hub.connection().await?);
     let namespace = args.hub.namespace();
     let hub = Hub::new(connection.clone(), Options::default())
         .access_providers(providers)
         .namespace(&namespace)
-        .source_namespaces(&args.source_namespaces)
         .trust(trust);
+    let hub = args.sources.configure(hub);
     tracing::info!(server = connection.server(), namespace, "reading the hub");
     if let Some(name) = &args.tls_secret {
         let remote = Remote::new("hub", &connection);
@@ -77,14 +68,7 @@ pub(crate) async fn run(mut args: Args, shutdown: CancellationToken) -> Result<E
     }
 
     let registry = ClusterRegistry::new(args.serving.options());
-    let mut member_clusters = None;
-    for (at, &inventory) in args.sources.iter().enumerate() {
-        if !args.sources[..at].contains(&inventory) {
-            let feed = hub.feed(inventory, &registry);
-            member_clusters =
-                member_clusters.or((inventory == Inventory::MemberCluster).then_some(feed));
-        }
-    }
+    let member_clusters = args.sources.feed(&hub, &registry);
     let manager = hub.manager().clone();
     let lacking = prerequisites::lacking(&manager, member_clusters.is_some());
     let controller = Controller::new(&hub, &registry, member_clusters, args.policy.policy());

@@ -16,11 +16,17 @@ resources:
     cpu: 100m
     memory: 256Mi
 
-# Where the hub lists the members: member-cluster, secret, cluster-api, karmada, argocd or
-# cluster-profile. Of two that list one name, the first wins.
+# Where the hub lists the members: member-cluster, secret, cluster-api, karmada, argocd,
+# cluster-profile or ocm. Of two that list one name, the first wins.
 sources: [member-cluster]
 # Other namespaces in which those are read. cluster-manager may then read every Secret there.
 sourceNamespaces: []
+# The label selector and the keys of the source "secret". By default, multicluster-runtime's.
+secretSelector: ""
+secretKeys: []
+# The ManagedServiceAccount of the source "ocm". cluster-manager may then read the Secrets of this
+# name in every namespace.
+ocmAccount: fleetwatch
 # The providers of --clusterprofile-provider-file, each with a name and an execConfig.
 clusterProfileProviders: []
 
@@ -49,6 +55,8 @@ tls:
 service:
   type: ClusterIP
   port: 443
+  # None, for a load balancer that refuses ClientIP. It then has to keep each client on one replica.
+  sessionAffinity: ClientIP
   annotations: {}
 
 # Where the pods listen. Use "[::]" in a cluster with IPv6 pods.

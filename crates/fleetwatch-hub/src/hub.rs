@@ -1,8 +1,8 @@
 //! The cluster that lists the fleet, and how far it is trusted.
 
-use std::collections::BTreeSet;
-
-use fleetwatch::{ClusterRegistry, Connection, InformerManager, Member, Options, Trust};
+use fleetwatch::{
+    ClusterRegistry, Connection, InformerManager, LabelSelector, Member, Options, Trust,
+};
 
 use crate::{
     AccessProviders, Feed, Inventory,
@@ -23,7 +23,8 @@ use crate::{
 /// ```
 ///
 /// It is only ever read, and what it holds is untrusted. Secrets are read only in the
-/// [hub namespace](Self::namespace) and the [source namespaces](Self::source_namespaces).
+/// [hub namespace](Self::namespace) and the [source namespaces](Self::source_namespaces), but for
+/// those of the [`ocm_account`](Self::ocm_account).
 /// Credentials that name a local file, an auth provider or an exec plugin are refused, unless
 /// [allowed](Self::trust).
 ///
@@ -53,12 +54,7 @@ impl Hub {
     pub fn new(connection: Connection, options: Options) -> Self {
         Self {
             manager: InformerManager::new(Member::new("hub", connection), options.role("hub")),
-            settings: HubSettings {
-                namespace: Self::DEFAULT_NAMESPACE.to_owned(),
-                source_namespaces: BTreeSet::new(),
-                trust: Trust::untrusted(),
-                access_providers: AccessProviders::default(),
-            },
+            settings: HubSettings::new(Self::DEFAULT_NAMESPACE),
         }
     }
 
@@ -86,6 +82,27 @@ impl Hub {
     /// Sets the plugins that obtain credentials for [`Inventory::ClusterProfile`].
     pub fn access_providers(mut self, access_providers: AccessProviders) -> Self {
         self.settings.access_providers = access_providers;
+        self
+    }
+
+    /// Sets which Secrets are the entries of [`Inventory::Secret`]. By default they are those with
+    /// the label `sigs.k8s.io/multicluster-runtime-kubeconfig=true`.
+    pub fn secret_selector(mut self, selector: LabelSelector) -> Self {
+        self.settings.secret_selector = Some(selector);
+        self
+    }
+
+    /// Adds keys under which the Secrets of [`Inventory::Secret`] keep their kubeconfig. The first
+    /// that a Secret has is read. With none, the key is `kubeconfig`.
+    pub fn secret_keys(mut self, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.secret_keys.extend(keys.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets the `ManagedServiceAccount` whose token [`Inventory::Ocm`] uses in each cluster. By
+    /// default it is `fleetwatch`. The Secrets of that name are watched in every namespace.
+    pub fn ocm_account(mut self, name: impl Into<String>) -> Self {
+        self.settings.ocm_account = name.into();
         self
     }
 

@@ -16,7 +16,8 @@ use fleetwatch::{Error, Reason};
 pub enum Inventory {
     /// `member-cluster`: Fleetwatch's own [`MemberCluster`](crate::MemberCluster) objects.
     MemberCluster,
-    /// `secret`: Secrets with a kubeconfig, labelled for multicluster-runtime.
+    /// `secret`: Secrets with a kubeconfig, labelled for multicluster-runtime or
+    /// [as you say](crate::Hub::secret_selector).
     Secret,
     /// `cluster-api`: Cluster API's `Cluster` objects, with their administrators' kubeconfigs.
     ClusterApi,
@@ -27,6 +28,9 @@ pub enum Inventory {
     /// `cluster-profile`: `ClusterProfile` objects, with [access providers](crate::AccessProviders)
     /// or labelled Secrets.
     ClusterProfile,
+    /// `ocm`: Open Cluster Management's `ManagedCluster` objects, each with the token of a
+    /// [`ManagedServiceAccount`](crate::Hub::ocm_account).
+    Ocm,
 }
 
 impl Inventory {
@@ -38,6 +42,7 @@ impl Inventory {
         Self::Karmada,
         Self::ArgoCd,
         Self::ClusterProfile,
+        Self::Ocm,
     ];
 
     /// Its name, as `cluster-manager run --source` takes it.
@@ -49,6 +54,7 @@ impl Inventory {
             Self::Karmada => "karmada",
             Self::ArgoCd => "argocd",
             Self::ClusterProfile => "cluster-profile",
+            Self::Ocm => "ocm",
         }
     }
 }

@@ -10,6 +10,7 @@ mod findings;
 mod follower;
 mod karmada;
 mod member_cluster;
+mod ocm;
 mod prerequisite;
 mod secret;
 mod vault;
@@ -17,13 +18,17 @@ mod vault;
 use std::collections::BTreeSet;
 
 use fleetwatch::{
-    ClusterRegistry, Connection, Error, InformerManager, Member, Object, Trust, Watch,
+    ClusterRegistry, Connection, Error, InformerManager, LabelSelector, Member, Object, Trust,
+    Watch,
 };
 use k8s_openapi::api::core::v1::Secret;
 use tokio::sync::watch;
 
 pub use self::cluster_profile::AccessProviders;
-use self::{follower::Follower, vault::Secrets};
+use self::{
+    follower::Follower,
+    vault::{Reach, Secrets},
+};
 use crate::{Feed, Inventory, feed::Applied};
 
 /// Where in a hub the sources read, and how far they trust what they find.
@@ -33,10 +38,27 @@ pub(crate) struct HubSettings {
     pub(crate) source_namespaces: BTreeSet<String>,
     pub(crate) trust: Trust,
     pub(crate) access_providers: AccessProviders,
+    /// `None` is multicluster-runtime's label.
+    pub(crate) secret_selector: Option<LabelSelector>,
+    /// With none, the key is multicluster-runtime's.
+    pub(crate) secret_keys: Vec<String>,
+    pub(crate) ocm_account: String,
 }
 
 impl HubSettings {
-    /// The hub namespace and the source namespaces: the only ones in which Secrets are read.
+    pub(crate) fn new(namespace: &str) -> Self {
+        Self {
+            namespace: namespace.to_owned(),
+            source_namespaces: BTreeSet::new(),
+            trust: Trust::untrusted(),
+            access_providers: AccessProviders::default(),
+            secret_selector: None,
+            secret_keys: Vec::new(),
+            ocm_account: "fleetwatch".to_owned(),
+        }
+    }
+
+    /// The hub namespace and the source namespaces.
     fn namespaces(&self) -> BTreeSet<String> {
         self.source_namespaces.iter().chain([&self.namespace]).cloned().collect()
     }
@@ -47,9 +69,9 @@ trait Format: Send + Sync {
     /// The objects that each stand for a cluster.
     fn entries(&self, hub: &HubSettings) -> Watch;
 
-    /// The namespaces whose Secrets an entry may name. With none, no Secret is watched.
-    fn secret_namespaces(&self, hub: &HubSettings) -> BTreeSet<String> {
-        hub.namespaces()
+    /// The Secrets that an entry may name.
+    fn reach(&self, hub: &HubSettings) -> Reach {
+        Reach::Namespaces(hub.namespaces())
     }
 
     /// The member that `entry` stands for. The follower adds the entry's labels, origin and age.
@@ -76,9 +98,13 @@ fn foreign_member(entry: &Object, name: &str, connection: Result<Connection, Err
 }
 
 /// The Secrets that are entries themselves.
-fn labelled_secrets(hub: &HubSettings, selector: &'static str) -> Watch {
-    let all = Watch::of::<Secret>().namespaces(hub.namespaces());
-    all.labels(selector).expect("the selector is a well-formed constant")
+fn labelled_secrets(hub: &HubSettings, selector: LabelSelector) -> Watch {
+    Watch::of::<Secret>().namespaces(hub.namespaces()).label_selector(selector)
+}
+
+/// The label by which a tool marks its Secrets.
+fn marker(selector: &'static str) -> LabelSelector {
+    selector.parse().expect("the selector is a well-formed constant")
 }
 
 pub(crate) fn start(
@@ -94,6 +120,7 @@ pub(crate) fn start(
         Inventory::Karmada => &karmada::Karmada,
         Inventory::ArgoCd => &argocd::ArgoCd,
         Inventory::ClusterProfile => &cluster_profile::ClusterProfiles,
+        Inventory::Ocm => &ocm::ManagedClusters,
     };
     let (applied, feed) = watch::channel(Applied::default());
     registry.feed(inventory.name(), |source| async move {

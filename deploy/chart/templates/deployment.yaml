@@ -59,6 +59,15 @@ spec:
         {{- range .Values.sourceNamespaces }}
         - --source-namespace={{ . }}
         {{- end }}
+        {{- with .Values.secretSelector }}
+        - {{ print "--secret-selector=" . | quote }}
+        {{- end }}
+        {{- range .Values.secretKeys }}
+        - --secret-key={{ . }}
+        {{- end }}
+        {{- if has "ocm" .Values.sources }}
+        - --ocm-account={{ .Values.ocmAccount | default "fleetwatch" }}
+        {{- end }}
         {{- if .Values.clusterProfileProviders }}
         - --clusterprofile-provider-file=/etc/fleetwatch/config/providers.json
         {{- end }}

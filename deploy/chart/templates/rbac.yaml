@@ -38,6 +38,16 @@ rules:
   resources: [clusters]
   verbs: [list, watch]
 {{- end }}
+{{- if has "ocm" .Values.sources }}
+- apiGroups: [cluster.open-cluster-management.io]
+  resources: [managedclusters]
+  verbs: [list, watch]
+# Each cluster's token is in a namespace of the cluster's name.
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ .Values.ocmAccount | default "fleetwatch" | quote }}]
+  verbs: [list, watch]
+{{- end }}
 ---
 {{ include "fleetwatch.binding" (list . "fleetwatch-cluster-manager" "") }}
 ---

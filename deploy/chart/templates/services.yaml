@@ -8,7 +8,7 @@ kind: Service
 spec:
   type: {{ .Values.service.type }}
   # A resourceVersion or a continue token is good only at the replica that issued it.
-  sessionAffinity: ClientIP
+  sessionAffinity: {{ .Values.service.sessionAffinity | default "ClientIP" }}
   {{- if ne .Values.service.type "ClusterIP" }}
   # Affinity needs the client's own address.
   externalTrafficPolicy: Local

@@ -158,7 +158,7 @@ async fn a_missing_right_says_to_join_again_only_in_a_member_that_join_made() {
 
     let account = json!({"fleetwatch.dev/joined-account": "fleetwatch-access/reader"});
     cluster.patch(&entry, json!({"metadata": {"annotations": account}})).await;
-    let advice = format!("(HTTP 403); run `cluster-manager join {name}` again");
+    let advice = format!("run join again as `cluster-manager join {name} --refresh`");
     eventually("the advice", report, |text| text.contains(&advice)).await;
     cluster.delete(&entry).await;
 }

@@ -140,6 +140,84 @@ async fn labelled_secrets_are_members_and_are_followed() {
 }
 
 #[tokio::test]
+async fn other_tools_secrets_are_found_by_their_labels_and_read_at_the_first_key_they_have() {
+    let scene = Scene::new().await;
+    let (source, marked) = (scene.source.name(), json!({"app": "tool"}));
+    let renewed = json!({"kubeconfig": "expired", "re-kubeconfig": scene.kubeconfig()});
+    let fresh = json!({"kubeconfig": scene.kubeconfig()});
+    scene.secret(source, "renewed", marked.clone(), renewed).await;
+    scene.secret(source, "fresh", marked.clone(), fresh.clone()).await;
+    scene.secret(source, "keyless", marked, json!({"value": "x"})).await;
+    let by_default = json!({"sigs.k8s.io/multicluster-runtime-kubeconfig": "true"});
+    scene.secret(source, "unselected", by_default, fresh).await;
+    let hub = scene.reader().secret_selector("app=tool".parse().unwrap());
+    hub.secret_keys(["re-kubeconfig", "kubeconfig"]).feed(Inventory::Secret, &scene.registry);
+    let keyless = ("keyless", Some(Reason::SecretNotFound));
+    scene.has_members([("renewed", READY), ("fresh", READY), keyless]).await;
+}
+
+#[tokio::test]
+async fn ocm_clusters_use_their_accounts_token_with_the_right_to_that_name_alone() {
+    const GROUP: &str = "cluster.open-cluster-management.io";
+    let scene = Scene::new().await;
+    let crd = scene.define(GROUP, "v1", "ManagedCluster", "Cluster").await;
+    let (name, reader) = (scene.source.name(), scene.hub.user().await);
+    let rules = json!([
+        {"apiGroups": [GROUP], "resources": ["managedclusters"], "verbs": ["list", "watch"]},
+        {"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["observer"], "verbs": ["list", "watch"]},
+    ]);
+    let rbac = "rbac.authorization.k8s.io";
+    let (api, metadata) = (format!("{rbac}/v1"), json!({"name": name}));
+    let role =
+        json!({"apiVersion": api, "kind": "ClusterRole", "metadata": metadata, "rules": rules});
+    scene.hub.apply(role).await;
+    scene
+        .hub
+        .apply(json!({
+            "apiVersion": api, "kind": "ClusterRoleBinding", "metadata": metadata,
+            "roleRef": {"apiGroup": rbac, "kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "User", "name": reader.name()}],
+        }))
+        .await;
+    let hub = Hub::new(connection(reader.kubeconfig()), quick()).ocm_account("observer");
+    hub.feed(Inventory::Ocm, &scene.registry);
+
+    let entry = scene
+        .hub
+        .apply(json!({
+            "apiVersion": format!("{GROUP}/v1"), "kind": "ManagedCluster",
+            "metadata": {"name": name, "labels": {"vendor": "Kind"}}, "spec": {},
+        }))
+        .await;
+    scene.reports("the hub has not accepted it").await;
+    scene.hub.patch(&entry, json!({"spec": {"hubAcceptsClient": true}})).await;
+    scene.reports("it has no url").await;
+    let reach = |ca: Option<String>| {
+        let config =
+            json!({"url": scene.server(), "caBundle": ca.map(|ca| BASE64_STANDARD.encode(ca))});
+        json!({"spec": {"managedClusterClientConfigs": [config]}})
+    };
+    let data = |ca: &str| json!({"token": scene.user.token(), "ca.crt": ca});
+    scene.secret(name, "observer", json!({}), data(&scene.ca())).await;
+    scene.hub.patch(&entry, reach(None)).await;
+    scene.has_members([(name, Some(Reason::SecretNotFound))]).await;
+    assert!(scene.failure(name).contains(r#"create the ManagedServiceAccount "observer""#));
+
+    let marked =
+        json!({"authentication.open-cluster-management.io/is-managed-serviceaccount": "true"});
+    scene.secret(name, "observer", marked.clone(), data(&scene.ca())).await;
+    scene.has_members([(name, READY)]).await;
+    assert_eq!(scene.label(name, "vendor").as_deref(), Some("Kind"));
+    scene.secret(name, "observer", marked, data(&testkit::Authority::generate().pem())).await;
+    scene.has_members([(name, Some(Reason::Unreachable))]).await;
+    scene.hub.patch(&entry, reach(Some(scene.ca()))).await;
+    scene.has_members([(name, READY)]).await;
+    scene.hub.delete(&entry).await;
+    scene.has_members([]).await;
+    crd.remove().await;
+}
+
+#[tokio::test]
 async fn a_cluster_api_cluster_joins_once_it_has_its_kubeconfig_and_its_control_plane() {
     let scene = Scene::new().await;
     scene.reader().feed(Inventory::ClusterApi, &scene.registry);

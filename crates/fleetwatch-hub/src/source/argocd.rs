@@ -1,6 +1,6 @@
 //! The `argocd` source.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use fleetwatch::{Error, Member, Object, Watch};
 use kube::config::{AuthInfo, Cluster, ExecConfig, NamedExtension};
@@ -11,8 +11,8 @@ use super::{
     Format, HubSettings, Secrets,
     access::{self, invalid},
     any_case::AnyCase,
-    foreign_member, labelled_secrets,
-    vault::Secret,
+    foreign_member, labelled_secrets, marker,
+    vault::{Reach, Secret},
 };
 
 /// For this server Argo CD takes the CA, and by default the token, from its own pod.
@@ -68,11 +68,11 @@ struct AwsAuth {
 
 impl Format for ArgoCd {
     fn entries(&self, hub: &HubSettings) -> Watch {
-        labelled_secrets(hub, "argocd.argoproj.io/secret-type=cluster")
+        labelled_secrets(hub, marker("argocd.argoproj.io/secret-type=cluster"))
     }
 
-    fn secret_namespaces(&self, _: &HubSettings) -> BTreeSet<String> {
-        BTreeSet::new()
+    fn reach(&self, _: &HubSettings) -> Reach {
+        Reach::None
     }
 
     fn member(&self, entry: &Object, _: &Secrets<'_>, hub: &HubSettings) -> Result<Member, Error> {

@@ -60,7 +60,7 @@ impl Follower {
         applied: watch::Sender<Applied>,
     ) -> Self {
         let inventory = manager.informer(format.entries(&hub));
-        let vault = Vault::new(manager, format.secret_namespaces(&hub));
+        let vault = Vault::new(manager, format.reach(&hub));
         let (due, entries, failures, reported) = Default::default();
         Self { hub, format, source, applied, inventory, vault, due, entries, failures, reported }
     }

@@ -1,14 +1,14 @@
 //! The `karmada` source.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fleetwatch::{Connection, Error, GroupResource, Member, Object, Watch};
-use kube::config::{AuthInfo, Cluster};
+use kube::config::Cluster;
 use serde::Deserialize;
 
 use super::{
-    Format, HubSettings, Secrets,
+    Format, HubSettings, Reach, Secrets,
     access::{self, invalid},
     foreign_member,
 };
@@ -40,10 +40,9 @@ impl Format for Karmada {
 
     /// An entry chooses both a Secret and the server that gets its token. So the hub namespace,
     /// with Fleetwatch's own Secrets, is left out unless there is no other.
-    fn secret_namespaces(&self, hub: &HubSettings) -> BTreeSet<String> {
-        Some(hub.source_namespaces.clone())
-            .filter(|own| !own.is_empty())
-            .unwrap_or_else(|| hub.namespaces())
+    fn reach(&self, hub: &HubSettings) -> Reach {
+        let own = Some(hub.source_namespaces.clone()).filter(|own| !own.is_empty());
+        Reach::Namespaces(own.unwrap_or_else(|| hub.namespaces()))
     }
 
     fn member(
@@ -89,11 +88,5 @@ fn connect(
         proxy_url,
         ..Cluster::default()
     };
-    let token = String::from_utf8_lossy(secret.require("token")?).trim().to_owned();
-    access::connection(
-        name,
-        cluster,
-        AuthInfo { token: Some(token.into()), ..AuthInfo::default() },
-        hub,
-    )
+    access::connection(name, cluster, secret.token_user()?, hub)
 }

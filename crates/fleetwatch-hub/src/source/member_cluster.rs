@@ -1,11 +1,9 @@
 //! The `member-cluster` source.
 
-use std::collections::BTreeSet;
-
 use fleetwatch::{Connection, Error, Member, Object, Watch};
 use serde::Deserialize;
 
-use super::{Format, HubSettings, Secrets};
+use super::{Format, HubSettings, Reach, Secrets};
 use crate::{MemberCluster, MemberClusterSpec};
 
 /// The annotation in which `cluster-manager join` names the account that it has made.
@@ -23,8 +21,8 @@ impl Format for MemberClusters {
         Watch::of::<MemberCluster>()
     }
 
-    fn secret_namespaces(&self, hub: &HubSettings) -> BTreeSet<String> {
-        [hub.namespace.clone()].into()
+    fn reach(&self, hub: &HubSettings) -> Reach {
+        Reach::Namespaces([hub.namespace.clone()].into())
     }
 
     fn member(
@@ -43,8 +41,8 @@ impl Format for MemberClusters {
         Ok(match entry.field::<String>(JOINED_ACCOUNT)? {
             None => member,
             Some(_) => member.forbidden_advice(format!(
-                "run `cluster-manager join {}` again with the same arguments, which grants the API \
-                 groups that were installed since; for Secrets, add --allow-secrets",
+                "for an API group that is newer than the join, run join again as `cluster-manager \
+                 join {} --refresh`; Secrets take a join with --allow-secrets",
                 entry.name()
             )),
         })

@@ -1,27 +1,33 @@
-//! The `secret` source: kubeconfigs in labelled Secrets, as multicluster-runtime keeps them.
-
-use std::collections::BTreeSet;
+//! The `secret` source: kubeconfigs in labelled Secrets, by default as multicluster-runtime keeps
+//! them.
 
 use fleetwatch::{Error, Member, Object, Reason, Watch};
 
-use super::{Format, HubSettings, Secrets, foreign_member, labelled_secrets, vault::Secret};
+use super::{
+    Format, HubSettings, Reach, Secrets, foreign_member, labelled_secrets, marker, vault::Secret,
+};
+
+const LABEL: &str = "sigs.k8s.io/multicluster-runtime-kubeconfig=true";
+const KEY: &str = "kubeconfig";
 
 pub(super) struct KubeconfigSecrets;
 
 impl Format for KubeconfigSecrets {
     fn entries(&self, hub: &HubSettings) -> Watch {
-        labelled_secrets(hub, "sigs.k8s.io/multicluster-runtime-kubeconfig=true")
+        labelled_secrets(hub, hub.secret_selector.clone().unwrap_or_else(|| marker(LABEL)))
     }
 
-    fn secret_namespaces(&self, _: &HubSettings) -> BTreeSet<String> {
-        BTreeSet::new()
+    fn reach(&self, _: &HubSettings) -> Reach {
+        Reach::None
     }
 
     fn member(&self, entry: &Object, _: &Secrets<'_>, hub: &HubSettings) -> Result<Member, Error> {
         if entry.field::<String>("/metadata/deletionTimestamp")?.is_some() {
             return Err(Error::new(Reason::Stopped, "it is deleted, and waits for its finalizers"));
         }
-        let connection = Secret::decode(entry)?.kubeconfig("kubeconfig", None, &hub.trust);
-        Ok(foreign_member(entry, entry.name(), connection))
+        let secret = Secret::decode(entry)?;
+        let present = hub.secret_keys.iter().find(|key| secret.get(key).is_some());
+        let key = present.or(hub.secret_keys.last()).map_or(KEY, String::as_str);
+        Ok(foreign_member(entry, entry.name(), secret.kubeconfig(key, None, &hub.trust)))
     }
 }

@@ -10,6 +10,7 @@ use fleetwatch::{
     Object, Query, Reason, Trust, Watch,
 };
 use k8s_openapi::{ByteString, api::core::v1};
+use kube::config::AuthInfo;
 use serde::Deserialize;
 
 /// Helm keeps each revision of a release in a large Secret, beside those that matter here.
@@ -18,12 +19,21 @@ const NOT_RELEASES: &str = "type!=helm.sh/release.v1";
 const PROFILE_LABEL: &str = "x-k8s.io/cluster-profile";
 const CONSUMER: &str = "x-k8s.io/cluster-inventory-consumer=fleetwatch";
 
-/// The cached Secrets of some namespaces.
+/// Which Secrets a source reads.
+pub(super) enum Reach {
+    None,
+    Namespaces(BTreeSet<String>),
+    /// The one of this name in each namespace, if it has these labels.
+    Named(String, LabelSelector),
+}
+
+/// The cached Secrets that are within a source's reach.
 pub(super) struct Vault {
-    /// `None` if there are no namespaces.
+    /// `None` if there are none.
     informer: Option<Informer>,
     hub: String,
-    namespaces: BTreeSet<String>,
+    /// `None` is all of them.
+    namespaces: Option<BTreeSet<String>>,
     /// Every entry looks for its own Secret, and must not go through all the others.
     by_profile: Index,
 }
@@ -94,13 +104,19 @@ impl Reads {
 }
 
 impl Vault {
-    pub(super) fn new(hub: &InformerManager, namespaces: BTreeSet<String>) -> Self {
-        let informer = (!namespaces.is_empty()).then(|| {
-            let all = Watch::of::<v1::Secret>().namespaces(&namespaces);
-            hub.informer(all.clone().fields(NOT_RELEASES).unwrap_or(all))
-        });
+    pub(super) fn new(hub: &InformerManager, reach: Reach) -> Self {
+        let all = Watch::of::<v1::Secret>();
+        let narrow = |watch: Watch, fields: &str| watch.clone().fields(fields).unwrap_or(watch);
+        let (watch, namespaces) = match reach {
+            Reach::None => (None, None),
+            Reach::Namespaces(own) => (Some(narrow(all.namespaces(&own), NOT_RELEASES)), Some(own)),
+            // With this selector, a role that lists the name in `resourceNames` is enough.
+            Reach::Named(name, labels) => {
+                (Some(narrow(all.label_selector(labels), &format!("metadata.name={name}"))), None)
+            }
+        };
         Self {
-            informer,
+            informer: watch.map(|watch| hub.informer(watch)),
             hub: hub.name().to_owned(),
             namespaces,
             by_profile: Index::label(PROFILE_LABEL),
@@ -164,7 +180,8 @@ impl Vault {
     }
 
     fn find(&self, namespace: &str, name: &str) -> Result<Object, Error> {
-        let Some(informer) = self.informer().filter(|_| self.namespaces.contains(namespace)) else {
+        let is_read = self.namespaces.as_ref().is_none_or(|own| own.contains(namespace));
+        let Some(informer) = self.informer().filter(|_| is_read) else {
             let message = format!(
                 "the Secret {namespace}/{name} is outside the namespaces in which Secrets are read; \
                  add its namespace with --source-namespace"
@@ -228,13 +245,23 @@ impl Secret {
         Ok(Self { path, data: secret.decode::<Values>()?.data.unwrap_or_default() })
     }
 
+    pub(super) fn get(&self, key: &str) -> Option<&[u8]> {
+        self.data.get(key).map(|value| value.0.as_slice())
+    }
+
     /// The value of a key that has to be there.
     pub(super) fn require(&self, key: &str) -> Result<&[u8], Error> {
-        self.data.get(key).map(|value| value.0.as_slice()).ok_or_else(|| {
+        self.get(key).ok_or_else(|| {
             let (path, keys) = (&self.path, self.data.keys().collect::<Vec<_>>());
             let message = format!("the Secret {path} has no key {key:?}; its keys are {keys:?}");
             Error::new(Reason::SecretNotFound, message)
         })
+    }
+
+    /// The user whose bearer token is the value of the key `token`.
+    pub(super) fn token_user(&self) -> Result<AuthInfo, Error> {
+        let token = String::from_utf8_lossy(self.require("token")?).trim().to_owned();
+        Ok(AuthInfo { token: Some(token.into()), ..AuthInfo::default() })
     }
 
     /// Reads the value of `key` as a kubeconfig.

@@ -26,9 +26,9 @@ pub(super) async fn check(release: &Release, member: &Cluster) -> Result<()> {
         (
             json!({
                 "namespace": inventory.name(), "name": "listed",
-                "labels": {"sigs.k8s.io/multicluster-runtime-kubeconfig": "true"},
+                "labels": {"app": "vcluster"},
             }),
-            json!({"kubeconfig": member.kubeconfig().text()}),
+            json!({"config": member.kubeconfig().text()}),
         ),
     ];
     for (metadata, data) in secrets {
@@ -39,7 +39,10 @@ pub(super) async fn check(release: &Release, member: &Cluster) -> Result<()> {
     }
     let plugin = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "login"});
     let values = json!({
-        "sources": ["member-cluster", "secret", "cluster-api", "karmada", "argocd", "cluster-profile"],
+        "sources": ["member-cluster", "secret", "cluster-api", "karmada", "argocd", "cluster-profile", "ocm"],
+        "secretSelector": "app in (vcluster, other)",
+        "secretKeys": ["absent", "config"],
+        "ocmAccount": "observer",
         "sourceNamespaces": [inventory.name(), NAMESPACE],
         "clusterProfileProviders": [{"name": "login", "execConfig": plugin}],
         "policy": {
@@ -48,7 +51,10 @@ pub(super) async fn check(release: &Release, member: &Cluster) -> Result<()> {
         },
         "readers": {"subjects": [{"kind": "User", "name": reader.name()}], "extraGroups": ["example.com"]},
         "tls": {"existingSecret": "own-tls"},
-        "service": {"type": "LoadBalancer", "annotations": {"example.com/internal": "true"}},
+        "service": {
+            "type": "LoadBalancer", "sessionAffinity": "None",
+            "annotations": {"example.com/internal": "true"},
+        },
         "image": {"repository": "example.com/cluster-manager", "pullSecrets": ["pull"]},
         "bindAddress": "[::]",
         "readyTimeout": "1m30s",
@@ -67,10 +73,19 @@ pub(super) async fn check(release: &Release, member: &Cluster) -> Result<()> {
     let file = release.files.write("values.json", values.to_string())?;
     release.install(&[&format!("--values={}", file.display())]).await?;
 
+    let get = ["get", "service/cluster-manager", "-n", NAMESPACE];
+    let affinity =
+        hub.kubectl().run(get.into_iter().chain(["-ojsonpath={..sessionAffinity}"])).await;
+    ensure!(affinity == "None", "the Service's affinity is {affinity:?}");
+
     let mut pod = release.stand_in().await;
     let account = Kubectl::new(release.files.write("account", pod.kubeconfig().text())?);
     let within = |resource| format!("watch {resource} --namespace={inventory}");
-    let allowed = [&within("secrets"), "watch secrets --namespace=fleetwatch-system"];
+    let allowed = [
+        &within("secrets"),
+        "watch secrets --namespace=fleetwatch-system",
+        "watch secrets/observer -A",
+    ];
     let denied = ["list secrets -A", "update secrets/cluster-manager-tls -n fleetwatch-system"];
     account.has_rights(&allowed, &denied).await;
     // kubectl cannot ask about a resource that the hub does not serve.
@@ -80,6 +95,7 @@ pub(super) async fn check(release: &Release, member: &Cluster) -> Result<()> {
         (&own, "cluster.x-k8s.io", "clusters", "", false),
         (&own, "multicluster.x-k8s.io", "clusterprofiles", inventory.name(), true),
         (&own, "cluster.karmada.io", "clusters", "", true),
+        (&own, "cluster.open-cluster-management.io", "managedclusters", "", true),
         (reader.name(), "example.com.read.fleetwatch.dev", "widgets", "", true),
     ] {
         let asked =

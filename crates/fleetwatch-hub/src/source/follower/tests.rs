@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use fleetwatch::{ClusterRegistry, FakeCluster, Options, Trust};
+use fleetwatch::{ClusterRegistry, FakeCluster, Options};
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
@@ -26,12 +26,7 @@ async fn a_change_to_one_entry_or_its_secret_is_applied_without_a_look_at_the_ot
     }
     let registry = ClusterRegistry::default();
     let hub = InformerManager::new(home.member("hub"), Options::default());
-    let settings = HubSettings {
-        namespace: "default".into(),
-        source_namespaces: BTreeSet::new(),
-        trust: Trust::untrusted(),
-        access_providers: Default::default(),
-    };
+    let settings = HubSettings::new("default");
     let source = registry.source("test");
     let mut follower = Follower::new(&hub, settings, &MemberClusters, source, Default::default());
     let mut changes = follower.changes().ready_chunks(BATCH);

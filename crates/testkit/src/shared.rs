@@ -51,8 +51,8 @@ pub async fn local(index: usize) -> Cluster {
     handle(cell.get_or_init(|| builder.start()).await)
 }
 
-/// A shared control plane of the Kubernetes version that the gateway imitates, whichever version
-/// the others have: for tests that compare the gateway's tables and fields with a server's.
+/// A shared control plane that is no older than the default version, whichever version the others
+/// have: for tests that compare the gateway's tables and fields with a server's.
 pub async fn reference() -> Cluster {
     let start = || async {
         let found = spawn_blocking(Binaries::reference).await.expect("look for Kubernetes");

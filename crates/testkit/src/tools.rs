@@ -4,6 +4,7 @@
 
 mod bundle;
 mod debian;
+mod go_modules;
 #[cfg(test)]
 mod tests;
 
@@ -17,8 +18,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-/// The version of Kubernetes that is installed unless another is asked for, and that the gateway imitates.
+/// The version of Kubernetes that is installed unless another is asked for. No package has a newer one.
 pub const KUBERNETES_VERSION: &str = "1.34.3";
+const PACKAGED_MINOR: u32 = 34;
+/// The newest minor version that is supported. The gateway imitates it.
+pub const NEWEST_MINOR: u32 = 37;
 const VERSION_VARIABLE: &str = "FLEETWATCH_TEST_KUBERNETES";
 const ETCD_PACKAGE: &str = "etcd=3.4.16";
 
@@ -34,7 +38,7 @@ pub struct Binaries {
 }
 
 impl Binaries {
-    /// Takes the first of: the version in `FLEETWATCH_TEST_KUBERNETES`, from conda-forge;
+    /// Takes the first of: the version in `FLEETWATCH_TEST_KUBERNETES`, from conda-forge or else built with Go;
     /// `KUBEBUILDER_ASSETS`; `PATH`, if it has all three and kubectl suits the server; pinned packages
     /// from conda-forge; the official envtest bundle, checked by its SHA-512.
     pub fn find() -> Result<Self> {
@@ -47,11 +51,11 @@ impl Binaries {
             .with_context(|| format!("{} does not tell its version", self.apiserver.display()))
     }
 
-    /// Those of [`find`](Self::find) if they have the minor version of [`KUBERNETES_VERSION`], or else pinned ones.
+    /// Those of [`find`](Self::find) unless they are older than [`KUBERNETES_VERSION`], and then pinned ones.
     pub(crate) fn reference() -> Result<Self> {
         let finder = Finder::from_env();
         let found = finder.binaries()?;
-        if KUBERNETES_VERSION.starts_with(&format!("1.{}.", found.minor_version()?)) {
+        if found.minor_version()? >= PACKAGED_MINOR {
             return Ok(found);
         }
         finder.pinned()
@@ -72,6 +76,12 @@ impl Binaries {
 /// Finds `program` on `PATH`, or else installs a pinned conda-forge `package`, such as `kustomize=5.7.1`.
 pub fn tool(program: &str, package: &str) -> Result<PathBuf> {
     Finder::from_env().tool(program, package)
+}
+
+/// As [`tool`], but passes over a `program` on `PATH` whose `version` is not the package's, unless
+/// the package cannot be installed.
+pub fn exact_tool(program: &str, package: &str) -> Result<PathBuf> {
+    Finder::from_env().exact_tool(program, package)
 }
 
 /// Finds the `kube-controller-manager` beside the API server or on `PATH`, or else installs one.
@@ -102,7 +112,8 @@ pub fn promtool() -> Result<PathBuf> {
 /// Finds Chromium or Chrome. It needs system libraries, so it cannot be installed from here.
 pub fn chromium() -> Result<PathBuf> {
     let finder = Finder::from_env();
-    let names = ["chromium", "chromium-browser", "google-chrome"];
+    // Where Ubuntu 24.04 has both, only Chrome is allowed to start its sandbox.
+    let names = ["google-chrome", "chromium", "chromium-browser"];
     let on_path = names.into_iter().find_map(|name| finder.on_path(name));
     let on_macos = Path::new("/Applications/Google Chrome.app/Contents/MacOS");
     on_path
@@ -137,7 +148,11 @@ impl Finder {
     fn binaries(&self) -> Result<Binaries> {
         if let Some(version) = &self.version {
             let asked = || format!("{VERSION_VARIABLE} asks for Kubernetes {version}");
-            return self.kubernetes_from_conda(version).with_context(asked);
+            let minor = version.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
+            return match minor.is_some_and(|minor| minor > PACKAGED_MINOR) {
+                true => self.kubernetes_from_source(version).with_context(asked),
+                false => self.kubernetes_from_conda(version).with_context(asked),
+            };
         }
         if let Some(assets) = &self.assets {
             return Binaries::in_folder(assets)
@@ -179,6 +194,24 @@ impl Finder {
         if let Some(path) = self.on_path(program) {
             return Ok(path);
         }
+        self.install(program, package)
+    }
+
+    fn exact_tool(&self, program: &str, package: &str) -> Result<PathBuf> {
+        let wanted = format!("v{}", package.rsplit('=').next().unwrap_or_default());
+        let is_wanted = |path: &Path| {
+            let output = Command::new(path).arg("version").output();
+            output.is_ok_and(|own| {
+                String::from_utf8_lossy(&own.stdout).split_whitespace().any(|word| word == wanted)
+            })
+        };
+        match self.on_path(program) {
+            Some(path) if is_wanted(&path) => Ok(path),
+            other => self.install(program, package).or_else(|error| other.ok_or(error)),
+        }
+    }
+
+    fn install(&self, program: &str, package: &str) -> Result<PathBuf> {
         let folder = self
             .conda_forge(&[package])
             .with_context(|| format!("{program} is needed: put it on PATH"))?;
@@ -190,6 +223,13 @@ impl Finder {
         let (server, client) =
             (format!("kubernetes-server={version}"), format!("kubernetes-client={version}"));
         Binaries::in_folder(&self.conda_forge(&[&server, &client, ETCD_PACKAGE])?)
+    }
+
+    fn kubernetes_from_source(&self, version: &str) -> Result<Binaries> {
+        let go =
+            self.on_path("go").context("that version has no package, so building it needs Go")?;
+        let build = |folder: &Path| go_modules::build(&go, version, folder);
+        Binaries::in_folder(&self.cached(&format!("kubernetes-{version}"), build)?.join("bin"))
     }
 
     fn conda_forge(&self, packages: &[&str]) -> Result<PathBuf> {

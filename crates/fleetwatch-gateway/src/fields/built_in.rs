@@ -1,4 +1,4 @@
-//! The fields that kube-apiserver 1.34 offers for its own kinds.
+//! The fields that kube-apiserver 1.37 offers for its own kinds.
 
 use super::{Field, Fields, Wording};
 
@@ -36,7 +36,7 @@ pub(super) fn fields(group: &str, version: &str, plural: &str) -> Fields {
         ("events.k8s.io", "events") => with_namespace(event("regarding", "reportingController")),
         ("resource.k8s.io", "resourceslices") => Fields {
             wording: Wording::ResourceSlice { version: version.into() },
-            ..without_namespace(strings(&["spec.driver", "spec.nodeName"]))
+            ..without_namespace(strings(&["spec.driver", "spec.nodeName", "spec.pool.name"]))
         },
         _ => Fields { wording: Wording::OnlyMetadata, ..with_namespace(Vec::new()) },
     }

@@ -9,14 +9,11 @@ use testkit::{Cluster, Crd, Namespace, unique};
 use super::*;
 
 /// Fields that no built-in kind offers, though some look as if they should.
-const UNOFFERED: [&str; 6] = [
-    "metadata.uid",
-    "name",
-    "spec.pool.name",
-    "spec.replicas",
-    "status.hostIP",
-    "status.succeeded",
-];
+const UNOFFERED: [&str; 5] =
+    ["metadata.uid", "name", "spec.replicas", "status.hostIP", "status.succeeded"];
+
+/// A server that is older than the newest may lack this field.
+const NEW_FIELD: &str = "spec.pool.name";
 
 /// One resource, as the server has it and as [`Fields`] does.
 struct Resource {
@@ -82,6 +79,8 @@ impl Resource {
             Vec::from_iter(objects.iter().map(|object| object["metadata"]["name"].clone()))
         };
         let mut differences = Vec::new();
+        let is_older = self.cluster.minor_version().await < testkit::tools::NEWEST_MINOR;
+        selectors.retain(|selector| !(is_older && selector.starts_with(NEW_FIELD)));
         for selector in selectors {
             let ours = self.select(&objects, &selector).map(names);
             let theirs = self.list(sample, &selector).await.map(names);
@@ -140,7 +139,10 @@ async fn every_built_in_resource_offers_and_refuses_what_the_server_does() {
         resources.iter().map(|(api, plural)| Resource::new(&cluster, api, plural, None)).collect();
     assert!(resources.len() > 50);
     let offered = resources.iter().flat_map(|it| &it.fields.body).map(|field| field.name.as_str());
-    let names: BTreeSet<_> = offered.chain(UNOFFERED).chain([NAME, NAMESPACE]).collect();
+    let mut names: BTreeSet<_> = offered.chain(UNOFFERED).chain([NAME, NAMESPACE]).collect();
+    if cluster.minor_version().await < testkit::tools::NEWEST_MINOR {
+        assert!(names.remove(NEW_FIELD));
+    }
 
     let mut cases = Vec::new();
     for resource in &resources {

@@ -26,7 +26,7 @@ use crate::{
 pub(super) const VERBS: [&str; 3] = ["get", "list", "watch"];
 
 /// What `/version` says while no member has told its own: the release that the tables follow.
-const OWN_VERSION: &str = "v1.34.0";
+const OWN_VERSION: &str = "v1.37.0";
 
 /// One group's versions, the preferred one first.
 struct Group<'a> {

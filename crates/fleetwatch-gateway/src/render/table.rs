@@ -1,4 +1,4 @@
-//! The tables that `kubectl get` prints, with the columns and cells of kube-apiserver 1.34.
+//! The tables that `kubectl get` prints, with the columns and cells of kube-apiserver 1.37.
 
 mod age;
 mod cluster;

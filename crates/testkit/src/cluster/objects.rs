@@ -76,6 +76,14 @@ impl Cluster {
         Ok(serde_json::from_str(&self.send("GET", path, None).await?)?)
     }
 
+    /// The `34` of the server's `v1.34.3`.
+    pub async fn minor_version(&self) -> u32 {
+        let version = self.get("/version").await;
+        let minor =
+            version["gitVersion"].as_str().and_then(|text| text.split('.').nth(1)?.parse().ok());
+        minor.unwrap_or_else(|| panic!("the server's version is {version}"))
+    }
+
     pub(crate) async fn send(
         &self,
         method: &str,

@@ -155,3 +155,18 @@ fn a_failed_conda_install_is_reported_and_redone() {
         b"kubernetes-helm=3\n"
     );
 }
+
+#[test]
+fn an_exact_tool_on_the_path_is_used_only_at_its_version_or_for_lack_of_another() {
+    let (scratch, port) = (Scratch::new().unwrap(), Port::reserve().unwrap());
+    let preinstalled = script(&scratch, "usr/kind", "echo kind v0.40.0 go1.26");
+    let install =
+        r#"until [ "$1" = --prefix ]; do shift; done; mkdir -p "$2/bin"; cp "$0" "$2/bin/kind""#;
+    script(&scratch, "conda/micromamba", install);
+    let find = |path: &[&str], package| {
+        finder(&scratch, path, dead_url(&port)).exact_tool("kind", package).unwrap()
+    };
+    assert_eq!(find(&["usr", "conda"], "kind=0.40.0"), preinstalled);
+    assert_eq!(find(&["usr"], "kind=0.31.0"), preinstalled);
+    assert!(find(&["usr", "conda"], "kind=0.31.0").starts_with(scratch.path().join("cache")));
+}

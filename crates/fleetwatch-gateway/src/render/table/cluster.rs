@@ -40,6 +40,7 @@ struct NodeInfo {
     kubelet_version: String,
     os_image: String,
     kernel_version: String,
+    architecture: String,
     container_runtime_version: String,
 }
 
@@ -60,7 +61,7 @@ impl Printable for Node {
             Column::text("Internal-IP", "Its first address inside the cluster.").wide(),
             Column::text("External-IP", "Its first address outside the cluster.").wide(),
             Column::text("OS-Image", "Its operating system.").wide(),
-            Column::text("Kernel-Version", "The version of its kernel.").wide(),
+            Column::text("Kernel-Version", "Its kernel's version and architecture.").wide(),
             Column::text("Container-Runtime", "Its container runtime, with the version.").wide(),
         ]
     }
@@ -77,6 +78,10 @@ impl Printable for Node {
             let found = addresses.iter().find(|address| address.r#type == r#type);
             Cell::from(found.map_or("<none>", |found| &found.address))
         };
+        let kernel = match (node_info.kernel_version, node_info.architecture) {
+            (version, architecture) if version.is_empty() || architecture.is_empty() => version,
+            (version, architecture) => format!("{version} ({architecture})"),
+        };
         Row::new([
             metadata.name(),
             format!("{readiness}{cordon}").into(),
@@ -86,7 +91,7 @@ impl Printable for Node {
             address("InternalIP"),
             address("ExternalIP"),
             Cell::text_or(node_info.os_image, "<unknown>"),
-            Cell::text_or(node_info.kernel_version, "<unknown>"),
+            Cell::text_or(kernel, "<unknown>"),
             Cell::text_or(node_info.container_runtime_version, "<unknown>"),
         ])
     }

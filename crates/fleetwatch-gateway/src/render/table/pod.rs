@@ -159,9 +159,13 @@ impl Pod {
         progress.counted.retain(|container| is_sidecar(container));
         progress.counted.extend(containers);
         progress.status = match containers.iter().find_map(|container| container.state.cause()) {
-            Some(cause) if cause == "Completed" && running > 0 => Some(
-                if self.status.conditions.is_true("Ready") { "Running" } else { "NotReady" }.into(),
-            ),
+            // The first container has completed, which may not be the whole story.
+            Some(cause) if cause == "Completed" => {
+                let is_ready = running > 0 && self.status.conditions.is_true("Ready");
+                let failure = containers.iter().find_map(|container| container.state.failure());
+                let summary = is_ready.then(|| "Running".into()).or(failure);
+                summary.or_else(|| (running > 0).then(|| "NotReady".into())).or(Some(cause))
+            }
             cause => cause.or(progress.status),
         };
         progress
@@ -204,6 +208,13 @@ impl Spec {
 }
 
 impl State {
+    /// The cause, if it is that the container has ended in an error.
+    fn failure(&self) -> Option<String> {
+        let is_waiting = self.waiting.as_ref().is_some_and(|waiting| !waiting.reason.is_empty());
+        let has_failed = self.terminated.as_ref().is_some_and(|end| end.exit_code != 0);
+        self.cause().filter(|_| has_failed && !is_waiting)
+    }
+
     /// Why the container is not running, if it says.
     fn cause(&self) -> Option<String> {
         match (&self.waiting, &self.terminated) {

@@ -108,8 +108,12 @@ impl Samples {
         let columns: Vec<_> = printer.columns().iter().map(|column| json!(column)).collect();
         assert_eq!(undescribed(&columns), undescribed(&table.column_definitions));
         assert_eq!(table.rows.len(), self.count);
-        let differences: Vec<_> =
-            table.rows.iter().flat_map(|row| row.differences(&printer, asked, answered)).collect();
+        let is_older = self.cluster.minor_version().await < testkit::tools::NEWEST_MINOR;
+        let differences: Vec<_> = table
+            .rows
+            .iter()
+            .flat_map(|row| row.differences(&printer, (asked, answered), is_older))
+            .collect();
         assert!(differences.is_empty(), "{}", differences.join("\n"));
         table
     }
@@ -117,7 +121,12 @@ impl Samples {
 
 impl ServerRow {
     /// The server read its clock for each cell at some time between `asked` and `answered`.
-    fn differences(&self, printer: &Printer, asked: Timestamp, answered: Timestamp) -> Vec<String> {
+    fn differences(
+        &self,
+        printer: &Printer,
+        (asked, answered): (Timestamp, Timestamp),
+        is_older: bool,
+    ) -> Vec<String> {
         let times = asked.series(jiff::Span::new().milliseconds(500));
         let times = times.take_while(|time| *time < answered).chain([answered]);
         let ours: Vec<_> =
@@ -127,7 +136,9 @@ impl ServerRow {
 
         let mut differences = Vec::new();
         for (index, (theirs, column)) in self.cells.iter().zip(printer.columns()).enumerate() {
-            if !ours.iter().any(|row| row["cells"][index] == *theirs) {
+            let is_excused = is_older
+                && self.has_changed_since_1_34(column.title(), theirs, &ours[0]["cells"][index]);
+            if !is_excused && !ours.iter().any(|row| row["cells"][index] == *theirs) {
                 let (title, ours) = (column.title(), &ours[0]["cells"][index]);
                 differences.push(format!("{title} is {ours}, but on the server {theirs}"));
             }
@@ -137,6 +148,38 @@ impl ServerRow {
         }
         differences
     }
+
+    /// The newest server has to be built with Go, so the usual one is older.
+    fn has_changed_since_1_34(&self, title: &str, theirs: &Value, ours: &Value) -> bool {
+        let (Some(theirs), Some(ours)) = (theirs.as_str(), ours.as_str()) else { return false };
+        let has_failed_container = || {
+            let pod: Value = serde_json::from_str(self.object.get()).unwrap();
+            let mut containers =
+                pod["status"]["containerStatuses"].as_array().into_iter().flatten();
+            containers.any(|own| {
+                own["state"]["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0)
+            })
+        };
+        match title {
+            "Kernel-Version" => ours.starts_with(&format!("{theirs} (")),
+            "Status" => ["Completed", "NotReady"].contains(&theirs) && has_failed_container(),
+            _ => false,
+        }
+    }
+}
+
+#[test]
+fn the_cells_that_have_changed_since_1_34_are_those_of_the_newest_server() {
+    let cells = |plural, object: Value| {
+        let printer = Printer::for_resource("", "v1", plural, None);
+        json!(printer.cells(object.to_string().as_bytes(), Timestamp::now()))["cells"].take()
+    };
+    let info = json!({"kernelVersion": "6.12.0", "architecture": "arm64"});
+    assert_eq!(cells("nodes", json!({"status": {"nodeInfo": info}}))[8], "6.12.0 (arm64)");
+    let ended =
+        |reason, code| json!({"state": {"terminated": {"reason": reason, "exitCode": code}}});
+    let containers = [ended("Completed", 0), ended("OOMKilled", 137), ended("Error", 1)];
+    assert_eq!(cells("pods", json!({"status": {"containerStatuses": containers}}))[2], "OOMKilled");
 }
 
 impl Table {

@@ -20,7 +20,7 @@ jobs:
   test:
     name: ${{ matrix.name }}
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
     strategy:
       fail-fast: false
       matrix:
@@ -28,13 +28,22 @@ jobs:
           - name: Checks
             command: .ci/run
           - name: Oldest Kubernetes
-            command: FLEETWATCH_TEST_KUBERNETES=1.30 cargo test --workspace --locked --test fleet --test cli
+            command: FLEETWATCH_TEST_KUBERNETES=1.30 cargo test --workspace --locked
+          - name: Newest Kubernetes
+            command: FLEETWATCH_TEST_KUBERNETES=1.37.2 cargo test --workspace --locked
           - name: kind
             command: cargo xtask e2e --kind
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # The kind run upgrades from the released commit.
+          fetch-depth: 0
+      # The newest Kubernetes is built from its Go modules.
+      - uses: actions/setup-go@v5
+        with:
+          go-version-file: tests/go/go.mod
+          cache: false
       - name: Install Rust
         run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       # The tests install their other tools with it.

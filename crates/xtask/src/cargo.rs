@@ -31,12 +31,14 @@ pub(crate) fn command() -> Command {
 pub(crate) async fn build_manager() -> Result<PathBuf> {
     // Like the `xtask` alias this names no package, so both get the same features and share
     // their dependencies' builds.
-    manager_built_by(command().args(["build", "--bin", "cluster-manager"])).await
+    manager_built_by(command().args(["build", "--bin", "cluster-manager"]), &[]).await
 }
 
 /// Runs a build that includes `cluster-manager`, and returns where cargo put it.
-pub(crate) async fn manager_built_by(build: &mut Command) -> Result<PathBuf> {
-    let messages = command::output(build.arg("--message-format=json-render-diagnostics")).await?;
+pub(crate) async fn manager_built_by(build: &mut Command, last_args: &[&str]) -> Result<PathBuf> {
+    let messages =
+        command::output(build.arg("--message-format=json-render-diagnostics").args(last_args))
+            .await?;
     let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
     let mut programs = artifacts.map(|artifact| artifact.executable);
     programs

@@ -20,6 +20,11 @@ impl Tool {
         spawn_blocking(move || testkit::tools::tool(self.0, self.1)).await?
     }
 
+    /// Prefers the package to another version on `PATH`.
+    pub(crate) async fn find_exact(self) -> Result<PathBuf> {
+        spawn_blocking(move || testkit::tools::exact_tool(self.0, self.1)).await?
+    }
+
     pub(crate) async fn command(self) -> Result<Command> {
         Ok(new(self.find().await?))
     }

@@ -1,9 +1,12 @@
 //! `cargo xtask e2e`: installs the chart in a hub, joins two members, reads them through the
 //! gateway, and then runs the integration tests against those three clusters.
 //!
-//! With `--kind` only the clusters and the way in which the pods run are different.
+//! With `--kind` the replicas are real pods, and the install is first taken through its [`lifecycle`].
 
+mod image;
 mod kind;
+mod lifecycle;
+mod reader;
 mod release;
 mod tour;
 mod values;
@@ -14,7 +17,7 @@ use anyhow::{Result, bail, ensure};
 use testkit::{Cluster, ControlPlane, tools};
 use tokio::{process::Command, task::spawn_blocking};
 
-use self::{kind::Kind, release::Release};
+use self::{image::Build, kind::Kind, release::Release};
 use crate::{cargo, command};
 
 #[derive(Debug, clap::Args)]
@@ -35,7 +38,7 @@ struct Member {
 
 pub(crate) async fn run(args: &Args) -> Result<()> {
     let work = async {
-        let program = cargo::manager_built_by(integration_tests().arg("--no-run")).await?;
+        let program = cargo::manager_built_by(integration_tests().arg("--no-run"), &[]).await?;
         if args.kind { on_kind(args, program).await } else { on_this_host(args, program).await }
     };
     // The clusters go when the work is dropped.
@@ -81,13 +84,16 @@ async fn on_this_host(args: &Args, program: PathBuf) -> Result<()> {
 
 async fn on_kind(args: &Args, program: PathBuf) -> Result<()> {
     let mut kind = Kind::new().await?;
-    kind::build_image().await?;
+    let (released, current) = (Build::released(&program).await?, Build::current(&program).await?);
+    // The static build has taken the place of the program that the tests run.
+    command::run(integration_tests().arg("--no-run")).await?;
     let hub = kind.create("hub").await?;
     let members = [kind.create("member-1").await?, kind.create("member-2").await?];
-    kind.load_image(&hub.cluster).await?;
+    for (node, build) in [(&hub, &released), (&hub, &current), (&members[0], &current)] {
+        kind.load_image(&node.cluster, &build.image()).await?;
+    }
 
-    let release = Release::new(&hub.cluster, program).await?;
-    release.install(&["--wait", kind::IMAGE_VALUES]).await?;
+    let release = lifecycle::run(&hub.cluster, &members, &released, &current).await?;
     let (forwarder, gateway) = kind::forward_gateway(&hub.cluster).await?;
     tour::take(&release, &members, gateway).await?;
     drop(forwarder);

@@ -10,7 +10,7 @@ const CARGO_DENY: Tool = Tool("cargo-deny", "cargo-deny=0.19.0");
 pub(crate) async fn run() -> Result<()> {
     let checks: [(Tool, &[&str]); 3] = [
         (HELM, &["lint", "--strict", "--quiet", "deploy/chart"]),
-        (ACTIONLINT, &[".github/workflows/ci.yaml"]),
+        (ACTIONLINT, &[".github/workflows/ci.yaml", ".github/workflows/release.yaml"]),
         // Not advisories: a new one would fail a change that has nothing to do with it.
         (CARGO_DENY, &["--locked", "check", "licenses", "bans", "sources"]),
     ];

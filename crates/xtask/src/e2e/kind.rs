@@ -1,4 +1,4 @@
-//! All that needs a container engine.
+//! The kind clusters.
 
 use std::{
     net::SocketAddr,
@@ -6,7 +6,7 @@ use std::{
     process::{self, Stdio},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use testkit::{Cluster, Port, Scratch, eventually_ok, unique};
 use tokio::{net::TcpStream, process::Child};
 
@@ -14,8 +14,9 @@ use super::{Member, release::NAMESPACE};
 use crate::command::{self, Tool};
 
 const KIND: Tool = Tool("kind", "kubernetes-kind=0.31.0");
-const IMAGE: &str = "cluster-manager:e2e";
-pub(super) const IMAGE_VALUES: &str = "--set=image.tag=e2e,image.pullPolicy=Never";
+/// kind's own default follows its version. This one was built for that version.
+const NODE_IMAGE: &str =
+    "kindest/node:v1.34.3@sha256:08497ee19eace7b4b5348db5c6a1591d7752b164530a36f855cb0f2bdcbadd48";
 
 /// The clusters of one run. They are deleted when this is dropped.
 pub(super) struct Kind {
@@ -27,7 +28,7 @@ pub(super) struct Kind {
 
 impl Kind {
     pub(super) async fn new() -> Result<Self> {
-        let (program, files) = (KIND.find().await?, Scratch::new()?);
+        let (program, files) = (KIND.find_exact().await?, Scratch::new()?);
         Ok(Self { program, prefix: unique("fleetwatch"), created: Vec::new(), files })
     }
 
@@ -36,7 +37,7 @@ impl Kind {
         let kubeconfig = self.files.path().join(&full_name);
         self.created.push(full_name.clone());
         let mut kind = command::new(&self.program);
-        kind.args(["create", "cluster", "--wait=5m", "--name", &full_name]);
+        kind.args(["create", "cluster", "--wait=5m", "--image", NODE_IMAGE, "--name", &full_name]);
         command::run(kind.arg("--kubeconfig").arg(&kubeconfig)).await?;
         Ok(Member {
             cluster: Cluster::existing(name, &kubeconfig).await,
@@ -45,9 +46,9 @@ impl Kind {
         })
     }
 
-    pub(super) async fn load_image(&self, cluster: &Cluster) -> Result<()> {
+    pub(super) async fn load_image(&self, cluster: &Cluster, image: &str) -> Result<()> {
         let name = format!("--name={}-{}", self.prefix, cluster.name());
-        command::run(command::new(&self.program).args(["load", "docker-image", IMAGE, &name])).await
+        command::run(command::new(&self.program).args(["load", "docker-image", image, &name])).await
     }
 }
 
@@ -61,11 +62,6 @@ impl Drop for Kind {
             }
         }
     }
-}
-
-pub(super) async fn build_image() -> Result<()> {
-    let built = command::run(command::new("docker").args(["build", "--tag", IMAGE, "."])).await;
-    built.context("cannot build the image; --kind needs Docker")
 }
 
 /// The gateway is at the returned address until the child is dropped.

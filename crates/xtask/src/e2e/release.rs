@@ -1,12 +1,16 @@
 //! The chart, installed in a hub.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use serde_json::json;
 use testkit::{Cluster, Kubeconfig, Kubectl, Scratch, StandIn, unique};
 use tokio::process::Command;
 
+use super::{Member, image::Build};
 use crate::command::{self, HELM};
 
 pub(super) const NAMESPACE: &str = "fleetwatch-system";
@@ -25,8 +29,24 @@ impl Release {
 
     /// Installs or upgrades it.
     pub(super) async fn install(&self, flags: &[&str]) -> Result<()> {
-        let args = ["upgrade", "--install", "--create-namespace", "fleetwatch", "deploy/chart"];
-        command::run(self.helm().args(args).args(flags)).await
+        self.install_chart(Path::new("deploy/chart"), flags).await
+    }
+
+    /// As [`install`](Self::install) with an image that the nodes have, and waits for the replicas.
+    /// Helm does not upgrade CRDs, so they are applied first.
+    pub(super) async fn roll_out(&self, build: &Build) -> Result<()> {
+        if self.hub.try_get("/apis/fleetwatch.dev").await.is_ok() {
+            let mut kubectl = self.hub.kubectl().command();
+            command::run(kubectl.args(["apply", "--filename"]).arg(build.chart.join("crds")))
+                .await?;
+        }
+        let image = format!("--set-string=image.tag={},image.pullPolicy=Never", build.tag);
+        self.install_chart(&build.chart, &["--wait", &image]).await
+    }
+
+    async fn install_chart(&self, chart: &Path, flags: &[&str]) -> Result<()> {
+        let args = ["upgrade", "--install", "--create-namespace", "fleetwatch"];
+        command::run(self.helm().args(args).arg(chart).args(flags)).await
     }
 
     pub(super) async fn uninstall(&self) -> Result<()> {
@@ -42,6 +62,22 @@ impl Release {
         let mut manager = command::new(&self.program);
         manager.env("KUBECONFIG", self.hub.kubeconfig_path());
         manager
+    }
+
+    pub(super) async fn join(
+        &self,
+        Member { cluster, server }: &Member,
+        label: &str,
+    ) -> Result<()> {
+        let mut join = self.manager();
+        join.args(["join", cluster.name(), "--label", label, "--member-server", server]);
+        command::run(join.arg("--member-kubeconfig").arg(cluster.kubeconfig_path())).await
+    }
+
+    pub(super) async fn leave(&self, Member { cluster, .. }: &Member) -> Result<()> {
+        let mut leave = self.manager();
+        leave.args(["leave", cluster.name(), "--member-kubeconfig"]);
+        command::run(leave.arg(cluster.kubeconfig_path())).await
     }
 
     /// The authority behind the certificate that the replicas have made.

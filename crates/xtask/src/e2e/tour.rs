@@ -7,17 +7,14 @@ use serde_json::json;
 use testkit::{Kubectl, eventually, eventually_eq};
 
 use super::{Member, release::Release};
-use crate::command;
 
 pub(super) async fn take(release: &Release, members: &[Member], gateway: SocketAddr) -> Result<()> {
     let (hub, mut namespaces) = (&release.hub, Vec::new());
-    for Member { cluster, server } in members {
+    for member @ Member { cluster, .. } in members {
         let namespace = cluster.namespace_named("tour").await;
         cluster.apply(namespace.config_map("settings", cluster.name())).await;
         namespaces.push(namespace);
-        let mut join = release.manager();
-        join.args(["join", cluster.name(), "--label=tour=yes", "--member-server", server]);
-        command::run(join.arg("--member-kubeconfig").arg(cluster.kubeconfig_path())).await?;
+        release.join(member, "tour=yes").await?;
     }
     let target = json!({
         "apiVersion": "fleetwatch.dev/v1alpha1", "kind": "WatchTarget", "metadata": {"name": "tour"},
@@ -40,13 +37,11 @@ pub(super) async fn take(release: &Release, members: &[Member], gateway: SocketA
     hub.kubectl().run(bind.into_iter().chain([user.name()])).await;
     let reader = release.reader(gateway, &release.authority().await, user.token())?;
 
-    for (at, Member { cluster, .. }) in members.iter().enumerate() {
+    for (at, member) in members.iter().enumerate() {
         let staying: Vec<_> = members[at..].iter().map(|member| member.cluster.name()).collect();
         eventually_eq("the fleet's settings", staying.join(" "), || settings(&reader, "tour"))
             .await;
-        let mut leave = release.manager();
-        leave.args(["leave", cluster.name(), "--member-kubeconfig"]).arg(cluster.kubeconfig_path());
-        command::run(&mut leave).await?;
+        release.leave(member).await?;
     }
     hub.delete(&target).await;
     Ok(())

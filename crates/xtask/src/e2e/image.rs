@@ -1,0 +1,84 @@
+//! Container images of `cluster-manager`: as it is now, and as it was released.
+
+use std::{
+    env::consts::{ARCH, OS},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use testkit::Scratch;
+
+use crate::{cargo, command};
+
+/// The commit of the last release. An upgrade from it has to work.
+const RELEASED: &str = "95981fa";
+
+/// One version of the product, ready to be installed.
+pub(super) struct Build {
+    pub(super) tag: &'static str,
+    pub(super) chart: PathBuf,
+    /// A `cluster-manager` that runs on this machine.
+    pub(super) program: PathBuf,
+    _context: Scratch,
+}
+
+impl Build {
+    /// `program` is this machine's own build, which is used where the image's does not run.
+    pub(super) async fn current(program: &Path) -> Result<Self> {
+        Self::of(&command::root(), "e2e", program).await
+    }
+
+    /// Its source and its build are kept in the target folder, so it is compiled once.
+    pub(super) async fn released(program: &Path) -> Result<Self> {
+        let target = program.ancestors().nth(2).context("the program is in no target folder")?;
+        let (source, archive) = (target.join(RELEASED), target.join("released.tar"));
+        if !source.join("Cargo.toml").exists() {
+            let mut git = command::new("git");
+            let written =
+                command::run(git.args(["archive", RELEASED, "--output"]).arg(&archive)).await;
+            written
+                .context("the upgrade needs the released commit; run `git fetch --unshallow`")?;
+            fs::create_dir_all(&source)?;
+            command::run(command::new("tar").arg("-xf").arg(&archive).arg("-C").arg(&source))
+                .await?;
+        }
+        Self::of(&source, RELEASED, program).await
+    }
+
+    async fn of(source: &Path, tag: &'static str, program: &Path) -> Result<Self> {
+        let (context, mut docker) = (Scratch::new()?, command::new("docker"));
+        docker.env("DOCKER_BUILDKIT", "1").args([
+            "build",
+            "--tag",
+            &format!("cluster-manager:{tag}"),
+        ]);
+        let program = if OS == "linux" {
+            let folder = context.path().join(if ARCH == "aarch64" { "arm64" } else { "amd64" });
+            fs::create_dir(&folder)?;
+            fs::copy(build_static(source).await?, folder.join("cluster-manager"))?;
+            fs::copy(source.join("LICENSE"), context.path().join("LICENSE"))?;
+            docker.args(["--file=Dockerfile", "--build-arg=BINARY=prebuilt"]).arg(context.path());
+            folder.join("cluster-manager")
+        } else {
+            // Only the container engine has a compiler for Linux.
+            docker.arg(source);
+            program.to_owned()
+        };
+        command::run(&mut docker).await.context("cannot build the image; --kind needs Docker")?;
+        Ok(Self { tag, chart: source.join("deploy/chart"), program, _context: context })
+    }
+
+    pub(super) fn image(&self) -> String {
+        format!("cluster-manager:{}", self.tag)
+    }
+}
+
+/// Only the last step is told to link statically, so the libraries' builds are used again.
+async fn build_static(source: &Path) -> Result<PathBuf> {
+    let mut cargo = cargo::command();
+    cargo.current_dir(source).env("CARGO_TARGET_DIR", source.join("target"));
+    cargo.args(["rustc", "--locked", "--package=cluster-manager", "--bin=cluster-manager"]);
+    cargo::manager_built_by(&mut cargo, &["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"])
+        .await
+}

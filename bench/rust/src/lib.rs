@@ -5,6 +5,5 @@ pub mod protocol;
 
 /// Has every client in this process use the TLS provider that Fleetwatch ships with.
 pub fn install_tls() {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, which is not measured")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 }

@@ -74,6 +74,9 @@ struct Limits {
     /// Open watches of the gateway; more get 429
     #[arg(long, value_name = "N", default_value = "10000")]
     max_watches: NonZeroUsize,
+    /// How long a request other than a watch may take, to its last byte
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = units::duration)]
+    request_timeout: Duration,
     /// Paged lists that can be continued; older ones get 410
     #[arg(long, value_name = "N", default_value = "64")]
     max_snapshots: NonZeroUsize,
@@ -102,6 +105,7 @@ impl Args {
             .ready_timeout(self.ready_timeout)
             .max_requests(limits.max_requests.get())
             .max_watches(limits.max_watches.get())
+            .request_timeout(limits.request_timeout)
             .max_snapshots(limits.max_snapshots.get())
             .max_snapshot_age(limits.max_snapshot_age)
             .max_log_bytes(limits.max_log_bytes)

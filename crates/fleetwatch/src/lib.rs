@@ -63,7 +63,7 @@
 //!
 //! | Feature | Effect |
 //! |---|---|
-//! | `ring` (default), `aws-lc-rs` | The TLS provider, unless the program has installed one |
+//! | `ring` (default), `aws-lc-rs` | The TLS provider, unless the program has installed one. Only `aws-lc-rs` has P-521, and ECDSA with SHA-512 |
 //! | `test-util` | `FakeCluster`, an API server in memory for tests |
 
 mod cluster;

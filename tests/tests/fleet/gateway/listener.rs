@@ -88,8 +88,7 @@ fn acceptor(authority: &Authority) -> TlsAcceptor {
     let identity = authority.server(&["127.0.0.1"]);
     let certificate = CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap();
     let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();
-    #[allow(deprecated, reason = "tests should run on the provider that Fleetwatch ships with")]
-    let provider = crypto::ring::default_provider();
+    let provider = crypto::aws_lc_rs::default_provider();
     let mut config = ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
         .unwrap()

@@ -158,7 +158,8 @@ async fn the_generated_certificate_has_the_names_that_were_asked_for() {
     let serve = members.serve_at("cm", &port.address().to_string());
     let _server = Server::ready(serve.args(["--advertise-url", &url, "--tls-san", "a.test"])).await;
     let kubectl = members.kubectl();
-    assert_eq!(setting(&kubectl, ".clusters[1].cluster.server").await, format!("{url}/qualified"));
+    let qualified = setting(&kubectl, r#".clusters[?(@.name=="fleet-qualified")].cluster.server"#);
+    assert_eq!(qualified.await, format!("{url}/qualified"));
     assert_eq!(reads(&kubectl, &[]).await, Ok(()));
     assert_eq!(reads(&kubectl, &["--tls-server-name=a.test"]).await, Ok(()));
     assert!(reads(&kubectl, &["--tls-server-name=b.test"]).await.unwrap_err().contains("x509"));

@@ -118,5 +118,7 @@ async fn suite(args: &Args, clusters: [&Cluster; 3]) -> Result<()> {
     }
     let list = env::join_paths(clusters.map(Cluster::kubeconfig_path))?;
     let mut tests = integration_tests();
-    command::run(tests.arg("--").args(&args.filters).env("FLEETWATCH_TEST_KUBECONFIGS", list)).await
+    // The ignored ones need programs that only these tasks may ask for.
+    tests.args(["--", "--include-ignored"]).args(&args.filters);
+    command::run(tests.env("FLEETWATCH_TEST_KUBECONFIGS", list)).await
 }

@@ -41,6 +41,12 @@ pub(crate) trait Backend: Send + Sync {
 
     fn definition(&self, member: &str, resource: &GroupResource) -> Option<Arc<Definition>>;
 
+    /// Whether that definition has yet to be asked for, or the first answer to come.
+    fn awaits_definition(&self, member: &str, resource: &GroupResource) -> bool;
+
+    /// Whether any member that `members` allows by its name has a label with this key.
+    fn has_member_label(&self, members: &Members, key: &str) -> bool;
+
     /// The present objects. `None` if no member at all caches the resource.
     fn snapshot(&self, wanted: Wanted<'_>) -> Option<Snapshot>;
 

@@ -11,7 +11,7 @@ use crate::{
     access::{Authenticator, Authorizer, Fingerprint},
     backend::Local,
     gateway::Running,
-    handlers::{Handlers, Reads, Snapshots},
+    handlers::{Handlers, Reads, Scans, Snapshots},
     layers::{self, Audit, AuditSink, Authenticate, Authorize, Limit},
     quota::Quota,
     readiness::Readiness,
@@ -55,6 +55,7 @@ struct Limits {
     snapshot_age: Duration,
     review_age: Duration,
     request_timeout: Duration,
+    query_timeout: Duration,
     ready_timeout: Duration,
 }
 
@@ -72,6 +73,7 @@ impl Gateway {
             snapshot_age: Duration::from_mins(5),
             review_age: Duration::from_secs(10),
             request_timeout: Duration::from_mins(5),
+            query_timeout: Duration::from_secs(30),
             ready_timeout: Duration::from_secs(30),
         };
         let (registry, holds, audit_sinks) = (registry.clone(), Vec::new(), Vec::new());
@@ -128,6 +130,13 @@ impl GatewayBuilder {
     /// gets 504, or its answer is broken off. The default is five minutes.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.limits.request_timeout = timeout.min(YEAR);
+        self
+    }
+
+    /// How long a field selector may take to find its objects, or a report to count or sort them.
+    /// Past that the request gets 504. The default is 30 seconds.
+    pub fn query_timeout(mut self, timeout: Duration) -> Self {
+        self.limits.query_timeout = timeout.min(YEAR);
         self
     }
 
@@ -189,7 +198,9 @@ impl GatewayBuilder {
         let backend = Arc::new(Local::new(registry, informer, readiness.clone(), limits.log_bytes));
         let snapshots = Arc::new(Snapshots::new(limits.snapshots, limits.snapshot_age));
         let draining = readiness.draining.clone();
-        let reads = Reads::new(backend.clone(), snapshots.clone(), draining, counters.clone());
+        let scans = Scans::new(limits.query_timeout);
+        let reads =
+            Reads::new(backend.clone(), snapshots.clone(), scans, draining, counters.clone());
         let mut tasks = JoinSet::new();
         if let Some(writer) = backend.writer(startup) {
             tasks.spawn(writer);

@@ -5,8 +5,8 @@ use serde::Deserialize;
 /// A custom resource's printer columns and selectable fields, for each of its versions.
 ///
 /// Decodes from a whole `apiextensions.k8s.io/v1` CustomResourceDefinition, and ignores the rest of
-/// it. The default stands in for a definition that cannot be read: a namespaced resource with an
-/// age column and no selectable fields.
+/// it. The default stands in for a definition that cannot be read: a resource with an age column
+/// and no selectable fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub(crate) struct Definition {
@@ -16,7 +16,6 @@ pub(crate) struct Definition {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 struct Spec {
-    scope: String,
     names: Names,
     versions: Vec<Version>,
 }
@@ -53,10 +52,6 @@ struct SelectableField {
 }
 
 impl Definition {
-    pub(crate) fn is_namespaced(&self) -> bool {
-        self.spec.scope != "Cluster"
-    }
-
     pub(crate) fn list_kind(&self) -> Option<&str> {
         self.spec.names.list_kind.as_deref()
     }

@@ -11,7 +11,7 @@ use crate::{
 
 const MAX_WARNING_CHARS: usize = 1200;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Failure {
     code: StatusCode,
     reason: &'static str,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use http::{HeaderValue, header};
 
-pub(crate) use self::read::{Reads, Snapshots};
+pub(crate) use self::read::{Reads, Scans, Snapshots};
 use self::review::Reviewer;
 use crate::{
     access::Authorizer,

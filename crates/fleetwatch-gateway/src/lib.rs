@@ -37,7 +37,6 @@ mod gateway;
 mod handlers;
 mod identity;
 mod json;
-mod jsonpath;
 mod layers;
 mod members;
 mod quota;
@@ -48,6 +47,7 @@ mod request;
 mod resource;
 mod stats;
 mod store;
+mod turns;
 mod version;
 mod warning;
 

@@ -10,7 +10,7 @@ use fleetwatch::{DeleteCause, Object, ResourceInfo};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
 
-pub(crate) use self::printers::Definitions;
+pub(crate) use self::{printers::Definitions, table::Printer};
 use self::{printers::Printers, rewrite::Rewrite, table::Column};
 use crate::{
     definition::Definition,

@@ -3,6 +3,7 @@
 mod accept;
 mod kubectl;
 mod params;
+mod report;
 pub(crate) mod route;
 mod selection;
 
@@ -12,7 +13,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use fleetwatch::{FieldSelector, LabelSelector};
+use fleetwatch::{Filter, LabelSelector};
 use http::{HeaderMap, Method, request::Parts};
 use http_body_util::combinators::UnsyncBoxBody;
 
@@ -21,6 +22,7 @@ pub(crate) use self::{
     accept::Shape,
     kubectl::Command,
     params::{Include, Params},
+    report::Report,
     route::{Document, Review, Target, View},
     selection::Selection,
 };
@@ -85,6 +87,8 @@ pub(crate) struct ReadOptions {
     pub(crate) target: Target,
     pub(crate) params: Params,
     pub(crate) shape: Shape,
+    /// Set if a list is to be answered with rows, and not with objects.
+    pub(crate) report: Option<Report>,
     pub(crate) accepts_gzip: bool,
     pub(crate) command: Command,
     /// Whether the user may read every member. It is asked only for a command that follows names.
@@ -110,7 +114,8 @@ impl RequestInfo {
     }
 
     fn for_objects(view: View, target: Target, parts: &Parts) -> Self {
-        let params = Params::parse(parts.uri.query().unwrap_or(""));
+        let query = parts.uri.query().unwrap_or("");
+        let params = Params::parse(query);
         let verb = match (Verb::of(&parts.method), &target.name) {
             (other @ Verb::Other(_), _) => other,
             _ if target.watch => Verb::Watch,
@@ -123,26 +128,35 @@ impl RequestInfo {
         let options = check_readable(verb, &target)
             .and_then(|()| check_namespace(&view, &target, command))
             .and(params)
-            .and_then(|params| Ok((Shape::negotiate(&parts.headers, params.include)?, params)));
-        let (shape, mut params) = match options {
+            .and_then(|params| match verb == Verb::List && accept::rows(&parts.headers) {
+                true => Ok((Shape::Whole, Some(Report::parse(query)?), params)),
+                false => Ok((Shape::negotiate(&parts.headers, params.include)?, None, params)),
+            });
+        let (shape, report, mut params) = match options {
             Ok(options) => options,
             Err(failure) => {
                 let selection = Selection::at(view, address);
                 return Self { verb, selection, action: Action::Refuse(failure, Some(target)) };
             }
         };
-        let (mut labels, mut fields) =
-            (std::mem::take(&mut params.labels), std::mem::take(&mut params.fields));
+        let (mut labels, mut query) =
+            (std::mem::take(&mut params.labels), std::mem::take(&mut params.query));
         if verb == Verb::Get {
             // A get takes no selectors, except to leave members out.
             let members = view.member().is_none().then(|| labels.split_off(CLUSTER_LABEL));
-            (labels, fields) =
-                (members.unwrap_or_else(LabelSelector::default), FieldSelector::default());
+            (labels, query) = (members.unwrap_or_else(LabelSelector::default), Filter::default());
         }
-        let selection = Selection::new(view, address, labels, fields);
+        let selection = Selection::new(view, address, labels, query);
         let accepts_gzip = accept::gzip(&parts.headers);
-        let options =
-            ReadOptions { target, params, shape, accepts_gzip, command, may_read_fleet: false };
+        let options = ReadOptions {
+            target,
+            params,
+            shape,
+            report,
+            accepts_gzip,
+            command,
+            may_read_fleet: false,
+        };
         Self { verb, selection, action: Action::Read(Box::new(options)) }
     }
 

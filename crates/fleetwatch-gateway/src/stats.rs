@@ -36,7 +36,7 @@ pub struct GatewayStats {
     pub log_bytes: usize,
     /// How many snapshots are held for paging now.
     pub snapshots: usize,
-    /// How often an object has been unpacked, to be sent or for a field selector.
+    /// How often an object's body has been read, to be sent or for a field selector.
     pub objects_unpacked: u64,
     /// How many changes have been sent to watches.
     pub events_sent: u64,

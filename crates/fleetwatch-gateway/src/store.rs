@@ -5,6 +5,7 @@
 
 mod collection;
 mod log;
+mod relabel;
 mod snapshot;
 mod startup;
 mod tree;
@@ -23,7 +24,7 @@ pub(crate) use self::{
     writer::Writer,
 };
 use crate::{
-    members::Members,
+    members::{Labels, Members},
     resource::{lacks_data, stands_for},
     version::Version,
 };
@@ -41,6 +42,7 @@ pub(crate) struct Store {
 #[derive(Debug, Default)]
 pub(crate) struct Member {
     pub(crate) caches: Arc<Vec<CacheStatus>>,
+    pub(crate) labels: Arc<Labels>,
     /// The objects that are served, for each resource that has any, as this member defines it.
     trees: Vec<(ResourceInfo, Tree)>,
 }
@@ -90,6 +92,6 @@ impl Store {
         let named = members.named().into_iter().flatten();
         let named = named.filter_map(|name| self.members.get_key_value(name.as_str()));
         let all = members.named().is_none().then_some(&self.members).into_iter().flatten();
-        named.chain(all).filter(|(name, _)| members.contains(name))
+        named.chain(all).filter(|(name, own)| members.contains(name) && members.admits(&own.labels))
     }
 }

@@ -43,6 +43,7 @@
 //! | Say what to cache | [`Watch`], or [`WatchSet`] if that changes at run time |
 //! | Start a cache | [`Federation`] for many clusters, [`InformerManager`] for one |
 //! | Read it | [`Informer`], by [`Key`] or by [`Query`] and [`Index`]; [`Object`], [`Unpacked`] |
+//! | Pick objects by any field | [`Filter`] |
 //! | Hear of changes | [`Event`], from the stream [`Events`] or in a [`Handler`]; [`Batches`] to tell caches apart |
 //! | Know how far to trust it | [`Lookup`], [`CacheStatus`], [`DeleteCause`], [`Wait`] |
 //! | Write a controller | [`Reconciler`], and `FakeCluster` for its tests |
@@ -79,6 +80,7 @@ mod federation;
 pub mod fuzzing;
 mod informer;
 mod object;
+mod query;
 mod reconcile;
 mod resource;
 mod selector;
@@ -101,6 +103,7 @@ pub use crate::informer::{
     SyncReport, Wait,
 };
 pub use crate::object::{Json, Object, Projection, Unpacked};
+pub use crate::query::{Column, Field, Filter, JsonPath, Matcher, Rank, Reader, Value};
 pub use crate::reconcile::{Action, Reconciler, ReconcilerBuilder, ReconcilerStats};
 pub use crate::resource::{GroupResource, Key, ResourceInfo, ResourceName};
 pub use crate::selector::{ClusterSelector, FieldSelector, LabelSelector};

@@ -7,11 +7,13 @@
 
 mod codec;
 mod dictionary;
+mod excerpt;
 mod family;
 #[cfg(test)]
 pub(crate) mod fixtures;
 pub(crate) mod json;
 mod labels;
+mod outline;
 mod packer;
 mod patch;
 mod plan;
@@ -29,6 +31,8 @@ use triomphe::ThinArc;
 
 pub(crate) use self::{
     dictionary::DictionaryPool,
+    excerpt::Excerpter,
+    outline::Outline,
     packer::Packer,
     scanner::{MAX_OBJECT_BYTES, Scanned, Scanner},
 };
@@ -163,8 +167,8 @@ impl Object {
 
     /// Appends [`json`](Self::json) to `out`.
     pub fn write_json(&self, out: &mut Vec<u8>) {
-        let Header { template, labels_end, .. } = self.header();
-        let (prefix, patch) = (&template.origin.prefix, &self.0.slice[*labels_end as usize..]);
+        let template = &self.header().template;
+        let (prefix, patch) = (&template.origin.prefix, self.patch());
         out.reserve(prefix.len() + template.len + patch.len());
         out.extend_from_slice(prefix.as_bytes());
         let brace = out.len();
@@ -230,6 +234,10 @@ impl Object {
 
     fn header(&self) -> &Header {
         &self.0.header.header
+    }
+
+    fn patch(&self) -> &[u8] {
+        &self.0.slice[self.header().labels_end as usize..]
     }
 
     fn origin(&self) -> &Origin {

@@ -9,12 +9,13 @@ mod label;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::field::unescape;
 pub use self::{cluster::ClusterSelector, field::FieldSelector, label::LabelSelector};
 use crate::Error;
 
 const MAX_SELECTOR_BYTES: usize = 64 * 1024;
 
-fn check_length(bytes: usize) -> Result<(), Error> {
+pub(crate) fn check_length(bytes: usize) -> Result<(), Error> {
     if bytes > MAX_SELECTOR_BYTES {
         return Err(Error::invalid_input(format!(
             "its {bytes} bytes are over the limit of 64 KiB"
@@ -24,7 +25,7 @@ fn check_length(bytes: usize) -> Result<(), Error> {
 }
 
 /// Quotes input for an error, cut so that the explanation after it still fits the message.
-fn quote(text: &str) -> String {
+pub(crate) fn quote(text: &str) -> String {
     match text.char_indices().nth(80) {
         Some((end, _)) => format!("{:?}…", &text[..end]),
         None => format!("{text:?}"),

@@ -15,6 +15,8 @@ mod isolation;
 mod limits;
 mod listener;
 mod partitioned;
+mod queries;
+mod reports;
 mod reshaping;
 mod views;
 mod watches;

@@ -33,7 +33,8 @@ const MAX_PAUSE: Duration = Duration::from_mins(5);
 const MAX_BYTES: usize = 16 << 20;
 
 type Resources = BTreeSet<GroupResource>;
-type ByResource = BTreeMap<GroupResource, Arc<Definition>>;
+/// `None` for a definition that was asked for in vain.
+type ByResource = BTreeMap<GroupResource, Option<Arc<Definition>>>;
 
 /// By member and resource.
 #[derive(Clone, Debug, Default)]
@@ -60,7 +61,11 @@ struct Attempt {
 
 impl Definitions {
     pub(super) fn get(&self, member: &str, resource: &GroupResource) -> Option<Arc<Definition>> {
-        self.0.get(member)?.get(resource).cloned()
+        self.0.get(member)?.get(resource)?.clone()
+    }
+
+    pub(super) fn awaits(&self, member: &str, resource: &GroupResource) -> bool {
+        self.0.get(member).is_some_and(|own| !own.contains_key(resource))
     }
 }
 
@@ -142,13 +147,14 @@ impl Reader {
             let outcome = timeout(READ_TIMEOUT, read(manager, &resource)).await;
             let outcome = outcome.unwrap_or_else(|elapsed| Err(elapsed.into()));
             attempts.insert(resource.clone(), Attempt { revision, has_failed: outcome.is_err() });
-            match (outcome, self.definitions.0.get_mut(&self.cluster)) {
-                (Ok(Some(definition)), Some(mut own)) => drop(own.insert(resource, definition)),
-                (Ok(_), _) => {}
-                (Err(error), _) => {
-                    let cluster = &*self.cluster;
-                    tracing::debug!(cluster, %resource, %error, "cannot read a definition");
-                }
+            let definition = outcome.unwrap_or_else(|error| {
+                let cluster = &*self.cluster;
+                tracing::debug!(cluster, %resource, %error, "cannot read a definition");
+                None
+            });
+            if let Some(mut own) = self.definitions.0.get_mut(&self.cluster) {
+                let known = own.entry(resource).or_default();
+                *known = definition.or(known.take());
             }
         }
     }

@@ -137,6 +137,18 @@ impl Backend for Local {
         self.definitions.get(member, resource)
     }
 
+    fn awaits_definition(&self, member: &str, resource: &GroupResource) -> bool {
+        self.definitions.awaits(member, resource)
+    }
+
+    fn has_member_label(&self, members: &Members, key: &str) -> bool {
+        let store = self.store.read();
+        store
+            .members
+            .iter()
+            .any(|(name, own)| own.labels.contains_key(key) && members.contains(name))
+    }
+
     fn snapshot(&self, wanted: Wanted<'_>) -> Option<Snapshot> {
         let (store, members) = (self.store.read(), wanted.members);
         let mut snapshot = store.snapshot(wanted)?;
@@ -144,8 +156,10 @@ impl Backend for Local {
         let named = members.named().into_iter().flatten().filter(|name| members.contains(name));
         let unknown: Vec<_> = named.filter(|n| !store.members.contains_key(n.as_str())).collect();
         drop(store);
-        for name in unknown.into_iter().filter(|name| self.registry.get(name).is_some()) {
-            snapshot.add_idle_member(name);
+        for member in unknown.into_iter().filter_map(|name| self.registry.get(name)) {
+            if members.admits(&member.labels()) {
+                snapshot.add_idle_member(member.name(), member.labels());
+            }
         }
         Some(snapshot)
     }

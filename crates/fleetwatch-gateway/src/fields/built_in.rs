@@ -1,44 +1,36 @@
 //! The fields that kube-apiserver 1.37 offers for its own kinds.
 
-use super::{Field, Fields, Wording};
+use super::Field;
 
 const REFERENCE: [&str; 7] =
     ["apiVersion", "fieldPath", "kind", "name", "namespace", "resourceVersion", "uid"];
 
-pub(super) fn fields(group: &str, version: &str, plural: &str) -> Fields {
-    let with_namespace = |body| Fields { body, offers_namespace: true, wording: Wording::Usual };
-    let without_namespace = |body| Fields { offers_namespace: false, ..with_namespace(body) };
+pub(super) fn fields(group: &str, plural: &str) -> Vec<Field> {
     let strings = |names: &[&str]| names.iter().copied().map(Field::new).collect();
     match (group, plural) {
-        ("", "pods") => with_namespace(pod()),
+        ("", "pods") => pod(),
         ("", "events") => {
-            let mut body = event("involvedObject", "reportingComponent");
-            body.push(Field::at("source", &["source.component", "reportingComponent"]));
-            with_namespace(body)
+            let mut all = event("involvedObject", "reportingComponent");
+            all.push(Field::at("source", &["source.component", "reportingComponent"]));
+            all
         }
-        ("", "namespaces") => without_namespace(strings(&["status.phase"])),
-        ("", "nodes") => without_namespace(vec![Field::new("spec.unschedulable").or("false")]),
-        ("", "replicationcontrollers") => {
-            with_namespace(vec![Field::new("status.replicas").or("0")])
-        }
-        ("", "secrets") => with_namespace(strings(&["type"])),
-        ("", "services") => with_namespace(strings(&["spec.clusterIP", "spec.type"])),
-        ("batch", "jobs") => Fields {
-            wording: Wording::Job,
-            ..with_namespace(vec![Field::at("status.successful", &["status.succeeded"]).or("0")])
-        },
+        ("", "namespaces") => strings(&["status.phase"]),
+        ("", "nodes") => vec![Field::new("spec.unschedulable").or("false")],
+        ("", "replicationcontrollers") => vec![Field::new("status.replicas").or("0")],
+        ("", "secrets") => strings(&["type"]),
+        ("", "services") => strings(&["spec.clusterIP", "spec.type"]),
+        ("batch", "jobs") => vec![Field::at("status.successful", &["status.succeeded"]).or("0")],
         ("certificates.k8s.io", "certificatesigningrequests" | "clustertrustbundles") => {
-            without_namespace(strings(&["spec.signerName"]))
+            strings(&["spec.signerName"])
         }
         ("certificates.k8s.io", "podcertificaterequests") => {
-            without_namespace(strings(&["spec.nodeName", "spec.podName", "spec.signerName"]))
+            strings(&["spec.nodeName", "spec.podName", "spec.signerName"])
         }
-        ("events.k8s.io", "events") => with_namespace(event("regarding", "reportingController")),
-        ("resource.k8s.io", "resourceslices") => Fields {
-            wording: Wording::ResourceSlice { version: version.into() },
-            ..without_namespace(strings(&["spec.driver", "spec.nodeName", "spec.pool.name"]))
-        },
-        _ => Fields { wording: Wording::OnlyMetadata, ..with_namespace(Vec::new()) },
+        ("events.k8s.io", "events") => event("regarding", "reportingController"),
+        ("resource.k8s.io", "resourceslices") => {
+            strings(&["spec.driver", "spec.nodeName", "spec.pool.name"])
+        }
+        _ => Vec::new(),
     }
 }
 

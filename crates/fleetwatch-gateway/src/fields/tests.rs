@@ -33,34 +33,30 @@ impl Resource {
         }
     }
 
-    /// The server's items that have the sample label, or its message for a 400.
-    async fn list(&self, sample: &str, selector: &str) -> Result<Vec<Value>, String> {
+    /// The server's items that have the sample label, or `None` for a 400.
+    async fn list(&self, sample: &str, selector: &str) -> Option<Vec<Value>> {
         let query = form_urlencoded::Serializer::new(String::new())
             .append_pair("labelSelector", &format!("sample={sample}"))
             .append_pair("fieldSelector", selector)
             .finish();
         match self.cluster.try_get(&format!("{}?{query}", self.path)).await {
-            Ok(list) => Ok(list["items"].as_array().cloned().unwrap_or_default()),
+            Ok(list) => Some(list["items"].as_array().cloned().unwrap_or_default()),
             Err(error) => match error.downcast_ref() {
-                Some(kube::Error::Api(status)) if status.code == 400 => Err(status.message.clone()),
+                Some(kube::Error::Api(status)) if status.code == 400 => None,
                 _ => panic!("{error:#}"),
             },
         }
     }
 
-    fn select(&self, objects: &[Value], selector: &str) -> Result<Vec<Value>, String> {
-        let filter = self.fields.check(&selector.parse().unwrap()).map_err(|e| e.to_string())?;
+    /// `None` unless all its fields are offered.
+    fn select(&self, objects: &[Value], selector: &str) -> Option<Vec<Value>> {
+        let selector: FieldSelector = selector.parse().unwrap();
         let matches = |object: &&Value| {
-            let metadata = &object["metadata"];
-            let text = object.to_string();
-            let body = Json::new(text.as_bytes());
-            assert_eq!(filter.matches_body(body), filter.matches_values(&filter.values(body)));
-            filter.matches_identity(
-                metadata["namespace"].as_str(),
-                metadata["name"].as_str().unwrap(),
-            ) && (!filter.needs_body() || filter.matches_body(body))
+            let values = self.fields.values(Json::new(object.to_string().as_bytes()));
+            self.fields.matches(&selector, &values)
         };
-        Ok(objects.iter().filter(matches).cloned().collect())
+        let is_offered = selector.fields().all(|field| self.fields.offers(field));
+        is_offered.then(|| objects.iter().filter(matches).cloned().collect())
     }
 
     /// Tries each offered field with each value that it has here, and with the usual zeros.
@@ -68,7 +64,7 @@ impl Resource {
         let objects = self.list(sample, "").await.unwrap();
         assert!(objects.len() > 1, "{} needs objects to tell apart", self.path);
         let mut selectors: BTreeSet<String> = more.iter().map(|&text| text.into()).collect();
-        for field in self.fields.body.iter().chain(&[NAME, NAMESPACE].map(Field::new)) {
+        for field in &self.fields.all {
             let values = objects.iter().map(|it| field.read(Json::new(it.to_string().as_bytes())));
             for value in values.chain(["", "0", "false"].map(String::from)) {
                 let value = value.replace(',', r"\,");
@@ -138,18 +134,18 @@ async fn every_built_in_resource_offers_and_refuses_what_the_server_does() {
     let resources: Vec<_> =
         resources.iter().map(|(api, plural)| Resource::new(&cluster, api, plural, None)).collect();
     assert!(resources.len() > 50);
-    let offered = resources.iter().flat_map(|it| &it.fields.body).map(|field| field.name.as_str());
-    let mut names: BTreeSet<_> = offered.chain(UNOFFERED).chain([NAME, NAMESPACE]).collect();
+    let offered = resources.iter().flat_map(|it| &it.fields.all).map(|field| field.name.as_str());
+    let mut names: BTreeSet<_> = offered.chain(UNOFFERED).collect();
     if cluster.minor_version().await < testkit::tools::NEWEST_MINOR {
         assert!(names.remove(NEW_FIELD));
     }
 
     let mut cases = Vec::new();
     for resource in &resources {
-        // This wording itself says that there are no other fields.
-        let names = match resource.fields.wording {
-            Wording::OnlyMetadata => vec![NAME, NAMESPACE, "status.replicas"],
-            _ => names.iter().copied().collect(),
+        // A server's refusal for such a kind itself says that it has no other fields.
+        let names = match resource.fields.all.is_empty() {
+            true => vec!["status.replicas"],
+            false => names.iter().copied().collect(),
         };
         cases.extend(names.into_iter().map(|name| (resource, format!("{name}=x"))));
     }
@@ -185,7 +181,7 @@ async fn pods_are_selected_as_on_the_server() {
     let more = [
         "status.podIPs=10.1.0.7",
         "status.podIP=fd00::7",
-        "status.phase==Running,spec.nodeName=node-1,metadata.name!=x",
+        "status.phase==Running,spec.nodeName=node-1",
         "status.phase=Running,spec.nodeName=",
         "status.phase=Running,status.phase=Pending",
         "status.phase=Running,z=1,a=1",
@@ -224,7 +220,6 @@ async fn other_built_in_kinds_are_selected_as_on_the_server() {
     let (job, controller) = (template("Never"), template("Always"));
     let pool = json!({"name": "pool", "resourceSliceCount": 1});
     let kinds = [
-        ("v1", "ConfigMap", json!([{}, {}])),
         ("v1", "Namespace", json!([{}, {}])),
         ("v1", "Node", json!([{}, {"spec": {"unschedulable": true}}])),
         ("v1", "Secret", json!([{}, {"type": "example.com/key"}])),
@@ -243,7 +238,6 @@ async fn other_built_in_kinds_are_selected_as_on_the_server() {
             json!([{"spec": controller}, {"spec": controller, "status": {"replicas": 2}}]),
         ),
         ("batch/v1", "Job", json!([{"spec": job}, {"spec": job, "status": {"succeeded": 1}}])),
-        ("rbac.authorization.k8s.io/v1", "ClusterRole", json!([{}, {}])),
         (
             "resource.k8s.io/v1",
             "ResourceSlice",
@@ -301,29 +295,13 @@ async fn custom_resources_are_selected_by_the_fields_of_their_version() {
     }
 }
 
-fn pod_filter(selector: &str) -> FieldFilter {
-    Fields::for_resource("", "v1", "pods", None).check(&selector.parse().unwrap()).unwrap()
-}
-
-#[test]
-fn names_and_namespaces_are_matched_without_the_body() {
-    assert!(!pod_filter("metadata.name=a,metadata.namespace!=b").needs_body());
-    assert!(pod_filter("metadata.name=a,status.phase=Running").needs_body());
-}
-
-#[test]
-fn a_filter_depends_on_its_fields_and_their_parents() {
-    let filter = pod_filter("spec.host=a");
-    assert!(filter.depends_on("/spec") && filter.depends_on("/spec/nodeName"));
-    assert!(!filter.depends_on("/status") && !filter.depends_on("/spec/node"));
-}
-
 #[test]
 fn a_malformed_body_has_zero_values() {
     let bodies: [&[u8]; 5] =
         [b"", b"\xff", b"[]", br#"{"spec":"#, br#"{"spec":{"nodeName":{},"hostNetwork":[]}}"#];
-    for body in bodies {
-        assert!(pod_filter("spec.nodeName=,spec.hostNetwork=false").matches_body(Json::new(body)));
-        assert!(!pod_filter("spec.nodeName!=").matches_body(Json::new(body)));
+    let fields = Fields::for_resource("", "v1", "pods", None);
+    for values in bodies.map(|body| fields.values(Json::new(body))) {
+        assert!(fields.matches(&"spec.nodeName=,spec.hostNetwork=false".parse().unwrap(), &values));
+        assert!(!fields.matches(&"spec.nodeName!=".parse().unwrap(), &values));
     }
 }

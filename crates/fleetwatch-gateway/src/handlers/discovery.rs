@@ -5,7 +5,7 @@ mod order;
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use fleetwatch::{Discovery, ResourceInfo};
+use fleetwatch::{Discovery, ResourceInfo, ResourceName};
 use http::{HeaderValue, header};
 use indexmap::IndexSet;
 use k8s_openapi::apimachinery::pkg::{
@@ -69,6 +69,12 @@ pub(super) fn answer(
         (Document::Groups, None) => {
             Content::json(&APIGroupList { groups: named.iter().map(Group::describe).collect() })
         }
+        (Document::Resource(name), _) => {
+            let name = name.parse().map_err(Failure::bad_request)?;
+            let info = resolve(&name, core.iter().chain(&named), &discoveries)?;
+            let (group, version) = (Some(info.group().into()), Some(info.version().into()));
+            Content::json(&APIResource { group, version, ..describe(info) })
+        }
         (Document::Group(name), _) => {
             Content::json(&find(name).ok_or_else(Failure::no_route)?.describe())
         }
@@ -87,6 +93,19 @@ pub(super) fn answer(
         }
     };
     Ok(body.into_reply(Vec::new()))
+}
+
+/// The resource that has the name: the one that a member would take it for, or else the first.
+fn resolve<'a>(
+    name: &ResourceName,
+    groups: impl Iterator<Item = &'a Group<'a>>,
+    discoveries: &[Option<Discovery>],
+) -> Result<&'a ResourceInfo, Failure> {
+    let meant = discoveries.iter().flatten().find_map(|own| own.resolve(name).ok());
+    let is_meant = |info: &ResourceInfo| meant.as_ref().is_some_and(|own| own.gvr() == info.gvr());
+    let all = groups.flat_map(|group| &group.versions).flat_map(|(_, resources)| resources);
+    let found = all.filter(|info| name.matches(info)).min_by_key(|info| !is_meant(info));
+    found.copied().ok_or_else(|| Failure::not_found(format!("the gateway does not cache {name}")))
 }
 
 fn aggregate(groups: &[Group<'_>], version: &str) -> Reply {

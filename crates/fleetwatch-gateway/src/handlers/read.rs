@@ -4,25 +4,33 @@ mod ambiguity;
 mod coverage;
 mod cursor;
 mod filter;
+mod found;
 mod get;
 mod list;
+mod report;
+mod scan;
+mod search;
 mod snapshots;
 mod typos;
+mod verdicts;
+mod vocabulary;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
 
-use fleetwatch::{Discovery, ResourceInfo};
+use fleetwatch::{CacheState, Discovery, Field, ResourceInfo};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::snapshots::Snapshots;
-use self::{coverage::Coverage, filter::Filter, watch::Watches};
+use self::{
+    coverage::Coverage, filter::Filter, scan::Scanner, vocabulary::Vocabulary, watch::Watches,
+};
+pub(crate) use self::{scan::Scans, snapshots::Snapshots};
 use crate::{
     backend::Backend,
     body::Reply,
     definition::Definition,
     failure::Failure,
-    fields::Fields,
     identity::Identity,
     render::{Definitions, Encoder},
     request::{Command, ReadOptions, Selection, Verb},
@@ -33,6 +41,9 @@ use crate::{
 };
 
 const SWEEP: Duration = Duration::from_secs(5);
+
+/// How long a query waits for the definitions of members that have just synced, and how often it looks.
+const DEFINITION_WAIT: (Duration, Duration) = (Duration::from_secs(3), Duration::from_millis(20));
 
 /// How many bytes are gathered before they are sent.
 const CHUNK: usize = 64 << 10;
@@ -47,6 +58,7 @@ const STRIDE: usize = 512;
 pub(crate) struct Reads {
     backend: Arc<dyn Backend>,
     snapshots: Arc<Snapshots>,
+    scans: Arc<Scans>,
     watches: Arc<Watches>,
     counters: Arc<Counters>,
 }
@@ -55,6 +67,7 @@ pub(crate) struct Reads {
 struct Read {
     backend: Arc<dyn Backend>,
     counters: Arc<Counters>,
+    scanner: Scanner,
     verb: Verb,
     selection: Selection,
     options: ReadOptions,
@@ -71,19 +84,28 @@ impl Reads {
     pub(crate) fn new(
         backend: Arc<dyn Backend>,
         snapshots: Arc<Snapshots>,
+        scans: Scans,
         draining: CancellationToken,
         counters: Arc<Counters>,
     ) -> Self {
-        Self { backend, snapshots, watches: Arc::new(Watches::new(draining)), counters }
+        Self {
+            backend,
+            snapshots,
+            scans: scans.into(),
+            watches: Watches::new(draining).into(),
+            counters,
+        }
     }
 
     /// The task that frees what earlier requests have left behind.
     pub(crate) fn sweep(&self) -> impl Future<Output = ()> + use<> {
         let (snapshots, watches) = (Arc::clone(&self.snapshots), Arc::clone(&self.watches));
+        let scans = Arc::clone(&self.scans);
         async move {
             loop {
                 tokio::time::sleep(SWEEP).await;
                 snapshots.sweep();
+                scans.sweep();
                 watches.sweep();
             }
         }
@@ -97,7 +119,9 @@ impl Reads {
         identity: &Identity,
     ) -> Result<Reply, Failure> {
         let (backend, counters) = (Arc::clone(&self.backend), Arc::clone(&self.counters));
-        let read = Read { backend, counters, verb, selection, options };
+        let scanner = self.scans.scanner(identity.key());
+        let mut read = Read { backend, counters, scanner, verb, selection, options };
+        read.await_definitions().await;
         if read.is_start_of_a_command() {
             read.check_command_can_follow().await?;
         }
@@ -105,7 +129,10 @@ impl Reads {
             && (read.options.command == Command::Other || read.selection.is_for_references());
         let resource = read.options.target.resource.resource.clone();
         let reply = match verb {
-            Verb::Watch => read.watch(Arc::clone(&self.watches), identity),
+            Verb::Watch => read.watch(Arc::clone(&self.watches), identity).await,
+            Verb::List if let Some(report) = read.options.report.take() => {
+                read.report(report).await
+            }
             Verb::List => read.list(Arc::clone(&self.snapshots), identity.key()).await,
             Verb::Get | Verb::Other(_) => read.get(),
         };
@@ -153,25 +180,46 @@ impl Read {
     }
 
     fn plan(&self, snapshot: &Snapshot) -> Result<Plan, Failure> {
+        self.plan_for(snapshot, self.options.shape.has_whole_objects())
+    }
+
+    fn plan_for(&self, snapshot: &Snapshot, needs_whole_objects: bool) -> Result<Plan, Failure> {
         self.check_scope(snapshot)?;
-        let (selection, resource) = (&self.selection, &snapshot.resource);
-        typos::check_name(selection, resource)?;
-        let fields = match selection.fields.is_empty() {
-            true => Default::default(),
-            false => {
-                let crd = self.definition(snapshot, resource);
-                let (group, version) = (resource.group(), resource.version());
-                Fields::for_resource(group, version, resource.plural(), crd.as_deref())
-                    .check(&selection.fields)
-                    .map_err(Failure::bad_request)?
-            }
-        };
-        let filter = Filter::new(selection.clone(), fields, Arc::clone(&self.counters));
-        let mut coverage =
-            Coverage::assess(snapshot, &filter, self.options.shape.has_whole_objects());
+        let selection = &self.selection;
+        typos::check_name(selection, &snapshot.resource)?;
+        let (vocabulary, counters) = (|| self.vocabulary(snapshot), Arc::clone(&self.counters));
+        let filter = Filter::new(selection.clone(), vocabulary, counters)?;
+        let mut coverage = Coverage::assess(snapshot, &filter, needs_whole_objects);
         coverage.unknown_members = self.backend.unknown_members(&selection.members);
         coverage.notes = typos::notes(&*self.backend, snapshot, selection);
         Ok(Plan { filter, coverage })
+    }
+
+    fn vocabulary(&self, snapshot: &Snapshot) -> Vocabulary {
+        let (backend, definition) =
+            (Arc::clone(&self.backend), self.definition(snapshot, &snapshot.resource));
+        Vocabulary::new(backend, &self.selection.view, &snapshot.resource, definition)
+    }
+
+    /// A member's definition is read just after its first sync, and says what its columns are.
+    async fn await_definitions(&self) {
+        let (resource, (limit, pause)) = (&self.options.target.resource.resource, DEFINITION_WAIT);
+        let has_columns =
+            self.options.report.is_some() || self.selection.query.fields().any(Field::is_column);
+        let snapshot =
+            (has_columns && may_be_custom(resource.group())).then(|| self.snapshot().ok());
+        let Some(mut holdings) = snapshot.flatten().map(|own| own.holdings) else { return };
+        let deadline = Instant::now() + limit;
+        loop {
+            holdings.retain(|own| {
+                own.caches.iter().any(|cache| cache.state() == CacheState::Synced)
+                    && self.backend.awaits_definition(&own.cluster, resource)
+            });
+            if holdings.is_empty() || Instant::now() >= deadline {
+                return;
+            }
+            tokio::time::sleep(pause).await;
+        }
     }
 
     /// Refuses a path with a namespace where the resource has none, and the reverse. A snapshot has

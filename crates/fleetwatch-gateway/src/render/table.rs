@@ -25,7 +25,7 @@ pub(crate) use self::{
     column::Column,
     row::{Cell, Row},
 };
-use self::{custom::CustomColumn, object::Plain};
+use self::{column::Sense, custom::CustomColumn, object::Plain};
 use crate::definition::Definition;
 
 /// Turns the objects of one resource into rows.
@@ -108,6 +108,28 @@ impl Printer {
     /// The name is not always the first: events have it last.
     pub(crate) fn columns(&self) -> &[Column] {
         &self.columns
+    }
+
+    /// The column with this [heading](Column::heading), for a query.
+    pub(crate) fn query_column(&self, heading: &str) -> Option<fleetwatch::Column> {
+        let at = self.columns.iter().position(|column| column.heading() == heading)?;
+        let Column { reads, sense, .. } = self.columns[at];
+        let column = match &self.layout {
+            &Layout::BuiltIn(row) => {
+                let paths = reads.split(' ').filter_map(|path| format!(".{path}").parse().ok());
+                fleetwatch::Column::of_body(paths, move |json| {
+                    let cell = row(json.as_bytes(), Timestamp::now())?.cells.swap_remove(at);
+                    if sense == Sense::Number { cell.leading_number() } else { cell }.into_value()
+                })
+            }
+            Layout::Custom(columns) => {
+                let own = columns.get(at.checked_sub(1)?)?.clone();
+                fleetwatch::Column::of_body([own.path.clone()], move |json| {
+                    own.cell(json, Timestamp::now()).into_value()
+                })
+            }
+        };
+        Some(if sense == Sense::Age { column.age() } else { column })
     }
 
     /// The row of an object, with one cell for each column whatever `json` holds.

@@ -47,6 +47,14 @@ pub(crate) fn aggregated(headers: &HeaderMap) -> Result<Option<&'static str>, Fa
     })
 }
 
+/// Whether the client's first choice is the rows of a report.
+pub(crate) fn rows(headers: &HeaderMap) -> bool {
+    choose(headers, false, |group, version, kind| {
+        Some((group, version, kind) == ("fleetwatch.dev", "v1", "Rows"))
+    })
+    .unwrap_or(false)
+}
+
 pub(crate) fn gzip(headers: &HeaderMap) -> bool {
     offers(headers, header::ACCEPT_ENCODING).iter().any(|offer| offer.is("gzip"))
 }

@@ -2,7 +2,7 @@
 
 use std::{str::FromStr, time::Duration};
 
-use fleetwatch::{FieldSelector, LabelSelector};
+use fleetwatch::{Filter, LabelSelector};
 use http::StatusCode;
 
 use crate::{failure::Failure, version::Version};
@@ -10,7 +10,7 @@ use crate::{failure::Failure, version::Version};
 #[derive(Debug, Default)]
 pub(crate) struct Params {
     pub(crate) labels: LabelSelector,
-    pub(crate) fields: FieldSelector,
+    pub(crate) query: Filter,
     pub(crate) watch: bool,
     pub(crate) bookmarks: bool,
     pub(crate) initial_events: Option<bool>,
@@ -54,7 +54,7 @@ impl Params {
         let version: Option<u64> = version.transpose()?;
         Ok(Self {
             labels: text("labelSelector").unwrap_or("").parse().map_err(Failure::bad_request)?,
-            fields: text("fieldSelector").unwrap_or("").parse().map_err(Failure::bad_request)?,
+            query: text("fieldSelector").unwrap_or("").parse().map_err(Failure::bad_request)?,
             watch: flag("watch").unwrap_or(false),
             bookmarks: flag("allowWatchBookmarks").unwrap_or(false),
             initial_events: flag("sendInitialEvents"),

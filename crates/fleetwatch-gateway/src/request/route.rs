@@ -29,7 +29,12 @@ pub(crate) enum Document {
     CoreVersions,
     Groups,
     Group(String),
-    Resources { group: String, version: String },
+    Resources {
+        group: String,
+        version: String,
+    },
+    /// The cached resource that a name in kubectl's spelling stands for.
+    Resource(String),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -93,6 +98,7 @@ pub(crate) fn parse(path: &str) -> (View, Option<Route>) {
     let route = match *rest {
         ["healthz" | "livez" | "readyz"] => Route::Health,
         ["version"] => Route::Discovery(Document::Version),
+        ["resources", name] => Route::Discovery(Document::Resource(name.to_owned())),
         ["api"] => Route::Discovery(Document::CoreVersions),
         ["apis"] => Route::Discovery(Document::Groups),
         ["apis", group] => Route::Discovery(Document::Group(group.to_owned())),

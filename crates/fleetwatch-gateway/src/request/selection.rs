@@ -1,6 +1,6 @@
 //! Which members and objects a request is about.
 
-use fleetwatch::{FieldSelector, LabelSelector};
+use fleetwatch::{FieldSelector, Filter, LabelSelector};
 
 use super::View;
 use crate::{
@@ -17,7 +17,7 @@ const REFERENCES: [&str; 4] =
 const NAMESPACES: [&str; 3] = [NAMESPACE, "involvedObject.namespace", "regarding.namespace"];
 
 /// Access is checked for the same value that then picks the objects, so the two cannot disagree.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Selection {
     pub(crate) view: View,
     pub(crate) members: Members,
@@ -27,29 +27,36 @@ pub(crate) struct Selection {
     pub(crate) name: Option<String>,
     /// Without the requirements that pick members.
     pub(crate) labels: LabelSelector,
+    /// The field selector's plain terms on names, namespaces and references, which can name a member.
     pub(crate) fields: FieldSelector,
+    /// Its other terms, but for those that pick members.
+    pub(crate) query: Filter,
 }
 
 impl Selection {
     /// One without selectors.
     pub(crate) fn at(view: View, address: (Option<&str>, Option<&str>)) -> Self {
-        Self::new(view, address, LabelSelector::default(), FieldSelector::default())
+        Self::new(view, address, LabelSelector::default(), Filter::default())
     }
 
     pub(crate) fn new(
         view: View,
         (namespace, name): (Option<&str>, Option<&str>),
         mut labels: LabelSelector,
-        fields: FieldSelector,
+        mut query: Filter,
     ) -> Self {
-        let members = match view.member() {
+        let mut members = match view.member() {
             Some(name) => Members::one_or_all(Some(name)),
             None => Members::split_from(&mut labels),
         };
+        members.narrow(&mut query);
+        let fields = query.split_plain(|field| {
+            field == NAME || NAMESPACES.contains(&field) || REFERENCES.contains(&field)
+        });
         let name = name.or(fields.required_value(NAME)).map(str::to_owned);
         let namespace = namespace.or(fields.required_value(NAMESPACE).filter(|ns| !ns.is_empty()));
         let namespace = namespace.map(str::to_owned);
-        let mut selection = Self { view, members, namespace, name, labels, fields };
+        let mut selection = Self { view, members, namespace, name, labels, fields, query };
         // No namespace has an `@` in its own name, so every view of the fleet can take one.
         if selection.view.member().is_none() {
             selection.take_members_from(&NAMESPACES);
@@ -57,6 +64,11 @@ impl Selection {
         }
         selection.take_members_from_names();
         selection
+    }
+
+    /// The plain terms of its field selector, as a server would take them.
+    pub(crate) fn plain(&self) -> FieldSelector {
+        self.query.clone().split_plain(|_| true).and(self.fields.clone())
     }
 
     /// Whether its field selector requires a namespace or a reference that still has an `@`.

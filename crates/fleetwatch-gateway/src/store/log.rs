@@ -13,19 +13,34 @@ use foldhash::HashMap;
 use tokio::sync::watch;
 
 use self::budget::{Budget, Receipt};
-use crate::{members::Members, resource::ResourceKey, version::Version};
+use crate::{
+    members::{Labels, Members},
+    resource::ResourceKey,
+    version::Version,
+};
 
 #[derive(Debug)]
 pub(crate) enum Change {
     Added(Object),
-    Updated { old: Object, new: Object },
-    Deleted { old: Object, last: Object, cause: DeleteCause },
+    Updated {
+        old: Object,
+        new: Object,
+    },
+    Deleted {
+        old: Object,
+        last: Object,
+        cause: DeleteCause,
+    },
+    /// The object is as it was, but its member has other labels.
+    Relabelled(Object),
 }
 
 /// What happened to one resource of one member in one batch of events.
 #[derive(Debug)]
 pub(crate) struct Entry {
     pub(crate) cluster: Arc<str>,
+    /// The member's, before these changes and after them.
+    pub(crate) labels: [Arc<Labels>; 2],
     pub(crate) changes: Vec<(Version, Change)>,
     /// The namespaces, or `None` for all, whose cache was taken away although the member stays.
     /// Their deletes say nothing of what exists, so a watch on them cannot go on.
@@ -54,12 +69,24 @@ struct Topic {
     signal: watch::Sender<()>,
 }
 
+impl Change {
+    /// The object before it, and after it.
+    pub(crate) fn sides(&self) -> [Option<&Object>; 2] {
+        match self {
+            Self::Added(new) => [None, Some(new)],
+            Self::Updated { old, new } => [Some(old), Some(new)],
+            Self::Deleted { old, .. } => [Some(old), None],
+            Self::Relabelled(object) => [Some(object); 2],
+        }
+    }
+}
+
 impl Entry {
     /// What would be freed without it. A new object belongs to the cache, or to the later entry
     /// that replaces it.
     fn bytes(&self) -> usize {
         let objects = self.changes.iter().map(|(_, change)| match change {
-            Change::Added(_) => 0,
+            Change::Added(_) | Change::Relabelled(_) => 0,
             Change::Deleted { old, last, .. } if !old.ptr_eq(last) => {
                 old.packed_bytes() + last.packed_bytes()
             }

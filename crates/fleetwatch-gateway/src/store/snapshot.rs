@@ -6,7 +6,7 @@ use fleetwatch::{CacheStatus, Object, ResourceInfo};
 
 use super::{Member, Store, Tree};
 use crate::{
-    members::Members,
+    members::{Labels, Members},
     resource::{ResourceKey, has_same_paths, is_same_form, stands_for},
     version::Version,
 };
@@ -39,6 +39,7 @@ pub(crate) struct Snapshot {
 #[derive(Debug)]
 pub(crate) struct Holding {
     pub(crate) cluster: Arc<str>,
+    pub(crate) labels: Arc<Labels>,
     /// Those of any version, and the placeholders that may come to mean it.
     pub(crate) caches: Vec<CacheStatus>,
     /// Empty unless the snapshot [takes](Snapshot::takes) the resource as this member defines it.
@@ -61,7 +62,8 @@ impl Store {
             if !caches.is_empty() || wanted.members.named().is_some() {
                 let tree = member.trees.iter().find(|(own, _)| snapshot.takes(own));
                 let objects = tree.map(|(_, tree)| tree.clone()).unwrap_or_default();
-                snapshot.holdings.push(Holding { cluster: Arc::clone(cluster), caches, objects });
+                let (cluster, labels) = (Arc::clone(cluster), Arc::clone(&member.labels));
+                snapshot.holdings.push(Holding { cluster, labels, caches, objects });
             }
         }
         Some(snapshot)
@@ -97,10 +99,14 @@ impl Snapshot {
     }
 
     /// Adds a member that has no cache at all.
-    pub(crate) fn add_idle_member(&mut self, name: &str) {
+    pub(crate) fn add_idle_member(&mut self, name: &str, labels: Labels) {
         let at = self.holdings.partition_point(|holding| *holding.cluster < *name);
-        let holding =
-            Holding { cluster: name.into(), caches: Vec::new(), objects: Tree::default() };
+        let holding = Holding {
+            cluster: name.into(),
+            labels: labels.into(),
+            caches: Vec::new(),
+            objects: Tree::default(),
+        };
         self.holdings.insert(at, holding);
     }
 }

@@ -10,6 +10,7 @@ use super::{
     collection::{Changes, Collection},
 };
 use crate::{
+    members::Labels,
     resource::{ResourceKey, is_same_form, stands_for},
     version::Version,
 };
@@ -20,6 +21,7 @@ const STRIDE: usize = 1024;
 pub(super) struct Update {
     pub(super) cluster: Arc<str>,
     caches: Arc<Vec<CacheStatus>>,
+    labels: Arc<Labels>,
     /// Whether a cache has come or gone.
     pub(super) is_reshaped: bool,
     trees: Vec<(ResourceInfo, Tree)>,
@@ -56,10 +58,23 @@ impl Changes for Numbering<'_> {
 }
 
 impl Update {
-    pub(super) fn new(cluster: Arc<str>, store: &Store, is_serving: bool) -> Self {
-        let caches = store.members.get(&cluster).map(|member| Arc::clone(&member.caches));
-        let (caches, trees, resources) = (caches.unwrap_or_default(), Vec::new(), BTreeMap::new());
-        Self { cluster, caches, is_reshaped: false, trees, resources, is_serving, events: 0 }
+    /// It starts from the member's present caches and labels.
+    pub(super) fn new(
+        cluster: Arc<str>,
+        (caches, labels): (Arc<Vec<CacheStatus>>, Arc<Labels>),
+        is_serving: bool,
+    ) -> Self {
+        let (trees, resources) = (Vec::new(), BTreeMap::new());
+        Self {
+            cluster,
+            caches,
+            labels,
+            is_reshaped: false,
+            trees,
+            resources,
+            is_serving,
+            events: 0,
+        }
     }
 
     pub(super) fn caches(&self) -> &[CacheStatus] {
@@ -146,6 +161,7 @@ impl Update {
         }
         let member = store.members.entry(Arc::clone(&self.cluster)).or_default();
         std::mem::swap(&mut member.caches, &mut self.caches);
+        member.labels = Arc::clone(&self.labels);
         for (resource, tree) in &mut self.trees {
             match member.trees.iter_mut().find(|(own, _)| is_same_form(own, resource)) {
                 Some((_, own)) => std::mem::swap(own, tree),
@@ -171,7 +187,8 @@ impl Update {
             };
             let broken = detached.iter().filter(|c| is_still_member && breaks_watches(store, c));
             let breaks = broken.map(|cache| cache.namespace().map(str::to_owned)).collect();
-            store.log.push(resource, Entry { cluster, changes, breaks, last }, is_bulk);
+            let labels = [(); 2].map(|()| Arc::clone(&self.labels));
+            store.log.push(resource, Entry { cluster, labels, changes, breaks, last }, is_bulk);
         }
     }
 

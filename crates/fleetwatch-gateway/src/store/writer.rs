@@ -13,8 +13,9 @@ use parking_lot::RwLock;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::{
-    Startup, Store,
+    Member, Startup, Store,
     collection::Collection,
+    relabel::relabel,
     startup::{Progress, members_known},
     update::Update,
 };
@@ -79,6 +80,7 @@ impl Writer {
         let (mut end, mut sweeps) = (pin!(end), interval(SWEEP));
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut changes = self.registry.changes().fuse();
+        let mut changed_members = self.registry.member_changes().fuse();
         loop {
             let (mut items, is_last) = tokio::select! {
                 biased;
@@ -87,7 +89,14 @@ impl Writer {
                     self.sweep();
                     continue;
                 }
-                // This takes an item too, so that a stream of such changes cannot starve the items.
+                // These take an item too, so that a stream of such changes cannot starve the items.
+                Some(names) = changed_members.next() => {
+                    for member in names.iter().filter_map(|name| self.registry.get(name)) {
+                        relabel(&self.store, member.name(), member.labels());
+                        tokio::task::coop::consume_budget().await;
+                    }
+                    (Vec::from_iter(self.batches.next().now_or_never().flatten()), false)
+                }
                 Some(()) = changes.next() => {
                     (Vec::from_iter(self.batches.next().now_or_never().flatten()), false)
                 }
@@ -163,7 +172,11 @@ impl Writer {
         version: &mut Version,
     ) -> Update {
         let is_serving = self.progress.is_none();
-        let mut update = Update::new(Arc::clone(&cluster), &self.store.read(), is_serving);
+        let known = |own: &Member| (Arc::clone(&own.caches), Arc::clone(&own.labels));
+        let known = self.store.read().members.get(&cluster).map(known);
+        let labels = || self.registry.get(&cluster).map(|own| own.labels()).unwrap_or_default();
+        let state = known.unwrap_or_else(|| (Arc::default(), labels().into()));
+        let mut update = Update::new(Arc::clone(&cluster), state, is_serving);
         let collections = self.collections.entry(Arc::clone(&cluster)).or_default();
         update.apply(batches, collections, version).await;
         if update.is_reshaped {

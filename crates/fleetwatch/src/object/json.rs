@@ -18,6 +18,7 @@ pub(crate) use self::{
     members::{Members, Step},
     pointer::segments,
     value::{MAX_DEPTH, Value},
+    view::{take_rest, take_separator, take_value},
 };
 
 /// The input is not JSON. This never quotes the input, which may be a Secret.

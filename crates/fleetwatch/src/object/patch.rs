@@ -64,32 +64,66 @@ pub(super) fn diff(
     false
 }
 
-/// Appends the target of a patch that [`diff`] made from `base` and `uid`.
-pub(super) fn apply(base: &[u8], mut patch: &[u8], uid: &[u8], out: &mut Vec<u8>) {
-    let mut from = 0;
-    while let Some((kept, head)) = varint::take(&mut patch).zip(varint::take(&mut patch)) {
-        out.extend_from_slice(&base[from..][..kept]);
-        let len = head >> 3;
+/// One step of a patch: the base is kept up to `start`, new text follows, and the base goes on at
+/// `resume`. That is before `start` where a part of the base is used again.
+pub(super) struct Edit<'a> {
+    pub(super) start: usize,
+    pub(super) resume: usize,
+    len: usize,
+    alphabet: Option<&'static [u8; 16]>,
+    text: &'a [u8],
+}
+
+/// The edits of a patch that [`diff`] made with `uid`.
+pub(super) fn edits<'a>(mut patch: &'a [u8], uid: &'a [u8]) -> impl Iterator<Item = Edit<'a>> {
+    let mut resume = 0;
+    std::iter::from_fn(move || {
+        let (kept, head) = varint::take(&mut patch).zip(varint::take(&mut patch))?;
+        let (start, len, form) = (resume + kept, head >> 3, head >> 1 & 3);
         let moved = (head & 1 == 1).then(|| varint::take(&mut patch)).flatten();
         let moved = moved.map_or(len, |zigzag| (zigzag >> 1) ^ (zigzag & 1).wrapping_neg());
-        from = (from + kept).wrapping_add(moved);
+        resume = start.wrapping_add(moved);
 
-        let form = head >> 1 & 3;
-        if form == FROM_UID {
-            let start = varint::take(&mut patch).unwrap_or_default();
-            out.extend_from_slice(&uid[start..][..len]);
-            continue;
-        }
-        let alphabet = ALPHABETS.get(form);
-        let text;
-        (text, patch) = patch.split_at(if alphabet.is_some() { len.div_ceil(2) } else { len });
-        match alphabet {
-            Some(alphabet) => {
-                let place = |index: usize| text[index / 2] >> (index % 2 * 4) & 15;
-                out.extend((0..len).map(|index| alphabet[usize::from(place(index))]));
+        let (alphabet, text) = (ALPHABETS.get(form).copied(), patch);
+        let text = match form {
+            FROM_UID => &uid[varint::take(&mut patch).unwrap_or_default()..][..len],
+            _ => {
+                let size = if alphabet.is_some() { len.div_ceil(2) } else { len };
+                patch = &patch[size..];
+                &text[..size]
             }
-            None => out.extend_from_slice(text),
-        }
+        };
+        Some(Edit { start, resume, len, alphabet, text })
+    })
+}
+
+impl Edit<'_> {
+    /// Appends the new text.
+    pub(super) fn write(&self, out: &mut Vec<u8>) {
+        let Some(alphabet) = self.alphabet else { return out.extend_from_slice(self.text) };
+        let place = |index: usize| self.text[index / 2] >> (index % 2 * 4) & 15;
+        out.extend((0..self.len).map(|index| alphabet[usize::from(place(index))]));
+    }
+
+    /// Whether every string and container of `base` still begins and ends where it did.
+    pub(super) fn keeps_structure(&self, base: &[u8]) -> bool {
+        // Without a branch, so that it takes many bytes at a step. The second test is for `[\]{}`, and
+        // also takes `|`, which costs only the shortcut.
+        let is_structure = |byte: u8| (byte == b'"') | ((byte | 0x20).wrapping_sub(b'{') < 3);
+        let is_flat = |text: &[u8]| !text.iter().fold(false, |is, byte| is | is_structure(*byte));
+        base.get(self.start..self.resume).is_some_and(is_flat)
+            && base[..self.start].last() != Some(&b'\\')
+            && (self.alphabet.is_some() || is_flat(self.text))
+    }
+}
+
+/// Appends the target of a patch that [`diff`] made from `base` and `uid`.
+pub(super) fn apply(base: &[u8], patch: &[u8], uid: &[u8], out: &mut Vec<u8>) {
+    let mut from = 0;
+    for edit in edits(patch, uid) {
+        out.extend_from_slice(&base[from..edit.start]);
+        edit.write(out);
+        from = edit.resume;
     }
     out.extend_from_slice(&base[from..]);
 }

@@ -95,6 +95,29 @@ impl FieldSelector {
         self.constraints.get(field).is_none_or(|constraint| constraint.admits(value))
     }
 
+    /// The selector with one requirement.
+    pub(crate) fn of(field: &str, is_negated: bool, value: String) -> Self {
+        let constraint =
+            if is_negated { Constraint::NoneOf([value].into()) } else { Constraint::Is(value) };
+        Self { constraints: [(field.to_owned(), constraint)].into() }
+    }
+
+    /// Each requirement's field, whether it is negated, and its value.
+    pub(crate) fn requirements(&self) -> Vec<(&str, bool, &str)> {
+        let mut all = Vec::new();
+        for (field, constraint) in &self.constraints {
+            let mut add = |is_negated, value| all.push((field.as_str(), is_negated, value));
+            match constraint {
+                Constraint::Is(value) => add(false, value.as_str()),
+                Constraint::NoneOf(values) => values.iter().for_each(|value| add(true, value)),
+                Constraint::Contradiction => {
+                    [false, true].into_iter().for_each(|is| add(is, "none"))
+                }
+            }
+        }
+        all
+    }
+
     fn require(&mut self, field: String, constraint: Constraint) {
         let constraint = match self.constraints.remove(&field) {
             Some(earlier) => earlier.and(constraint),
@@ -161,7 +184,7 @@ impl Constraint {
     }
 }
 
-fn unescape(text: &str) -> Result<String, Error> {
+pub(crate) fn unescape(text: &str) -> Result<String, Error> {
     let mut value = String::with_capacity(text.len());
     let mut chars = text.chars();
     while let Some(c) = chars.next() {
@@ -197,17 +220,10 @@ impl FromStr for FieldSelector {
 
 impl fmt::Display for FieldSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut terms = Vec::new();
-        for (field, constraint) in &self.constraints {
-            match constraint {
-                Constraint::Is(value) => terms.push(format!("{field}={}", escape(value))),
-                Constraint::NoneOf(values) => {
-                    terms.extend(values.iter().map(|value| format!("{field}!={}", escape(value))));
-                }
-                Constraint::Contradiction => terms.push(format!("{field}=none,{field}!=none")),
-            }
-        }
-        f.pad(&terms.join(","))
+        let terms = self.requirements().into_iter().map(|(field, is_negated, value)| {
+            format!("{field}{}={}", if is_negated { "!" } else { "" }, escape(value))
+        });
+        f.pad(&terms.collect::<Vec<_>>().join(","))
     }
 }
 

@@ -147,6 +147,10 @@ async fn a_user_can_be_limited_to_two_members() {
         ("/clusters/us/api", 200),
         (&format!("/qualified{one}@us"), 200),
         (&format!("/qualified{MAPS}?watch=1&fieldSelector=metadata.name%3Da@us"), 200),
+        (&format!("{MAPS}?fieldSelector=CLUSTER+in+(eu,us),data"), 200),
+        (&format!("{MAPS}?fieldSelector=CLUSTER+in+(eu,ap)"), 403),
+        (&format!("{MAPS}?fieldSelector=CLUSTER~%3Deu"), 403),
+        (&format!("{MAPS}?fieldSelector=CLUSTER.labels.region%3Deu"), 403),
         (&format!("/clusters/ap{MAPS}"), 403),
         (&format!("/qualified{MAPS}?fieldSelector=spec.nodeName%3Da@ap"), 403),
         (&format!("/qualified{MAPS}?fieldSelector=spec.nodeName%3Da@ap,metadata.name%3Da@us"), 403),
@@ -162,6 +166,9 @@ async fn a_user_can_be_limited_to_two_members() {
         (&format!("/clusters/eu{MAPS}?continue={}", foreign_page.token()), 400),
     ];
     assert_codes(&front, &expected).await;
+    let counts =
+        [(&*format!("{MAPS}?countBy=CLUSTER"), 403), (&labelled("%3Deu&countBy=CLUSTER"), 200)];
+    assert_codes(&front.with("accept", super::reports::ROWS), &counts).await;
 }
 
 #[tokio::test]

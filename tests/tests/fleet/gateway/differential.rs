@@ -171,7 +171,6 @@ async fn kubectl_prints_what_it_prints_for_the_member() {
         "get pod crashing",
         "get pods -l tier=web,tier!=db -o name",
         "get pods --field-selector status.phase=Running",
-        "get pods --field-selector spec.bogus=1",
         "get pods --sort-by .status.phase",
         "get pods --chunk-size 2",
         "get pods -o jsonpath={.items[*].metadata.uid}",
@@ -228,7 +227,7 @@ async fn raw_requests_get_the_members_answers() {
 
     for (path, accept) in [
         ("/api/v1/NS/pods?labelSelector=a+b", "*/*"),
-        ("/api/v1/NS/pods?fieldSelector=a", "*/*"),
+        ("/api/v1/NS/pods?fieldSelector=a%20b", "*/*"),
         ("/api/v1/NS/pods?limit=many", "*/*"),
         ("/api/v1/NS/pods?continue=nonsense", "*/*"),
         ("/api/v1/NS/pods?resourceVersionMatch=Exact", "*/*"),

@@ -1,6 +1,6 @@
 //! Names that several members hold, and clients that would take one member's object for another's.
 
-use std::ops::ControlFlow;
+use std::{ops::ControlFlow, sync::Arc};
 
 use fleetwatch::Object;
 use http::StatusCode;
@@ -58,15 +58,15 @@ impl Read {
     /// Refuses a list from which the command would go on to another member's objects. To refuse only
     /// those later requests would do less good, since kubectl retries them until its timeout.
     pub(super) async fn check_command_can_follow(&self) -> Result<(), Failure> {
-        let (snapshot, all) = (self.snapshot()?, Members::default());
+        let (snapshot, all) = (Arc::new(self.snapshot()?), Members::default());
         let fleet = self
             .backend
             .snapshot(Wanted { members: &all, ..self.options.wanted(&self.selection, true) });
-        let (filter, mut cursor) = (self.plan(&snapshot)?.filter, Cursor::default());
-        let (mut first_member, mut has_more) = (None, true);
+        let sieve = self.scanner.search(&snapshot, self.plan(&snapshot)?.filter).await?;
+        let (mut cursor, mut first_member, mut has_more) = (Cursor::default(), None, true);
         while has_more {
             let mut matches = Vec::new();
-            has_more = cursor.step(&snapshot, &filter, |stored| {
+            has_more = cursor.step(&snapshot, &sieve, |_, stored| {
                 matches.push(stored.object.clone());
                 ControlFlow::Continue(())
             });

@@ -8,7 +8,6 @@ use super::filter::Filter;
 use crate::{
     failure::Failure,
     fields::{NAME, NAMESPACE},
-    request::Selection,
     resource::{is_same_form, lacks_data},
     store::{Holding, Snapshot},
     warning::warning,
@@ -17,6 +16,8 @@ use crate::{
 /// How many members a message names, and how much it says of each.
 const NAMED: usize = 3;
 const DETAIL_CHARS: usize = 300;
+
+const STALE: &str = "the answer may be out of date: data is stale";
 
 /// What the selected members lack. Each kind of lack makes one warning, so there are few.
 #[derive(Debug, Default)]
@@ -40,10 +41,9 @@ pub(super) struct Coverage {
     resource: String,
 }
 
-/// Some members, of which the first few are described.
+/// Some members, each with what it lacks.
 #[derive(Debug, Default)]
 struct Finding {
-    count: usize,
     details: Vec<String>,
 }
 
@@ -97,7 +97,7 @@ impl Coverage {
         if let Some(cache) = concerned().find(|cache| cache.skipped() > 0) {
             self.skipping.add(|| cache.to_string());
         }
-        let covering: Vec<_> = concerned().filter(|c| covers(c, resource, selection)).collect();
+        let covering: Vec<_> = concerned().filter(|c| covers(c, resource, filter)).collect();
         if covering.is_empty() {
             self.narrower.add(|| describe_scope(first, caches));
         }
@@ -110,8 +110,11 @@ impl Coverage {
         if whole && lack(&is_metadata) {
             self.metadata_only.add(|| cluster.to_string());
         }
-        if lack(&|cache| filter.fields.is_blind_under(cache.watch().projection())) {
-            self.unselectable.add(|| cluster.to_string());
+        let dropped = |cache: &CacheStatus| filter.dropped_by(cache.watch().projection());
+        if let Some(field) =
+            concerned().find_map(dropped).filter(|_| lack(&|own| dropped(own).is_some()))
+        {
+            self.unselectable.add(|| format!("{cluster} lacks {field}"));
         }
     }
 
@@ -126,11 +129,11 @@ impl Coverage {
     /// Whether changes can be given. They claim no absence, so a member without data is no bar:
     /// its objects are added when it has them, as in a watch that was open when it joined.
     pub(super) fn admit_changes(&self, is_strict: bool) -> Result<(), Failure> {
-        if self.unselectable.count > 0 {
+        if self.unselectable.is_found() {
             let lack = "the field selector names a field that is not cached";
             return Err(Failure::bad_request(self.say(lack, &self.unselectable)));
         }
-        if is_strict && self.narrower.count > 0 {
+        if is_strict && self.narrower.is_found() {
             return Err(self.too_wide());
         }
         self.admit_objects(is_strict)
@@ -138,7 +141,7 @@ impl Coverage {
 
     /// Whether the objects that are cached can be given in the shape that is asked for.
     pub(super) fn admit_objects(&self, is_strict: bool) -> Result<(), Failure> {
-        if is_strict && self.metadata_only.count > 0 {
+        if is_strict && self.metadata_only.is_found() {
             let lack = "ask for PartialObjectMetadata: only metadata is cached";
             return Err(Failure::bad_request(self.say(lack, &self.metadata_only)));
         }
@@ -150,10 +153,10 @@ impl Coverage {
         if self.lacks_data() {
             return Err(self.unavailable());
         }
-        if self.narrower.count > 0 && (is_strict || self.answering == 0) {
+        if self.narrower.is_found() && (is_strict || self.answering == 0) {
             return Err(self.too_wide());
         }
-        if self.other_form.count > 0 {
+        if self.other_form.is_found() {
             let lack = "there is no data at this version and scope";
             return Err(Failure::unavailable(self.say(lack, &self.other_form)));
         }
@@ -164,19 +167,31 @@ impl Coverage {
         let findings = [
             ("the answer is incomplete: there is no data", &self.no_data),
             ("the answer may be incomplete: less is cached", &self.narrower),
-            ("the answer may be out of date: data is stale", &self.stale),
+            (STALE, &self.stale),
             ("the answer may be incomplete: objects were skipped", &self.skipping),
             ("only metadata is cached", &self.metadata_only),
         ];
-        let found = findings.into_iter().filter(|(_, finding)| finding.count > 0);
+        let found = findings.into_iter().filter(|(_, finding)| finding.is_found());
         let unknown =
             self.unknown_members.iter().map(|why| format!("the answer may be incomplete: {why}"));
         let texts = unknown.chain(found.map(|(lack, finding)| self.say(lack, finding)));
         texts.chain(self.notes.iter().cloned()).filter_map(|text| warning(&text)).collect()
     }
 
+    /// A line for each member whose objects may be missing from the answer.
+    pub(super) fn gaps(&self) -> Vec<String> {
+        let members = [&self.no_data, &self.narrower, &self.skipping].map(|own| &own.details);
+        self.unknown_members.iter().chain(members.into_iter().flatten()).cloned().collect()
+    }
+
+    /// What else there is to warn of.
+    pub(super) fn cautions(&self) -> Vec<String> {
+        let stale = self.stale.is_found().then(|| self.say(STALE, &self.stale));
+        stale.into_iter().chain(self.notes.iter().cloned()).collect()
+    }
+
     fn lacks_data(&self) -> bool {
-        self.no_data.count > 0 || self.unknown_members.is_some()
+        self.no_data.is_found() || self.unknown_members.is_some()
     }
 
     fn unavailable(&self) -> Failure {
@@ -188,7 +203,8 @@ impl Coverage {
         Failure::bad_request(self.say("the request is wider than the cache", &self.narrower))
     }
 
-    fn say(&self, lack: &str, Finding { count, details }: &Finding) -> String {
+    fn say(&self, lack: &str, Finding { details }: &Finding) -> String {
+        let (count, details) = (details.len(), &details[..details.len().min(NAMED)]);
         let Self { resource, members, .. } = self;
         let more = match count - details.len() {
             0 => String::new(),
@@ -203,10 +219,11 @@ impl Coverage {
 
 impl Finding {
     fn add(&mut self, detail: impl FnOnce() -> String) {
-        self.count += 1;
-        if self.details.len() < NAMED {
-            self.details.push(detail().chars().take(DETAIL_CHARS).collect());
-        }
+        self.details.push(detail().chars().take(DETAIL_CHARS).collect());
+    }
+
+    fn is_found(&self) -> bool {
+        !self.details.is_empty()
     }
 }
 
@@ -218,13 +235,13 @@ fn namespace<'a>(cache: &'a CacheStatus, resource: &ResourceInfo) -> Option<&'a 
 /// Whether the cache holds every object that `filter` could select, with the fields that it reads.
 pub(super) fn decides(cache: &CacheStatus, resource: &ResourceInfo, filter: &Filter) -> bool {
     cache.resource().is_some_and(|own| is_same_form(own, resource))
-        && covers(cache, resource, &filter.selection)
-        && !filter.fields.is_blind_under(cache.watch().projection())
+        && covers(cache, resource, filter)
+        && filter.dropped_by(cache.watch().projection()).is_none()
 }
 
 /// Whether every object that the request can select is in the cache's scope.
-fn covers(cache: &CacheStatus, resource: &ResourceInfo, selection: &Selection) -> bool {
-    let scope = cache.watch().scope();
+fn covers(cache: &CacheStatus, resource: &ResourceInfo, filter: &Filter) -> bool {
+    let (scope, selection) = (cache.watch().scope(), &filter.selection);
     let mut fields = scope.fields().clone();
     let mut admits = |field: &str, value: &Option<String>| {
         value.as_deref().is_none_or(|value| fields.split_off(field).matches(|_| value))
@@ -234,7 +251,7 @@ fn covers(cache: &CacheStatus, resource: &ResourceInfo, selection: &Selection) -
         && admits(NAMESPACE, &selection.namespace)
         // The request's own requirements on the name would be about `NAME@CLUSTER`.
         && (!selection.view.qualifies_names(resource.is_namespaced()) || fields.fields().all(|field| field != NAME))
-        && selection.fields.implies(&fields)
+        && (fields.is_empty() || selection.plain().implies(&fields))
         && selection.labels.implies(scope.labels())
 }
 

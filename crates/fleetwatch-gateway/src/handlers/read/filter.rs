@@ -2,99 +2,119 @@
 
 use std::sync::Arc;
 
-use fleetwatch::Object;
+use fleetwatch::{Field, FieldSelector, Matcher, Object, Projection};
 
+use super::vocabulary::{Local, Vocabulary};
 use crate::{
-    fields::{FieldFilter, FieldValues, NAME, NAMESPACE},
-    recent::Recent,
+    failure::Failure,
+    fields::{NAME, NAMESPACE},
     request::Selection,
     stats::Counters,
-    version::Version,
 };
 
-/// The selectable fields of the objects in the latest changes. However many watches have field
-/// selectors, each of those objects is unpacked for them once.
-pub(super) type ChangedFields = Recent<(Version, Side, u64), FieldValues>;
-
-/// The object before a change, or after it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Side {
-    Old,
-    New,
-}
-
-/// A selection whose fields have been checked against a resource.
-#[derive(Debug)]
+/// A selection whose fields have been given their meaning for a resource.
+#[derive(Clone)]
 pub(super) struct Filter {
     pub(super) selection: Selection,
-    pub(super) fields: FieldFilter,
-    counters: Arc<Counters>,
+    /// The plain terms on the name, the namespace and any void field.
+    identity: FieldSelector,
+    /// `None` if there are no other terms.
+    pub(super) query: Option<Query>,
+}
+
+/// The terms that take more than a look at an object's name and labels.
+#[derive(Clone)]
+pub(super) struct Query {
+    pub(super) terms: fleetwatch::Filter,
+    /// For the members that have the leading definition.
+    pub(super) matcher: Matcher,
+    pub(super) vocabulary: Arc<Vocabulary>,
+    pub(super) counters: Arc<Counters>,
 }
 
 impl Filter {
-    pub(super) fn new(selection: Selection, fields: FieldFilter, counters: Arc<Counters>) -> Self {
-        Self { selection, fields, counters }
-    }
-
-    /// The object's body is unpacked last, and only if a field selector needs it.
-    pub(super) fn matches(&self, object: &Object) -> bool {
-        self.matches_with(object, || {
-            self.counters.objects_unpacked.increment();
-            self.fields.matches_body(object.unpack().json())
+    pub(super) fn new(
+        selection: Selection,
+        vocabulary: impl FnOnce() -> Vocabulary,
+        counters: Arc<Counters>,
+    ) -> Result<Self, Failure> {
+        let mut references = selection.fields.clone();
+        let identity = references.split_off(NAME).and(references.split_off(NAMESPACE));
+        let terms = fleetwatch::Filter::try_from(&references).map_err(Failure::bad_request)?;
+        let mut terms = terms.and(&selection.query);
+        if terms.is_empty() {
+            return Ok(Self { selection, identity, query: None });
+        }
+        let (vocabulary, leading) = (Arc::new(vocabulary()), Local::default());
+        let identity = identity.and(terms.split_plain(|field| vocabulary.fields.is_void(field)));
+        let matcher = terms.matcher(|field| vocabulary.column(field, &leading));
+        let matcher = matcher.map_err(Failure::bad_request)?;
+        Ok(Self {
+            selection,
+            identity,
+            query: Some(Query { terms, matcher, vocabulary, counters }),
         })
     }
 
-    /// As [`matches`](Self::matches), for one side of a change that other watches look at too.
-    pub(super) fn matches_change(
-        &self,
-        object: &Object,
-        (version, side): (Version, Side),
-        changed: &ChangedFields,
-    ) -> bool {
-        let unpack = || {
-            self.counters.objects_unpacked.increment();
-            let values = self.fields.values(object.unpack().json());
-            let bytes = values.heap_bytes();
-            (values, bytes)
-        };
-        self.matches_with(object, || {
-            let key = (version, side, self.fields.values_id());
-            changed.read(key, unpack, |values| self.fields.matches_values(values))
-        })
+    /// A field of the query that a cache with this projection lacks.
+    pub(super) fn dropped_by(&self, projection: &Projection) -> Option<&Field> {
+        self.query.as_ref()?.matcher.dropped_by(projection)
     }
 
-    /// Whether an object might match, if its cache had kept the fields that the selector names.
-    pub(super) fn cannot_decide(&self, object: &Object) -> bool {
-        self.fields.is_blind_under(object.projection()) && self.matches_header(object)
-    }
-
-    fn matches_with(&self, object: &Object, matches_body: impl FnOnce() -> bool) -> bool {
-        self.matches_header(object) && (!self.fields.needs_body() || matches_body())
-    }
-
-    fn matches_header(&self, object: &Object) -> bool {
-        let Selection { namespace, name, labels, fields, .. } = &self.selection;
+    /// Whether an object passes all but the [`query`](Self::query).
+    pub(super) fn matches_header(&self, object: &Object) -> bool {
+        let Selection { namespace, name, labels, .. } = &self.selection;
         namespace.as_deref().is_none_or(|namespace| object.namespace() == Some(namespace))
             && name.as_deref().is_none_or(|name| object.name() == name)
             && labels.matches(|key| object.label(key))
-            && (fields.is_empty() || self.matches_identity(object))
+            && (self.identity.is_empty() || self.matches_identity(object))
     }
 
     /// The field selector is about names as the view shows them.
     fn matches_identity(&self, object: &Object) -> bool {
-        let Selection { view, fields, namespace: only_namespace, .. } = &self.selection;
-        let names = |field| fields.fields().any(|own| own == field);
+        let Selection { view, namespace: only_namespace, .. } = &self.selection;
+        let names = |field| self.identity.fields().any(|own| own == field);
         let qualify = |own| format!("{own}@{}", object.cluster());
         let namespace = object.namespace();
         let name = match names(NAME) && view.qualifies_names(namespace.is_some()) {
             true => &qualify(object.name()),
             false => object.name(),
         };
+        let admits = |namespace: &str| {
+            self.identity.matches(|field| match field {
+                NAME => name,
+                NAMESPACE => namespace,
+                _ => "",
+            })
+        };
         // A namespace can be left out in all members, or in one.
         let may_leave_out = names(NAMESPACE) && only_namespace.is_none() && view.member().is_none();
-        self.fields.matches_identity(namespace, name)
-            && namespace
-                .filter(|_| may_leave_out)
-                .is_none_or(|own| self.fields.matches_identity(Some(&qualify(own)), name))
+        admits(namespace.unwrap_or(""))
+            && namespace.filter(|_| may_leave_out).is_none_or(|own| admits(&qualify(own)))
+    }
+}
+
+impl Query {
+    /// Prepares for the objects of one member.
+    pub(super) fn enter(
+        &mut self,
+        local: impl FnOnce(&Vocabulary) -> Local,
+    ) -> Result<(), Failure> {
+        if !self.vocabulary.varies(self.terms.fields()) {
+            return Ok(());
+        }
+        let local = local(&self.vocabulary);
+        self.matcher
+            .rebind(|field| self.vocabulary.column(field, &local))
+            .map_err(Failure::bad_request)
+    }
+
+    /// An object that lacks the fields is passed over. Where that matters, it has been refused.
+    pub(super) fn matches(&mut self, object: &Object) -> Result<bool, Failure> {
+        if object.is_projected() && self.matcher.dropped_by(object.projection()).is_some() {
+            return Ok(false);
+        }
+        self.counters.objects_unpacked.increment();
+        self.matcher.matches(object).map_err(Failure::bad_request)
     }
 }

@@ -12,9 +12,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 
 use super::{
     CHUNK, CHUNK_ROOM, Plan, Read,
-    cursor::Cursor,
-    filter::Filter,
+    cursor::{Cursor, Sieve},
     snapshots::{Paged, Snapshots},
+    typos,
 };
 use crate::{
     backend::Later,
@@ -31,7 +31,7 @@ struct Page {
     snapshots: Arc<Snapshots>,
     paged: Paged,
     cursor: Cursor,
-    filter: Filter,
+    sieve: Sieve,
     encoder: Encoder,
     limit: usize,
     written: usize,
@@ -44,19 +44,28 @@ impl Read {
         user: UserKey,
     ) -> Result<Reply, Failure> {
         self.options.params.check_list()?;
-        let (paged, cursor) = self.start_or_resume(&snapshots, user)?;
+        let (mut paged, cursor) = self.start_or_resume(&snapshots, user)?;
         let plan = self.plan(&paged.snapshot)?;
         if self.expects_one_object() {
             self.check_one_object(&paged.snapshot, &plan)?;
         }
-        let Plan { filter, coverage } = plan;
+        let Plan { filter, mut coverage } = plan;
         coverage.admit_list(self.is_strict())?;
+        let sieve = match paged.found_for(&self.selection) {
+            found @ Some(_) => Sieve { filter, found },
+            None => {
+                let sieve = self.scanner.search(&paged.snapshot, filter).await?;
+                coverage.notes.extend(typos::after_search(&sieve));
+                paged.found = sieve.found.clone().map(|own| (self.selection.clone().into(), own));
+                sieve
+            }
+        };
 
         let mut json = Vec::new();
         let mut encoder = self.encoder(&paged.snapshot, &paged.snapshot.resource);
         encoder.open_list(&mut json);
         let limit = self.options.params.limit.unwrap_or(usize::MAX);
-        let mut page = Page { snapshots, paged, cursor, filter, encoder, limit, written: 0 };
+        let mut page = Page { snapshots, paged, cursor, sieve, encoder, limit, written: 0 };
         if !page.fill(&mut json, SMALL).await {
             return Ok(Content::whole(json).into_reply(coverage.warnings()));
         }
@@ -120,9 +129,9 @@ impl Page {
 
     /// Writes until `out` has `size` bytes or the page has ended. Returns whether it goes on.
     async fn fill(&mut self, out: &mut Vec<u8>, size: usize) -> bool {
-        let Self { paged, cursor, filter, encoder, limit, written, .. } = self;
+        let Self { paged, cursor, sieve, encoder, limit, written, .. } = self;
         let mut is_cut = false;
-        while cursor.step(&paged.snapshot, filter, |stored| {
+        while cursor.step(&paged.snapshot, sieve, |_, stored| {
             is_cut = written == limit;
             if is_cut || out.len() >= size {
                 return ControlFlow::Break(());
@@ -145,8 +154,10 @@ impl Page {
     }
 
     fn continuation(&self) -> ListMeta {
-        let selection = &self.filter.selection;
-        let is_countable = selection.labels.is_empty() && selection.fields.is_empty();
+        let selection = &self.sieve.filter.selection;
+        let is_countable = selection.labels.is_empty()
+            && selection.fields.is_empty()
+            && selection.query.is_empty();
         let remaining =
             is_countable.then(|| self.cursor.remaining(&self.paged.snapshot, selection));
         ListMeta {

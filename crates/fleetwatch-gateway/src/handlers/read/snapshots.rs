@@ -11,9 +11,10 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::cursor::Cursor;
+use super::{cursor::Cursor, found::Found};
 use crate::{
-    failure::Failure, identity::UserKey, members::Members, resource::ResourceKey, store::Snapshot,
+    failure::Failure, identity::UserKey, members::Members, request::Selection,
+    resource::ResourceKey, store::Snapshot,
 };
 
 #[derive(Debug)]
@@ -28,6 +29,8 @@ pub(crate) struct Snapshots {
 #[derive(Clone, Debug)]
 pub(super) struct Paged {
     pub(super) snapshot: Arc<Snapshot>,
+    /// What the first page's query has found in it, for the pages that follow.
+    pub(super) found: Option<(Arc<Selection>, Arc<Found>)>,
     members: Members,
     user: UserKey,
     id: u64,
@@ -37,7 +40,14 @@ pub(super) struct Paged {
 impl Paged {
     pub(super) fn new(snapshot: Snapshot, members: Members, user: UserKey) -> Self {
         let id = RandomState::new().hash_one(snapshot.version);
-        Self { snapshot: Arc::new(snapshot), members, user, id, taken: Instant::now() }
+        Self { snapshot: Arc::new(snapshot), found: None, members, user, id, taken: Instant::now() }
+    }
+
+    pub(super) fn found_for(&self, selection: &Selection) -> Option<Arc<Found>> {
+        self.found
+            .as_ref()
+            .filter(|(own, _)| **own == *selection)
+            .map(|(_, found)| Arc::clone(found))
     }
 }
 

@@ -2,10 +2,11 @@
 
 use fleetwatch::ResourceInfo;
 
+use super::cursor::Sieve;
 use crate::{
     backend::Backend,
     failure::Failure,
-    fields::NAME,
+    fields::{NAME, NAMESPACE},
     members::{CLUSTER_LABEL, Members},
     request::{Selection, View},
     store::Snapshot,
@@ -25,6 +26,9 @@ pub(super) fn notes(
     let has_label = view.member().is_some() && !labels.clone().split_off(CLUSTER_LABEL).is_empty();
     let notes = [
         about_members(backend, members),
+        about_member_labels(backend, members),
+        about_operators(selection),
+        about_listed_names(backend, snapshot, selection),
         about_names(snapshot, selection),
         about_references(backend, snapshot, selection),
         has_label
@@ -44,6 +48,70 @@ pub(super) fn check_name(selection: &Selection, resource: &ResourceInfo) -> Resu
         )),
         false => Ok(()),
     }
+}
+
+/// About the parts of a query that came to nothing in every object.
+pub(super) fn after_search(Sieve { found, .. }: &Sieve) -> Vec<String> {
+    let Some(found) = found else { return Vec::new() };
+    let unordered = list(&found.unordered).map(|terms| {
+        format!(
+            "none of the values is a number, quantity, duration or time that {terms} can compare"
+        )
+    });
+    unseen(&found.unseen).into_iter().chain(unordered).collect()
+}
+
+pub(super) fn unseen(paths: &[String]) -> Option<String> {
+    Some(format!("none of the objects that were examined has {}; check the spelling", list(paths)?))
+}
+
+fn list(texts: &[String]) -> Option<String> {
+    let cut = |text: &String| text.chars().take(NAME_CHARS).collect::<String>();
+    (!texts.is_empty()).then(|| Vec::from_iter(texts.iter().map(cut)).join(" or "))
+}
+
+/// A server takes all that follows `=` for the value, so these cannot be refused.
+fn about_operators(selection: &Selection) -> Option<String> {
+    let text = selection.plain().to_string().to_lowercase();
+    let sign =
+        ["=~", "=>", " and ", " or ", "&&", "||"].into_iter().find(|sign| text.contains(sign))?;
+    Some(format!(
+        "{:?} is no operator here, so the term asks for that very text; see ~=, >=, the comma and in (a,b)",
+        sign.trim()
+    ))
+}
+
+/// Only `=` and `!=` on the paths take a name with or without its member, whatever the view shows.
+fn about_listed_names(
+    backend: &dyn Backend,
+    snapshot: &Snapshot,
+    selection: &Selection,
+) -> Option<String> {
+    let Selection { view, members, query, .. } = selection;
+    let groups = [
+        (&["NAME", NAME][..], view.qualifies_names(snapshot.resource.is_namespaced())),
+        (&["NAMESPACE", NAMESPACE], *view == View::Partitioned),
+        (&["NODE", "spec.nodeName", "involvedObject.name", "regarding.name"], false),
+    ];
+    groups.into_iter().find_map(|(fields, is_qualified)| {
+        let terms = query.clone().split_off(|field| fields.contains(&field.as_str()));
+        let is_member = |suffix: &str| members.contains(suffix) && backend.has_member(suffix);
+        let is_odd = |name: &&String| match is_qualified {
+            true => !name.contains('@'),
+            false => name.rsplit_once('@').is_some_and(|(_, suffix)| is_member(suffix)),
+        };
+        let name = quote(terms.sets().flat_map(|(names, _)| names).find(is_odd)?);
+        let form = if is_qualified { "with" } else { "without" };
+        Some(format!(
+            "in this view that field is compared {form} @CLUSTER, so nothing has the value {name}"
+        ))
+    })
+}
+
+fn about_member_labels(backend: &dyn Backend, members: &Members) -> Option<String> {
+    let missing = members.label_keys().filter(|key| !backend.has_member_label(members, key));
+    let missing = Vec::from_iter(missing.take(NAMED).map(quote));
+    (!missing.is_empty()).then(|| format!("no member has the label {}", missing.join(" or ")))
 }
 
 fn about_members(backend: &dyn Backend, members: &Members) -> Option<String> {

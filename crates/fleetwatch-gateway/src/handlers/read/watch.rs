@@ -1,8 +1,10 @@
 //! A watch: perhaps the present state, and then the log as it grows.
 
+mod changes;
+
 use std::{io, ops::ControlFlow, sync::Arc, time::Duration};
 
-use fleetwatch::{DeleteCause, Object, ResourceInfo};
+use fleetwatch::ResourceInfo;
 use tokio::{
     sync::watch,
     time::{Instant, interval_at, sleep},
@@ -10,11 +12,11 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    CHUNK, CHUNK_ROOM, Plan, Read, STRIDE,
-    coverage::decides,
-    cursor::Cursor,
-    filter::{ChangedFields, Filter, Side},
-    too_old,
+    CHUNK, CHUNK_ROOM, Plan, Read,
+    cursor::{Cursor, Sieve},
+    filter::Filter,
+    too_old, typos,
+    verdicts::{Judge, Verdicts},
 };
 use crate::{
     backend::{Backend, Later},
@@ -24,14 +26,13 @@ use crate::{
     json,
     recent::Recent,
     render::{self, EncodedChanges, Encoder, Item},
-    resource::{ResourceKey, is_same_form},
+    resource::ResourceKey,
     stats::Counters,
-    store::{Change, Entry, Snapshot},
+    store::{Entry, Snapshot},
     version::Version,
 };
 
 const ENCODED_BYTES: usize = 16 << 20;
-const FIELD_BYTES: usize = 4 << 20;
 
 const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
 
@@ -41,7 +42,7 @@ const FAREWELL: Duration = Duration::from_secs(1);
 /// What all watches have in common.
 pub(super) struct Watches {
     encoded: EncodedChanges,
-    fields: ChangedFields,
+    verdicts: Verdicts,
     draining: CancellationToken,
 }
 
@@ -52,6 +53,8 @@ struct Watcher {
     key: ResourceKey,
     resource: ResourceInfo,
     filter: Filter,
+    /// `None` if the filter has no query.
+    judge: Option<Judge>,
     encoder: Encoder,
     has_bookmarks: bool,
     holder: Holder,
@@ -70,7 +73,7 @@ enum Holder {
 
 /// Why a watch cannot go on.
 enum End {
-    Expired(Failure),
+    Failed(Failure),
     Stalled(io::Error),
 }
 
@@ -82,17 +85,17 @@ impl From<io::Error> for End {
 
 impl Watches {
     pub(super) fn new(draining: CancellationToken) -> Self {
-        Self { encoded: Recent::new(ENCODED_BYTES), fields: Recent::new(FIELD_BYTES), draining }
+        Self { encoded: Recent::new(ENCODED_BYTES), verdicts: Verdicts::new(), draining }
     }
 
     pub(super) fn sweep(&self) {
         self.encoded.sweep();
-        self.fields.sweep();
+        self.verdicts.sweep();
     }
 }
 
 impl Read {
-    pub(super) fn watch(
+    pub(super) async fn watch(
         self,
         watches: Arc<Watches>,
         identity: &Identity,
@@ -102,18 +105,28 @@ impl Read {
         if watches.draining.is_cancelled() {
             return Err(Failure::unavailable("the gateway is shutting down"));
         }
-        let snapshot = self.snapshot()?;
+        let snapshot = Arc::new(self.snapshot()?);
         let plan = self.plan(&snapshot)?;
         let holder = match self.expects_one_object() {
             true => Holder::One(self.check_one_object(&snapshot, &plan)?),
             false => Holder::Any,
         };
-        let Plan { filter, coverage } = plan;
+        let Plan { mut filter, mut coverage } = plan;
         let lists = params.initial_events.unwrap_or(params.version.is_none());
         match lists {
             true => coverage.admit_list(self.is_strict())?,
             false => coverage.admit_changes(self.is_strict())?,
         }
+        if let Some(query) = &mut filter.query {
+            query.matcher = query.matcher.clone().for_watch().map_err(Failure::bad_request)?;
+        }
+        // Only the objects show whether a path holds times, whose ages a watch cannot follow.
+        let searches = lists || filter.query.as_ref().is_some_and(|own| own.matcher.may_take_age());
+        let sieve = match searches {
+            true => Some(self.scanner.search(&snapshot, filter.clone()).await?),
+            false => None,
+        };
+        coverage.notes.extend(sieve.iter().flat_map(typos::after_search));
         let signal = self.backend.subscribe(&self.options.target.resource);
         let start = self.check_version(snapshot.version);
         let signal = start.and_then(|()| signal.ok_or_else(|| too_old(snapshot.version)));
@@ -124,6 +137,8 @@ impl Read {
             position: params.version.filter(|_| !lists).unwrap_or(snapshot.version),
             resource: snapshot.resource.clone(),
             encoder: self.encoder(&snapshot, &snapshot.resource),
+            judge: (filter.query.clone())
+                .map(|query| Judge::new(query, self.scanner, &snapshot, &watches.verdicts)),
             key: self.options.target.resource,
             backend: self.backend,
             counters: self.counters,
@@ -132,7 +147,7 @@ impl Read {
             holder,
             filter,
         };
-        let initial = lists.then_some((snapshot, marks_end));
+        let initial = sieve.filter(|_| lists).map(|sieve| (snapshot, sieve, marks_end));
         let content = Content::streamed(|sink| async move {
             match signal {
                 Ok(signal) => watcher.run(initial, signal, lifetime, &sink).await,
@@ -146,19 +161,19 @@ impl Read {
 impl Watcher {
     async fn run(
         &mut self,
-        initial: Option<(Snapshot, bool)>,
+        initial: Option<(Arc<Snapshot>, Sieve, bool)>,
         signal: watch::Receiver<()>,
         lifetime: Duration,
         sink: &Sink,
     ) -> io::Result<()> {
         let draining = self.watches.draining.clone();
         let mut over = std::pin::pin!(draining.run_until_cancelled(sleep(lifetime)));
-        if let Some((snapshot, marks_end)) = initial {
+        if let Some((snapshot, sieve, marks_end)) = initial {
             tokio::select! {
                 biased;
                 // After a clean end the client would resume, and never hear of the other objects.
                 _ = &mut over => return Err(io::Error::other("the watch ended within its list")),
-                sent = self.send_initial(snapshot, marks_end, sink) => sent?,
+                sent = self.send_initial(snapshot, sieve, marks_end, sink) => sent?,
             }
         }
         // What has been handed to the sink. A send that is cut short loses its events.
@@ -167,7 +182,7 @@ impl Watcher {
             biased;
             _ = over => {}
             Err(end) = self.follow(signal, &mut sent, sink) => return match end {
-                End::Expired(failure) => self.expire(&failure, sink).await,
+                End::Failed(failure) => self.expire(&failure, sink).await,
                 End::Stalled(error) => Err(error),
             },
         }
@@ -181,12 +196,13 @@ impl Watcher {
 
     async fn send_initial(
         &mut self,
-        snapshot: Snapshot,
+        snapshot: Arc<Snapshot>,
+        sieve: Sieve,
         marks_end: bool,
         sink: &Sink,
     ) -> io::Result<()> {
-        let (Self { filter, encoder, out, .. }, mut cursor) = (&mut *self, Cursor::default());
-        while cursor.step(&snapshot, filter, |stored| {
+        let (Self { encoder, out, .. }, mut cursor) = (&mut *self, Cursor::default());
+        while cursor.step(&snapshot, &sieve, |_, stored| {
             if out.len() >= CHUNK {
                 return ControlFlow::Break(());
             }
@@ -213,16 +229,7 @@ impl Watcher {
         let (mut examined, mut is_bookmark_due) = (0, false);
         loop {
             while let Some(entry) = self.next_entry()? {
-                self.check_unbroken(&entry)?;
-                let unsent = entry.changes.partition_point(|(at, _)| *at <= self.position);
-                for (version, change) in &entry.changes[unsent..] {
-                    self.write(*version, change)?;
-                    self.position = *version;
-                    examined += 1;
-                    if self.out.len() >= CHUNK || examined % STRIDE == 0 {
-                        sink.send(&mut self.out).await?;
-                    }
-                }
+                self.send_entry(&entry, &mut examined, sink).await?;
                 self.position = entry.last;
             }
             if is_bookmark_due {
@@ -244,80 +251,9 @@ impl Watcher {
         match self.backend.after(&self.key, &self.filter.selection.members, self.position) {
             Later::Entry(entry) => return Ok(Some(entry)),
             Later::Nothing(now) => self.position = now,
-            Later::Expired => return Err(End::Expired(too_old(self.position))),
+            Later::Expired => return Err(End::Failed(too_old(self.position))),
         }
         Ok(None)
-    }
-
-    fn check_unbroken(&self, entry: &Entry) -> Result<(), End> {
-        if entry.breaks.iter().any(|namespace| self.filter.selection.overlaps(namespace.as_deref()))
-        {
-            return Err(self.changed(&entry.cluster));
-        }
-        Ok(())
-    }
-
-    /// Writes a change as this watch sees it: to enter its selector is to be added, and to leave
-    /// that is to be deleted.
-    fn write(&mut self, version: Version, change: &Change) -> Result<(), End> {
-        let shows = |object, side| self.shows(object, (version, side));
-        let (r#type, object, cause) = match change {
-            Change::Added(new) if shows(new, Side::New)? => ("ADDED", new, None),
-            Change::Deleted { old, last, cause } if shows(old, Side::Old)? => {
-                ("DELETED", last, Some(*cause))
-            }
-            Change::Updated { old, new } => {
-                match (shows(old, Side::Old)?, shows(new, Side::New)?) {
-                    (true, true) => ("MODIFIED", new, None),
-                    (false, true) => ("ADDED", new, None),
-                    (true, false) => ("DELETED", old, Some(DeleteCause::Unmatched)),
-                    (false, false) => return Ok(()),
-                }
-            }
-            Change::Added(_) | Change::Deleted { .. } => return Ok(()),
-        };
-        if let Holder::One(member) = &mut self.holder
-            && member.get_or_insert_with(|| object.cluster().to_owned()) != object.cluster()
-        {
-            return Err(self.changed(object.cluster()));
-        }
-        let item = Item { object, version, cause };
-        render::event(r#type, &mut self.out, |out| {
-            self.encoder.change(item, &self.watches.encoded, out)
-        });
-        self.counters.events_sent.increment();
-        Ok(())
-    }
-
-    fn shows(&self, object: &Object, change: (Version, Side)) -> Result<bool, End> {
-        if !is_same_form(object.resource(), &self.resource) {
-            // A strict list refuses a member that defines the resource otherwise, so this must too.
-            return match self.filter.selection.view.is_strict() {
-                true => Err(self.changed(object.cluster())),
-                false => Ok(false),
-            };
-        }
-        if self.filter.cannot_decide(object) {
-            // Where caches overlap, a fuller copy may be about to take its place.
-            let caches = self.backend.caches(object.cluster());
-            return match caches.iter().any(|cache| decides(cache, &self.resource, &self.filter)) {
-                true => Ok(false),
-                false => Err(self.changed(object.cluster())),
-            };
-        }
-        let matches = self.filter.matches_change(object, change, &self.watches.fields);
-        // A member that joins with a metadata-only cache must not pass off husks as whole objects.
-        let is_refused = matches
-            && object.projection().is_metadata_only()
-            && self.filter.selection.view.is_strict()
-            && self.encoder.shape().has_whole_objects();
-        if is_refused { Err(self.changed(object.cluster())) } else { Ok(matches) }
-    }
-
-    fn changed(&self, cluster: &str) -> End {
-        let resource = &self.key.resource;
-        let message = format!("what is cached of {resource} in {cluster} has changed; list again");
-        End::Expired(Failure::expired(message))
     }
 
     fn bookmark(&mut self, is_end: bool) {
@@ -325,7 +261,7 @@ impl Watcher {
         render::event("BOOKMARK", out, |out| encoder.bookmark(*position, is_end, out));
     }
 
-    /// Expiry is an event, and not the answer's status, on which kube's watcher would loop.
+    /// A failure is an event, and not the answer's status, on which kube's watcher would loop.
     async fn expire(&mut self, failure: &Failure, sink: &Sink) -> io::Result<()> {
         self.counters.count_failure(failure.code());
         render::event("ERROR", &mut self.out, |out| json::append(out, &failure.status()));

@@ -1,6 +1,9 @@
 //! Spans of time, as kubectl users know them: `45s`, `3m20s`, `26h`, `2y31d`.
 
+use std::fmt;
+
 use jiff::{SignedDuration, Timestamp};
+use serde::{Serialize, Serializer};
 
 type Unit = (i64, char);
 
@@ -25,14 +28,27 @@ const SCALES: [(Unit, i64, Option<Unit>); 8] = [
 /// What Go writes for a time that was never set: the start of the year 1.
 const UNSET: Timestamp = Timestamp::constant(-62_135_596_800, 0);
 
-pub(super) fn since(time: Option<Timestamp>, now: Timestamp) -> String {
-    match time.filter(|time| *time != UNSET) {
-        Some(time) => span(now.duration_since(time)),
-        None => "<unknown>".into(),
+/// A span that is shown rounded. `None` if its start is unknown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Age(pub(super) Option<SignedDuration>);
+
+pub(super) fn since(time: Option<Timestamp>, now: Timestamp) -> Age {
+    Age(time.filter(|time| *time != UNSET).map(|time| now.duration_since(time)))
+}
+
+impl fmt::Display for Age {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.map_or_else(|| "<unknown>".into(), span))
     }
 }
 
-pub(super) fn span(duration: SignedDuration) -> String {
+impl Serialize for Age {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+fn span(duration: SignedDuration) -> String {
     // A second of clock skew is forgiven, and Go's durations end at 292 years.
     let seconds = match duration.as_secs() {
         ..-1 => return "<invalid>".into(),

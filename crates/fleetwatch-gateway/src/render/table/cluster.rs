@@ -54,15 +54,25 @@ impl Printable for Node {
     fn columns() -> Vec<Column> {
         vec![
             Column::name(),
-            Column::text("Status", "Whether the node is ready, and whether it is cordoned."),
-            Column::text("Roles", "The roles that its labels give it."),
+            Column::text("Status", "Whether the node is ready, and whether it is cordoned.")
+                .of("spec.unschedulable status.conditions.type status.conditions.status"),
+            Column::text("Roles", "The roles that its labels give it.").of("metadata.labels"),
             Column::age(),
-            Column::text("Version", "The version of its kubelet."),
-            Column::text("Internal-IP", "Its first address inside the cluster.").wide(),
-            Column::text("External-IP", "Its first address outside the cluster.").wide(),
-            Column::text("OS-Image", "Its operating system.").wide(),
-            Column::text("Kernel-Version", "Its kernel's version and architecture.").wide(),
-            Column::text("Container-Runtime", "Its container runtime, with the version.").wide(),
+            Column::text("Version", "The version of its kubelet.")
+                .of("status.nodeInfo.kubeletVersion"),
+            Column::text("Internal-IP", "Its first address inside the cluster.")
+                .of("status.addresses")
+                .wide(),
+            Column::text("External-IP", "Its first address outside the cluster.")
+                .of("status.addresses")
+                .wide(),
+            Column::text("OS-Image", "Its operating system.").of("status.nodeInfo.osImage").wide(),
+            Column::text("Kernel-Version", "Its kernel's version and architecture.")
+                .of("status.nodeInfo.kernelVersion status.nodeInfo.architecture")
+                .wide(),
+            Column::text("Container-Runtime", "Its container runtime, with the version.")
+                .of("status.nodeInfo.containerRuntimeVersion")
+                .wide(),
         ]
     }
 
@@ -108,7 +118,8 @@ fn roles(labels: &BTreeMap<String, String>) -> String {
 
 impl Printable for Namespace {
     fn columns() -> Vec<Column> {
-        let status = Column::text("Status", "Whether the namespace is in use or being emptied.");
+        let status = Column::text("Status", "Whether the namespace is in use or being emptied.")
+            .of("status.phase");
         vec![Column::name(), status, Column::age()]
     }
 

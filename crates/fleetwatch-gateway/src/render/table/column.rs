@@ -15,6 +15,22 @@ pub(crate) struct Column {
     format: String,
     description: String,
     priority: i32,
+    /// The paths that a built-in kind's cell is made from, with spaces between them. One that ends
+    /// in a dot reads that an object is there, and nothing of it.
+    #[serde(skip)]
+    pub(super) reads: &'static str,
+    #[serde(skip)]
+    pub(super) sense: Sense,
+}
+
+/// What a column's cells are to a query.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Sense {
+    AsShown,
+    /// They grow with time.
+    Age,
+    /// They start with a number, and the rest is a remark.
+    Number,
 }
 
 impl Column {
@@ -26,6 +42,8 @@ impl Column {
             format: String::new(),
             description: description.into(),
             priority: 0,
+            reads: "",
+            sense: Sense::AsShown,
         }
     }
 
@@ -34,20 +52,39 @@ impl Column {
     }
 
     pub(super) fn name() -> Self {
-        Self { format: "name".into(), ..Self::text(NAME, "The object's name.") }
+        Self { format: "name".into(), ..Self::text(NAME, "The object's name.") }.of("metadata.name")
     }
 
     pub(super) fn age() -> Self {
         Self::text(AGE, "How long ago the object was created.")
+            .of("metadata.creationTimestamp")
+            .read_as(Sense::Age)
     }
 
     pub(super) fn typed(self, r#type: &str) -> Self {
         Self { r#type: r#type.into(), ..self }
     }
 
+    pub(super) fn of(self, reads: &'static str) -> Self {
+        Self { reads, ..self }
+    }
+
+    pub(super) fn read_as(self, sense: Sense) -> Self {
+        Self { sense, ..self }
+    }
+
     /// Shown only with `-o wide`.
     pub(super) fn wide(self) -> Self {
         Self { priority: 1, ..self }
+    }
+
+    pub(crate) fn is_wide(&self) -> bool {
+        self.priority > 0
+    }
+
+    /// What a query calls it: the title that kubectl prints, with `_` for a space.
+    pub(crate) fn heading(&self) -> String {
+        self.name.to_uppercase().replace(' ', "_")
     }
 
     pub(super) fn title(&self) -> &str {
@@ -62,6 +99,7 @@ impl From<&PrinterColumn> for Column {
         if description.is_empty() {
             description = format!("The value at {json_path}.");
         }
-        Self { name, r#type, format, description, priority }
+        let sense = if r#type == "date" { Sense::Age } else { Sense::AsShown };
+        Self { name, r#type, format, description, priority, reads: "", sense }
     }
 }

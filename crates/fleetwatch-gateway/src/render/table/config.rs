@@ -27,7 +27,7 @@ const DATA: &str = "How many keys it holds.";
 
 impl Printable for ConfigMap {
     fn columns() -> Vec<Column> {
-        vec![Column::name(), Column::text("Data", DATA), Column::age()]
+        vec![Column::name(), Column::text("Data", DATA).of("data binaryData"), Column::age()]
     }
 
     fn row(self, now: Timestamp) -> Row {
@@ -38,8 +38,8 @@ impl Printable for ConfigMap {
 
 impl Printable for Secret {
     fn columns() -> Vec<Column> {
-        let r#type = Column::text("Type", "What the secret is for.");
-        vec![Column::name(), r#type, Column::text("Data", DATA), Column::age()]
+        let r#type = Column::text("Type", "What the secret is for.").of("type");
+        vec![Column::name(), r#type, Column::text("Data", DATA).of("data"), Column::age()]
     }
 
     fn row(self, now: Timestamp) -> Row {

@@ -1,20 +1,17 @@
 //! Custom resources, through the printer columns of their definition.
 
-use std::sync::Arc;
-
-use fleetwatch::Json;
+use fleetwatch::{Json, JsonPath};
 use jiff::Timestamp;
 
 use super::{Cell, Column, age, column};
 use crate::{
     definition::PrinterColumn,
     json::{Scalar, is_null},
-    jsonpath::JsonPath,
 };
 
 #[derive(Clone, Debug)]
 pub(super) struct CustomColumn {
-    path: Arc<JsonPath>,
+    pub(super) path: JsonPath,
     r#type: String,
 }
 
@@ -28,7 +25,7 @@ pub(super) fn columns(declared: &[PrinterColumn]) -> (Vec<Column>, Vec<CustomCol
     }];
     let declared = if declared.is_empty() { &age } else { declared };
     let columns = declared.iter().map_while(|column| {
-        let path = Arc::new(JsonPath::parse(&column.json_path)?);
+        let path = column.json_path.parse().ok()?;
         Some((Column::from(column), CustomColumn { path, r#type: column.r#type.clone() }))
     });
     columns.unzip()
@@ -47,16 +44,16 @@ impl CustomColumn {
             ("number", Some(Scalar::Integer(number))) => Cell::Integer(number),
             ("number", Some(Scalar::Float(number))) => Cell::Float(number),
             ("boolean", Some(Scalar::Boolean(value))) => Cell::Boolean(value),
-            ("date", Some(Scalar::Text(text))) => date(&text, now).into(),
+            ("date", Some(Scalar::Text(text))) => date(&text, now),
             _ => Cell::Null,
         }
     }
 }
 
-fn date(text: &str, now: Timestamp) -> String {
+fn date(text: &str, now: Timestamp) -> Cell {
     match timestamp(text) {
         None if !matches!(text, "" | "null") => "<invalid>".into(),
-        time => age::since(time, now),
+        time => age::since(time, now).into(),
     }
 }
 

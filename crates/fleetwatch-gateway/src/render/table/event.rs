@@ -3,7 +3,12 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{Column, Printable, Row, age, object::Metadata};
+use super::{Column, Printable, Row, age, column::Sense, object::Metadata};
+
+const LAST_SEEN: &str = "series lastTimestamp deprecatedLastTimestamp firstTimestamp \
+    deprecatedFirstTimestamp eventTime";
+const SOURCE: &str =
+    "source deprecatedSource reportingComponent reportingController reportingInstance";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -54,15 +59,27 @@ struct Series {
 impl Printable for Event {
     fn columns() -> Vec<Column> {
         vec![
-            Column::text("Last Seen", "How long ago the event last happened."),
-            Column::text("Type", "Whether it is normal or a warning."),
-            Column::text("Reason", "What happened, in a word."),
-            Column::text("Object", "The object that it happened to."),
-            Column::text("Subobject", "The part of that object, such as a container.").wide(),
-            Column::text("Source", "The component that reported it, and where that runs.").wide(),
-            Column::text("Message", "What happened, in full."),
-            Column::text("First Seen", "How long ago it first happened.").wide(),
-            Column::text("Count", "How often it has happened.").wide(),
+            Column::text("Last Seen", "How long ago the event last happened.")
+                .of(LAST_SEEN)
+                .read_as(Sense::Age),
+            Column::text("Type", "Whether it is normal or a warning.").of("type"),
+            Column::text("Reason", "What happened, in a word.").of("reason"),
+            Column::text("Object", "The object that it happened to.")
+                .of("involvedObject regarding"),
+            Column::text("Subobject", "The part of that object, such as a container.")
+                .of("involvedObject regarding")
+                .wide(),
+            Column::text("Source", "The component that reported it, and where that runs.")
+                .of(SOURCE)
+                .wide(),
+            Column::text("Message", "What happened, in full.").of("message note"),
+            Column::text("First Seen", "How long ago it first happened.")
+                .of("firstTimestamp deprecatedFirstTimestamp eventTime")
+                .read_as(Sense::Age)
+                .wide(),
+            Column::text("Count", "How often it has happened.")
+                .of("series count deprecatedCount")
+                .wide(),
             Column::name().wide(),
         ]
     }

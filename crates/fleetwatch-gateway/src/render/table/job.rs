@@ -5,6 +5,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     Cell, Column, Printable, Row, age,
+    column::Sense,
     object::{Conditions, Object},
     template::{Selector, Template},
 };
@@ -50,9 +51,13 @@ impl Printable for Job {
     fn columns() -> Vec<Column> {
         vec![
             Column::name(),
-            Column::text("Status", "Whether the job is running, or how it ended."),
-            Column::text("Completions", "Pods that succeeded, out of the number needed."),
-            Column::text("Duration", "How long the job took, or has taken so far."),
+            Column::text("Status", "Whether the job is running, or how it ended.")
+                .of("metadata.deletionTimestamp status.conditions"),
+            Column::text("Completions", "Pods that succeeded, out of the number needed.")
+                .of("spec.completions spec.parallelism status.succeeded"),
+            Column::text("Duration", "How long the job took, or has taken so far.")
+                .of("status.startTime status.completionTime")
+                .read_as(Sense::Age),
             Column::age(),
             Template::containers_column(),
             Template::images_column(),
@@ -77,12 +82,12 @@ impl Printable for Job {
             (None, _) => "1".into(),
         };
         let end = status.completion_time.unwrap_or(now);
-        let duration = status.start_time.map(|start| age::span(end.duration_since(start)));
+        let duration = status.start_time.map(|start| age::since(Some(start), end));
         Row::new([
             metadata.name(),
             summaries.iter().find(|(_, holds)| *holds).map_or("Running", |(name, _)| name).into(),
             format!("{}/{needed}", status.succeeded).into(),
-            duration.unwrap_or_default().into(),
+            duration.map_or("".into(), Cell::Age),
             metadata.age(now),
             spec.template.containers(),
             spec.template.images(),
@@ -95,15 +100,19 @@ impl Printable for CronJob {
     fn columns() -> Vec<Column> {
         vec![
             Column::name(),
-            Column::text("Schedule", "When jobs start, as a cron expression."),
-            Column::text("Timezone", "The time zone of the schedule."),
-            Column::text("Suspend", "Whether new jobs are held back.").typed("boolean"),
-            Column::integer("Active", "Jobs that are running."),
-            Column::text("Last Schedule", "How long ago a job was last started."),
+            Column::text("Schedule", "When jobs start, as a cron expression.").of("spec.schedule"),
+            Column::text("Timezone", "The time zone of the schedule.").of("spec.timeZone"),
+            Column::text("Suspend", "Whether new jobs are held back.")
+                .of("spec.suspend")
+                .typed("boolean"),
+            Column::integer("Active", "Jobs that are running.").of("status.active"),
+            Column::text("Last Schedule", "How long ago a job was last started.")
+                .of("status.lastScheduleTime")
+                .read_as(Sense::Age),
             Column::age(),
-            Template::containers_column(),
-            Template::images_column(),
-            Selector::column(),
+            Template::containers_column().of("spec.jobTemplate.spec.template.spec.containers.name"),
+            Template::images_column().of("spec.jobTemplate.spec.template.spec.containers.image"),
+            Selector::column().of("spec.jobTemplate.spec.selector"),
         ]
     }
 
@@ -117,7 +126,7 @@ impl Printable for CronJob {
             Cell::text_or_none(spec.time_zone),
             spec.suspend.map_or("<unset>", |suspend| if suspend { "True" } else { "False" }).into(),
             Cell::count(status.active.len()),
-            Cell::text_or_none(last_schedule.unwrap_or_default()),
+            last_schedule.map_or("<none>".into(), Cell::Age),
             metadata.age(now),
             job.template.containers(),
             job.template.images(),

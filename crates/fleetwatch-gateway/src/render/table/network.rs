@@ -69,12 +69,17 @@ impl Printable for Service {
     fn columns() -> Vec<Column> {
         vec![
             Column::name(),
-            Column::text("Type", "How the service is exposed."),
-            Column::text("Cluster-IP", "Its primary address inside the cluster."),
-            Column::text("External-IP", "Its addresses outside the cluster."),
-            Column::text("Port(s)", "Its ports, each with any node port and its protocol."),
+            Column::text("Type", "How the service is exposed.").of("spec.type"),
+            Column::text("Cluster-IP", "Its primary address inside the cluster.")
+                .of("spec.clusterIP"),
+            Column::text("External-IP", "Its addresses outside the cluster.")
+                .of("spec.type spec.externalIPs spec.externalName status.loadBalancer"),
+            Column::text("Port(s)", "Its ports, each with any node port and its protocol.")
+                .of("spec.ports"),
             Column::age(),
-            Column::text("Selector", "The labels of the pods behind it.").wide(),
+            Column::text("Selector", "The labels of the pods behind it.")
+                .of("spec.selector")
+                .wide(),
         ]
     }
 
@@ -109,10 +114,12 @@ impl Printable for Ingress {
     fn columns() -> Vec<Column> {
         vec![
             Column::name(),
-            Column::text("Class", "The class of controller that should serve the ingress."),
-            Column::text("Hosts", "The hosts that its rules name."),
-            Column::text("Address", "Where its load balancer is reached."),
-            Column::text("Ports", "The ports that it answers on."),
+            Column::text("Class", "The class of controller that should serve the ingress.")
+                .of("spec.ingressClassName"),
+            Column::text("Hosts", "The hosts that its rules name.").of("spec.rules.host"),
+            Column::text("Address", "Where its load balancer is reached.")
+                .of("status.loadBalancer"),
+            Column::text("Ports", "The ports that it answers on.").of("spec.tls"),
             Column::age(),
         ]
     }

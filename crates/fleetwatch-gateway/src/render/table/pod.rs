@@ -5,10 +5,26 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     Cell, Column, Printable, Row, age,
+    column::Sense,
     object::{Conditions, Object},
 };
 
 pub(super) type Pod = Object<Spec, Status>;
+
+/// What the columns that sum up the containers read. It has no times, in which replicas differ.
+const PROGRESS: &str = "metadata.deletionTimestamp spec.containers. spec.initContainers.name \
+    spec.initContainers.restartPolicy status.phase status.reason status.conditions.type \
+    status.conditions.status status.conditions.reason status.initContainerStatuses.name \
+    status.initContainerStatuses.ready status.initContainerStatuses.started \
+    status.initContainerStatuses.restartCount status.initContainerStatuses.state.running. \
+    status.initContainerStatuses.state.waiting.reason \
+    status.initContainerStatuses.state.terminated.reason \
+    status.initContainerStatuses.state.terminated.signal \
+    status.initContainerStatuses.state.terminated.exitCode status.containerStatuses.ready \
+    status.containerStatuses.restartCount status.containerStatuses.state.running. \
+    status.containerStatuses.state.waiting.reason status.containerStatuses.state.terminated.reason \
+    status.containerStatuses.state.terminated.signal \
+    status.containerStatuses.state.terminated.exitCode";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -91,14 +107,21 @@ impl Printable for Pod {
     fn columns() -> Vec<Column> {
         vec![
             Column::name(),
-            Column::text("Ready", "Ready containers, out of all that should keep running."),
-            Column::text("Status", "The pod's phase, or what is holding it up."),
-            Column::text("Restarts", "How often its containers restarted, and when they last did."),
+            Column::text("Ready", "Ready containers, out of all that should keep running.")
+                .of(PROGRESS),
+            Column::text("Status", "The pod's phase, or what is holding it up.").of(PROGRESS),
+            Column::text("Restarts", "How often its containers restarted, and when they last did.")
+                .of(PROGRESS)
+                .read_as(Sense::Number),
             Column::age(),
-            Column::text("IP", "The pod's primary address.").wide(),
-            Column::text("Node", "The node that it is bound to.").wide(),
-            Column::text("Nominated Node", "The node on which room is being made for it.").wide(),
-            Column::text("Readiness Gates", "Gates that have passed, out of all.").wide(),
+            Column::text("IP", "The pod's primary address.").of("status.podIP").wide(),
+            Column::text("Node", "The node that it is bound to.").of("spec.nodeName").wide(),
+            Column::text("Nominated Node", "The node on which room is being made for it.")
+                .of("status.nominatedNodeName")
+                .wide(),
+            Column::text("Readiness Gates", "Gates that have passed, out of all.")
+                .of("spec.readinessGates status.conditions.type status.conditions.status")
+                .wide(),
         ]
     }
 

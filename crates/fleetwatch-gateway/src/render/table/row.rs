@@ -1,6 +1,9 @@
 //! The body of a table.
 
+use fleetwatch::{Json, Value};
 use serde::Serialize;
+
+use super::age::Age;
 
 /// A `TableRow` without its `object`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -19,6 +22,7 @@ pub(crate) enum Cell {
     Integer(i64),
     Float(f64),
     Text(String),
+    Age(Age),
 }
 
 /// A `TableRowCondition`.
@@ -54,6 +58,21 @@ impl Cell {
     pub(super) fn text_or_none(text: String) -> Self {
         Self::text_or(text, "<none>")
     }
+
+    /// What a query makes of it.
+    pub(super) fn into_value(self) -> Option<Value> {
+        match self {
+            Self::Text(text) => Some(Value::text(text)),
+            Self::Age(age @ Age(Some(span))) => Some(Value::span(age.to_string(), span.as_secs())),
+            other => Value::json(Json::new(&serde_json::to_vec(&other).ok()?)),
+        }
+    }
+
+    /// The number with which its text starts.
+    pub(super) fn leading_number(self) -> Self {
+        let Self::Text(text) = &self else { return self };
+        text.split(' ').next().and_then(|word| word.parse().ok()).map_or(self, Self::Integer)
+    }
 }
 
 impl From<String> for Cell {
@@ -71,5 +90,11 @@ impl From<&str> for Cell {
 impl From<i32> for Cell {
     fn from(number: i32) -> Self {
         Self::Integer(number.into())
+    }
+}
+
+impl From<Age> for Cell {
+    fn from(age: Age) -> Self {
+        Self::Age(age)
     }
 }

@@ -38,11 +38,15 @@ pub(super) struct Selector(Option<LabelSelector>);
 
 impl Template {
     pub(super) fn containers_column() -> Column {
-        Column::text("Containers", "The containers of the pod template.").wide()
+        Column::text("Containers", "The containers of the pod template.")
+            .of("spec.template.spec.containers.name")
+            .wide()
     }
 
     pub(super) fn images_column() -> Column {
-        Column::text("Images", "The images of those containers.").wide()
+        Column::text("Images", "The images of those containers.")
+            .of("spec.template.spec.containers.image")
+            .wide()
     }
 
     pub(super) fn containers(&self) -> Cell {
@@ -74,7 +78,9 @@ impl LabelSet {
 
 impl Selector {
     pub(super) fn column() -> Column {
-        Column::text("Selector", "The labels of the pods that belong to it.").wide()
+        Column::text("Selector", "The labels of the pods that belong to it.")
+            .of("spec.selector")
+            .wide()
     }
 
     pub(super) fn cell(&self) -> Cell {

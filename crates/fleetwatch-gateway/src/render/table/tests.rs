@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use testkit::{Cluster, Namespace};
 
-use super::{Definition, Printer};
+use super::{Definition, Layout, Printer, Sense};
 
 const MINUTE: i64 = 60;
 const HOUR: i64 = 60 * MINUTE;
@@ -115,7 +115,41 @@ impl Samples {
             .flat_map(|row| row.differences(&printer, (asked, answered), is_older))
             .collect();
         assert!(differences.is_empty(), "{}", differences.join("\n"));
+        table.rows.iter().for_each(|row| assert_reads_suffice(&printer, row.object.get()));
         table
+    }
+}
+
+/// A query works out a cell from only the paths that its column says it reads.
+fn assert_reads_suffice(printer: &Printer, object: &str) {
+    let Layout::BuiltIn(row) = printer.layout else { return };
+    let (whole, now) = (serde_json::from_str(object).unwrap(), Timestamp::now());
+    for (at, column) in printer.columns().iter().enumerate() {
+        let keys = |path: &str| {
+            Vec::from_iter(path.replace(r"\.", "\0").split('.').map(|key| key.replace('\0', ".")))
+        };
+        let paths = Vec::from_iter(column.reads.split(' ').map(keys));
+        let excerpt = prune(&whole, &Vec::from_iter(paths.iter().map(Vec::as_slice))).to_string();
+        let [ours, expected] = [&excerpt, object].map(|json| {
+            let cell = row(json.as_bytes(), now).unwrap().cells.swap_remove(at);
+            if column.sense == Sense::Number { cell.leading_number() } else { cell }
+        });
+        assert_eq!(ours, expected, "{} of {object}", column.title());
+    }
+}
+
+fn prune(value: &Value, paths: &[&[String]]) -> Value {
+    match value {
+        _ if paths.iter().any(|path| path.is_empty()) => value.clone(),
+        Value::Array(all) => all.iter().map(|own| prune(own, paths)).collect(),
+        Value::Object(all) => (all.iter())
+            .filter_map(|(key, own)| {
+                let inner = paths.iter().filter(|path| path[0] == *key).map(|path| &path[1..]);
+                let inner = Vec::from_iter(inner);
+                (!inner.is_empty()).then(|| (key, prune(own, &inner)))
+            })
+            .collect(),
+        _ => value.clone(),
     }
 }
 

@@ -5,6 +5,9 @@ use serde::Deserialize;
 
 use super::{Cell, Column, Printable, Row, object::Object};
 
+const STORAGE_CLASS: &str =
+    r"spec.storageClassName metadata.annotations.volume\.beta\.kubernetes\.io/storage-class";
+
 const ACCESS_MODES: [(&str, &str); 4] = [
     ("ReadWriteOnce", "RWO"),
     ("ReadOnlyMany", "ROX"),
@@ -59,16 +62,23 @@ impl Printable for Volume {
     fn columns() -> Vec<Column> {
         vec![
             Column::name(),
-            Column::text("Capacity", "The size of the volume."),
-            Column::text("Access Modes", "The ways in which it can be mounted."),
-            Column::text("Reclaim Policy", "What becomes of it when its claim is deleted."),
-            Column::text("Status", "Whether it is free, bound or released."),
-            Column::text("Claim", "The claim that it is bound to or reserved for."),
-            Column::text("StorageClass", "Its storage class."),
-            Column::text("VolumeAttributesClass", "The class of its changeable attributes."),
-            Column::text("Reason", "Why it failed, if it did."),
+            Column::text("Capacity", "The size of the volume.").of("spec.capacity"),
+            Column::text("Access Modes", "The ways in which it can be mounted.")
+                .of("spec.accessModes"),
+            Column::text("Reclaim Policy", "What becomes of it when its claim is deleted.")
+                .of("spec.persistentVolumeReclaimPolicy"),
+            Column::text("Status", "Whether it is free, bound or released.")
+                .of("metadata.deletionTimestamp status.phase"),
+            Column::text("Claim", "The claim that it is bound to or reserved for.")
+                .of("spec.claimRef"),
+            Column::text("StorageClass", "Its storage class.").of(STORAGE_CLASS),
+            Column::text("VolumeAttributesClass", "The class of its changeable attributes.")
+                .of("spec.volumeAttributesClassName"),
+            Column::text("Reason", "Why it failed, if it did.").of("status.reason"),
             Column::age(),
-            Column::text("VolumeMode", "Whether it is a file system or a block device.").wide(),
+            Column::text("VolumeMode", "Whether it is a file system or a block device.")
+                .of("spec.volumeMode")
+                .wide(),
         ]
     }
 
@@ -96,14 +106,19 @@ impl Printable for Claim {
     fn columns() -> Vec<Column> {
         vec![
             Column::name(),
-            Column::text("Status", "Whether the claim is waiting, bound or has lost its volume."),
-            Column::text("Volume", "The volume that it is bound to."),
-            Column::text("Capacity", "The size of that volume."),
-            Column::text("Access Modes", "The ways in which that volume can be mounted."),
-            Column::text("StorageClass", "The storage class that it asks for."),
-            Column::text("VolumeAttributesClass", "The class of attributes that it asks for."),
+            Column::text("Status", "Whether the claim is waiting, bound or has lost its volume.")
+                .of("metadata.deletionTimestamp status.phase"),
+            Column::text("Volume", "The volume that it is bound to.").of("spec.volumeName"),
+            Column::text("Capacity", "The size of that volume.")
+                .of("spec.volumeName status.capacity"),
+            Column::text("Access Modes", "The ways in which that volume can be mounted.")
+                .of("spec.volumeName status.accessModes"),
+            Column::text("StorageClass", "The storage class that it asks for.").of(STORAGE_CLASS),
+            Column::text("VolumeAttributesClass", "The class of attributes that it asks for.")
+                .of("spec.volumeAttributesClassName"),
             Column::age(),
             Column::text("VolumeMode", "Whether it asks for a file system or a block device.")
+                .of("spec.volumeMode")
                 .wide(),
         ]
     }

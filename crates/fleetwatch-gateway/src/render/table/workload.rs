@@ -56,9 +56,9 @@ impl Printable for Deployment {
     fn columns() -> Vec<Column> {
         vec![
             Column::name(),
-            Column::text("Ready", READY_OF_DESIRED),
-            Column::text("Up-to-date", UP_TO_DATE),
-            Column::text("Available", AVAILABLE),
+            Column::text("Ready", READY_OF_DESIRED).of("spec.replicas status.readyReplicas"),
+            Column::text("Up-to-date", UP_TO_DATE).of("status.updatedReplicas"),
+            Column::text("Available", AVAILABLE).of("status.availableReplicas"),
             Column::age(),
             Template::containers_column(),
             Template::images_column(),
@@ -85,9 +85,9 @@ impl Printable for ReplicaSet {
     fn columns() -> Vec<Column> {
         vec![
             Column::name(),
-            Column::integer("Desired", "Pods that should exist."),
-            Column::integer("Current", "Pods that exist."),
-            Column::integer("Ready", "Pods that are ready."),
+            Column::integer("Desired", "Pods that should exist.").of("spec.replicas"),
+            Column::integer("Current", "Pods that exist.").of("status.replicas"),
+            Column::integer("Ready", "Pods that are ready.").of("status.readyReplicas"),
             Column::age(),
             Template::containers_column(),
             Template::images_column(),
@@ -114,7 +114,7 @@ impl Printable for StatefulSet {
     fn columns() -> Vec<Column> {
         vec![
             Column::name(),
-            Column::text("Ready", READY_OF_DESIRED),
+            Column::text("Ready", READY_OF_DESIRED).of("spec.replicas status.readyReplicas"),
             Column::age(),
             Template::containers_column(),
             Template::images_column(),
@@ -137,12 +137,15 @@ impl Printable for DaemonSet {
     fn columns() -> Vec<Column> {
         vec![
             Column::name(),
-            Column::integer("Desired", "Nodes that should run the pod."),
-            Column::integer("Current", "Nodes among them that do."),
-            Column::integer("Ready", "Pods that are ready."),
-            Column::integer("Up-to-date", UP_TO_DATE),
-            Column::integer("Available", AVAILABLE),
-            Column::text("Node Selector", "The labels that a node needs to run the pod."),
+            Column::integer("Desired", "Nodes that should run the pod.")
+                .of("status.desiredNumberScheduled"),
+            Column::integer("Current", "Nodes among them that do.")
+                .of("status.currentNumberScheduled"),
+            Column::integer("Ready", "Pods that are ready.").of("status.numberReady"),
+            Column::integer("Up-to-date", UP_TO_DATE).of("status.updatedNumberScheduled"),
+            Column::integer("Available", AVAILABLE).of("status.numberAvailable"),
+            Column::text("Node Selector", "The labels that a node needs to run the pod.")
+                .of("spec.template.spec.nodeSelector"),
             Column::age(),
             Template::containers_column(),
             Template::images_column(),

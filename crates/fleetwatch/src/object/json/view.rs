@@ -68,7 +68,7 @@ impl<'a> Json<'a> {
     }
 
     /// Whether this is the string `text`. Only a longer string can be `text` with escapes.
-    fn is_text(self, text: &str) -> bool {
+    pub(crate) fn is_text(self, text: &str) -> bool {
         let [b'"', inner @ .., b'"'] = self.0 else { return false };
         match inner.len() >= text.len() && inner.contains(&b'\\') {
             true => self.text().is_some_and(|own| own == text),
@@ -78,7 +78,7 @@ impl<'a> Json<'a> {
 }
 
 /// Takes a key or a value, and the colon or comma after it. `None` at a closing bracket.
-fn take_value<'a>(input: &mut &'a [u8]) -> Option<Json<'a>> {
+pub(crate) fn take_value<'a>(input: &mut &'a [u8]) -> Option<Json<'a>> {
     let first = peek(input)?;
     let whole = *input;
     let length = match first {
@@ -92,10 +92,19 @@ fn take_value<'a>(input: &mut &'a [u8]) -> Option<Json<'a>> {
     };
     let (value, rest) = whole.split_at(length);
     *input = rest;
+    take_separator(input);
+    Some(Json(value))
+}
+
+pub(crate) fn take_separator(input: &mut &[u8]) {
     if let Some(b',' | b':') = peek(input) {
         *input = &input[1..];
     }
-    Some(Json(value))
+}
+
+/// Takes what is left of an object, from between two of its members to its closing brace.
+pub(crate) fn take_rest(input: &mut &[u8]) -> Option<()> {
+    Nested::new(1, b'{').skip(input).then_some(())
 }
 
 /// The length of the string with which `text` starts, with both its quotes.

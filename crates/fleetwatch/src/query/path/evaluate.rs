@@ -1,27 +1,30 @@
 //! Following a path through a document. `None` is a failure, as opposed to an empty selection.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, str::FromStr};
 
-use fleetwatch::Json;
+use super::{Dialect, JsonPath, Step};
+use crate::{Json, query::value::Value};
 
-use super::{JsonPath, Step};
-use crate::json::{Scalar, is_null};
-
-/// A path comes from a member's CRD, and chained unions or descents multiply its work without end.
-/// So it may read the document only so many times over.
+/// A path comes from a member or a reader, and chained unions or descents multiply its work without
+/// end. So it may read the document only so many times over.
 const MAX_PASSES: usize = 32;
 const MIN_BUDGET: usize = 256 * 1024;
 /// Keeps steps over tiny nodes from being nearly free.
 const COST_OF_A_VISIT: usize = 16;
 
-pub(super) fn first<'a>(path: &'a JsonPath, root: Json<'a>) -> Option<Json<'a>> {
+pub(super) fn select<'a>(
+    path: &'a JsonPath,
+    root: Json<'a>,
+    dialect: Dialect,
+) -> Option<Vec<Json<'a>>> {
     let budget = root.as_bytes().len().saturating_mul(MAX_PASSES).max(MIN_BUDGET);
-    let mut walk = Walk { budget: Some(budget) };
+    let mut walk = Walk { budget: Some(budget), dialect };
     let nodes = walk.follow(path, vec![root])?;
-    walk.budget.and(nodes.first().copied())
+    walk.budget.and(Some(nodes))
 }
 
 struct Walk {
+    dialect: Dialect,
     /// The bytes that may still be read; `None` once they have run out.
     budget: Option<usize>,
 }
@@ -52,22 +55,23 @@ impl Walk {
             }
             Step::Index(index) => {
                 for node in nodes.iter().filter(|node| !is_null(**node)) {
-                    let elements = elements(*node)?;
-                    next.push(*elements.get(position(*index, elements.len())?)?);
+                    let at = |all: Vec<_>| all.get(position(*index, all.len())?).copied();
+                    next.extend(self.or_skip(elements(*node).and_then(at))?);
                 }
             }
             Step::Slice { start, end, stride } => {
                 for node in nodes.iter().filter(|node| !is_null(**node)) {
-                    let elements = elements(*node)?;
-                    let start = position(*start, elements.len())?;
+                    let Some(elements) = self.or_skip(elements(*node))? else { continue };
+                    let start = self.bound(*start, elements.len())?;
                     let end =
-                        end.map_or(Some(elements.len()), |end| position(end, elements.len()))?;
+                        end.map_or(Some(elements.len()), |end| self.bound(end, elements.len()))?;
                     // The server also gives up on the arrays after an empty slice.
-                    if start == end {
+                    if start == end && self.dialect == Dialect::Server {
                         break;
                     }
                     let stride = usize::try_from(*stride).ok().filter(|stride| *stride > 0)?;
-                    next.extend(elements.get(start..end)?.iter().step_by(stride));
+                    let slice = self.or_skip(elements.get(start..end))?.unwrap_or_default();
+                    next.extend(slice.iter().step_by(stride));
                 }
             }
             Step::Union(paths) => {
@@ -76,7 +80,7 @@ impl Walk {
                 }
             }
             Step::Exists(path) => {
-                for element in all_elements(&nodes)? {
+                for element in self.all_elements(&nodes)? {
                     // To the server, a path that fails exists.
                     if self.follow(path, vec![element]).is_none_or(|found| !found.is_empty()) {
                         next.push(element);
@@ -84,10 +88,10 @@ impl Walk {
                 }
             }
             Step::Compare { left, operator, right } => {
-                for element in all_elements(&nodes)? {
+                for element in self.all_elements(&nodes)? {
                     let Some(left) = self.operand(left, element)? else { continue };
                     let Some(right) = self.operand(right, element)? else { continue };
-                    if compare(Scalar::of(left)?, operator, Scalar::of(right)?)? {
+                    if self.or_skip(compare(left, operator, right, self.dialect))? == Some(true) {
                         next.push(element);
                     }
                 }
@@ -103,8 +107,27 @@ impl Walk {
         match *self.follow(path, vec![element])? {
             [] => Some(None),
             [node] => self.visit(node).map(|()| Some(node)),
-            _ => None,
+            _ => self.or_skip(None),
         }
+    }
+
+    /// What does not fit fails a server's whole path. A query passes over it.
+    fn or_skip<T>(&self, outcome: Option<T>) -> Option<Option<T>> {
+        (outcome.is_some() || self.dialect == Dialect::Query).then_some(outcome)
+    }
+
+    /// A query's slice ends where the array does.
+    fn bound(&self, index: i64, length: usize) -> Option<usize> {
+        match self.dialect {
+            Dialect::Server => position(index, length),
+            Dialect::Query => Some(position(index, length).unwrap_or(0).min(length)),
+        }
+    }
+
+    fn all_elements<'a>(&self, arrays: &[Json<'a>]) -> Option<Vec<Json<'a>>> {
+        let each =
+            arrays.iter().map(|array| Some(self.or_skip(elements(*array))?.unwrap_or_default()));
+        Some(each.collect::<Option<Vec<_>>>()?.concat())
     }
 
     fn visit(&mut self, node: Json<'_>) -> Option<()> {
@@ -132,19 +155,29 @@ fn children(node: Json<'_>) -> Vec<Json<'_>> {
     node.elements().chain(node.entries().map(|(_, value)| value)).collect()
 }
 
-fn all_elements<'a>(arrays: &[Json<'a>]) -> Option<Vec<Json<'a>>> {
-    Some(arrays.iter().map(|array| elements(*array)).collect::<Option<Vec<_>>>()?.concat())
+fn is_null(node: Json<'_>) -> bool {
+    node.as_bytes() == b"null"
 }
 
-fn compare(left: Scalar, operator: &str, right: Scalar) -> Option<bool> {
-    let ordering = match (left, right) {
-        (Scalar::Boolean(left), Scalar::Boolean(right)) if matches!(operator, "==" | "!=") => {
-            left.cmp(&right)
+fn compare(left: Json<'_>, operator: &str, right: Json<'_>, dialect: Dialect) -> Option<bool> {
+    fn parse<T: FromStr>(node: Json<'_>) -> Option<T> {
+        str::from_utf8(node.as_bytes()).ok()?.parse().ok()
+    }
+    let measures = || Value::json(left)?.measure().pair(Value::json(right)?.measure());
+    let is_by_value = dialect == Dialect::Query && !matches!(operator, "==" | "!=");
+    let ordering = if let Some((left, right)) = is_by_value.then(measures).flatten() {
+        left.cmp(&right)
+    } else if let Some((left, right)) = left.text().zip(right.text()) {
+        left.cmp(&right)
+    } else if let Some((left, right)) = parse::<bool>(left).zip(parse(right)) {
+        matches!(operator, "==" | "!=").then(|| left.cmp(&right))?
+    } else {
+        match (parse::<i64>(left), parse(right)) {
+            (Some(left), Some(right)) => left.cmp(&right),
+            // To a server, an integer and a fraction are of unlike types.
+            (Some(_), None) | (None, Some(_)) if dialect == Dialect::Server => return None,
+            _ => parse::<f64>(left)?.partial_cmp(&parse(right)?)?,
         }
-        (Scalar::Integer(left), Scalar::Integer(right)) => left.cmp(&right),
-        (Scalar::Float(left), Scalar::Float(right)) => left.partial_cmp(&right)?,
-        (Scalar::Text(left), Scalar::Text(right)) => left.cmp(&right),
-        _ => return None,
     };
     let holds = match operator {
         "==" => Ordering::is_eq,

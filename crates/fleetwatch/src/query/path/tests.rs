@@ -1,11 +1,11 @@
-//! What a real server cannot be asked. `table::tests` compares the dialect itself with one.
+//! What a real server cannot be asked. The gateway's tests of tables compare the dialect itself with one.
 
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 
 use super::*;
 
 fn first(path: &str, json: &str) -> Option<String> {
-    let path = JsonPath::parse(path).unwrap();
+    let path = path.parse::<JsonPath>().unwrap();
     path.first(Json::new(json.as_bytes()))
         .map(|node| String::from_utf8_lossy(node.as_bytes()).into())
 }
@@ -53,7 +53,10 @@ proptest! {
         "-", "1", "9223372036854775807", "é", " ", "}",
     ]), 0..9)) {
         let document = br#"{"a":[{"b":1,"a":[]},{"b":"1"},null],"b":{"a":true}}"#;
-        if let Some(path) = JsonPath::parse(&pieces.concat())
+        if let Ok(path) = JsonPath::in_query(&pieces.concat()) {
+            prop_assert!(path.all(Json::new(document)).is_some());
+        }
+        if let Ok(path) = pieces.concat().parse::<JsonPath>()
             && let Some(node) = path.first(Json::new(document))
         {
             prop_assert!(serde_json::from_slice::<serde_json::Value>(node.as_bytes()).is_ok());

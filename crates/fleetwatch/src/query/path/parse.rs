@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{JsonPath, Step};
+use super::{Dialect, JsonPath, Step};
 
 /// Well beyond the deepest useful path: a quoted key, in a union, in a filter.
 const MAX_NESTING: usize = 8;
@@ -10,21 +10,25 @@ const MAX_NESTING: usize = 8;
 const ENDS_A_NAME: [char; 12] = [' ', '\t', '\r', '\n', '.', ',', '[', ']', '$', '@', '{', '}'];
 const OPERATOR: [char; 4] = ['!', '<', '>', '='];
 
-pub(super) fn path(text: &str, nesting: usize) -> Option<JsonPath> {
+/// The error is how many bytes were left at the step that is wrong.
+pub(super) fn path(text: &str, nesting: usize, dialect: Dialect) -> Result<JsonPath, usize> {
     if nesting > MAX_NESTING {
-        return None;
+        return Err(text.len());
     }
-    let mut parser = Parser { rest: text, nesting: nesting + 1, steps: Vec::new() };
+    let mut parser = Parser { rest: text, nesting: nesting + 1, dialect, steps: Vec::new() };
     // The server wraps the path in braces, so a closing one ends it early.
-    while let Some(next) = parser.rest.chars().next().filter(|next| *next != '}') {
-        parser.step(next)?;
+    let goes_on = |next: &char| *next != '}' || dialect == Dialect::Query;
+    while let Some(next) = parser.rest.chars().next().filter(goes_on) {
+        let left = parser.rest.len();
+        parser.step(next).filter(|()| parser.is_usable()).ok_or(left)?;
     }
-    Some(JsonPath { steps: parser.steps })
+    Ok(JsonPath { steps: parser.steps.into() })
 }
 
 struct Parser<'a> {
     rest: &'a str,
     nesting: usize,
+    dialect: Dialect,
     steps: Vec<Step>,
 }
 
@@ -54,9 +58,7 @@ impl<'a> Parser<'a> {
             '[' => {
                 let (inside, rest) = self.rest[1..].split_once(']')?;
                 self.rest = rest;
-                let steps = subscript(inside, self.nesting)?.steps;
-                self.steps.extend(steps);
-                return Some(());
+                return self.subscript(inside);
             }
             '"' | '\'' => literal(self.string(next)?)?,
             '+' | '-' | '0'..='9' => {
@@ -75,6 +77,21 @@ impl<'a> Parser<'a> {
         };
         self.steps.push(step);
         Some(())
+    }
+
+    /// Whether the last step is one that the dialect takes.
+    fn is_usable(&self) -> bool {
+        self.dialect == Dialect::Server
+            || match &self.steps[..] {
+                [.., Step::Word] => false,
+                [before @ .., Step::Literal(_)] => before.is_empty() && self.nesting > 1,
+                [.., Step::Member(key)] => !key.is_empty(),
+                [.., Step::Slice { stride, .. }] => *stride > 0,
+                [.., Step::Compare { operator, .. }] => {
+                    matches!(&**operator, "==" | "!=" | "<" | "<=" | ">" | ">=")
+                }
+                _ => true,
+            }
     }
 
     fn member(&mut self) -> Step {
@@ -110,13 +127,42 @@ impl<'a> Parser<'a> {
         let (left, rest) = test.split_at(test.find(OPERATOR).unwrap_or(test.len()));
         let right = rest.trim_start_matches(OPERATOR);
         if left.is_empty() || right.is_empty() {
-            return path(test, self.nesting).map(Step::Exists);
+            return self.inner(test).map(Step::Exists);
         }
         Some(Step::Compare {
-            left: path(left, self.nesting)?,
+            left: self.inner(left)?,
             operator: rest[..rest.len() - right.len()].to_owned(),
-            right: path(right, self.nesting)?,
+            right: self.inner(right)?,
         })
+    }
+
+    /// Takes what stands between square brackets.
+    fn subscript(&mut self, text: &str) -> Option<()> {
+        let quoted = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+        let step = match (quoted('\''), self.dialect) {
+            _ if text.contains(',') => {
+                let parts = text.split(',').map(|part| format!("[{}]", part.trim_matches(' ')));
+                Step::Union(parts.map(|part| self.inner(&part)).collect::<Option<_>>()?)
+            }
+            (Some(key), Dialect::Server) if !key.contains('\'') => {
+                let mut inner = Parser { rest: &format!(".{key}"), steps: Vec::new(), ..*self };
+                while let Some(next) = inner.rest.chars().next().filter(|next| *next != '}') {
+                    inner.step(next)?;
+                }
+                self.steps.extend(inner.steps);
+                return Some(());
+            }
+            (key, Dialect::Query) if let Some(key) = key.or_else(|| quoted('"')) => {
+                Step::Member(key.replace('\\', ""))
+            }
+            _ => positions(text)?,
+        };
+        self.steps.push(step);
+        Some(())
+    }
+
+    fn inner(&self, text: &str) -> Option<JsonPath> {
+        path(text, self.nesting, self.dialect).ok()
     }
 
     fn accept(&mut self, prefix: &str) -> bool {
@@ -130,30 +176,21 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// What stands between square brackets.
-fn subscript(text: &str, nesting: usize) -> Option<JsonPath> {
-    let step = if text.contains(',') {
-        let parts = text.split(',').map(|part| subscript(part.trim_matches(' '), nesting));
-        Step::Union(parts.collect::<Option<_>>()?)
-    } else if let Some(key) = text.strip_prefix('\'').and_then(|key| key.strip_suffix('\'')) {
-        return path(&format!(".{key}"), nesting).filter(|_| !key.contains('\''));
-    } else if text == "*" {
-        Step::Slice { start: 0, end: None, stride: 1 }
-    } else {
-        let numbers = text.split(':').map(|number| match number {
-            "" => Some(None),
-            number => number.parse().ok().filter(|_| !number.starts_with('+')).map(Some),
-        });
-        match *numbers.collect::<Option<Vec<Option<i64>>>>()? {
-            [index] => Step::Index(index.unwrap_or(0)),
-            [start, end] => Step::Slice { start: start.unwrap_or(0), end, stride: 1 },
-            [start, end, stride] => {
-                Step::Slice { start: start.unwrap_or(0), end, stride: stride.unwrap_or(1) }
-            }
-            _ => return None,
+/// An index, a slice or a star.
+fn positions(text: &str) -> Option<Step> {
+    let text = if text == "*" { ":" } else { text };
+    let numbers = text.split(':').map(|number| match number {
+        "" => Some(None),
+        number => number.parse().ok().filter(|_| !number.starts_with('+')).map(Some),
+    });
+    Some(match *numbers.collect::<Option<Vec<Option<i64>>>>()? {
+        [index] => Step::Index(index.unwrap_or(0)),
+        [start, end] => Step::Slice { start: start.unwrap_or(0), end, stride: 1 },
+        [start, end, stride] => {
+            Step::Slice { start: start.unwrap_or(0), end, stride: stride.unwrap_or(1) }
         }
-    };
-    Some(JsonPath { steps: vec![step] })
+        _ => return None,
+    })
 }
 
 fn literal(value: impl Serialize) -> Option<Step> {

@@ -1,0 +1,154 @@
+//! Writing a report's rows, a chunk at a time.
+
+use std::{collections::BinaryHeap, ops::ControlFlow, sync::Arc};
+
+use fleetwatch::{Rank, Value};
+use tokio::time::Instant;
+
+use super::{
+    Cell, Row,
+    cells::Cells,
+    count::{Counts, Group},
+    order::{Order, Sorted},
+};
+use crate::{
+    failure::Failure,
+    handlers::read::{
+        CHUNK,
+        cursor::{Cursor, Sieve},
+        scan::Work,
+    },
+    json::append,
+    store::Snapshot,
+};
+
+pub(super) struct Rows {
+    /// What has been written, and not yet sent.
+    pub(super) out: Vec<u8>,
+    cells: Cells,
+    source: Source,
+    /// The holding that `cells` is prepared for.
+    entered: Option<usize>,
+    written: usize,
+}
+
+enum Source {
+    Listed {
+        snapshot: Arc<Snapshot>,
+        sieve: Box<Sieve>,
+        cursor: Cursor,
+        limit: usize,
+    },
+    /// The last row is on top, until the first slice has turned the heap over.
+    Sorted {
+        snapshot: Arc<Snapshot>,
+        heap: BinaryHeap<Sorted>,
+        is_turned: bool,
+    },
+    Counted(indexmap::map::IntoIter<Group, u64>),
+}
+
+impl Rows {
+    pub(super) fn listed(
+        snapshot: Arc<Snapshot>,
+        cells: Cells,
+        sieve: Sieve,
+        limit: usize,
+    ) -> Self {
+        Self::new(
+            cells,
+            Source::Listed { snapshot, sieve: sieve.into(), cursor: Cursor::default(), limit },
+        )
+    }
+
+    pub(super) fn sorted(snapshot: Arc<Snapshot>, cells: Cells, order: Order) -> Self {
+        Self::new(cells, Source::Sorted { snapshot, heap: order.kept, is_turned: false })
+    }
+
+    pub(super) fn counted(counts: Counts) -> Self {
+        Self::new(counts.cells, Source::Counted(counts.groups.into_iter()))
+    }
+
+    pub(super) fn unseen(&self) -> Vec<String> {
+        self.cells.unseen()
+    }
+
+    fn new(cells: Cells, source: Source) -> Self {
+        Self { out: Vec::new(), cells, source, entered: None, written: 0 }
+    }
+
+    /// Writes a row, or looks some way for one. Returns whether there may be more.
+    fn step(&mut self) -> Result<bool, Failure> {
+        let (snapshot, at, rank) = match &mut self.source {
+            Source::Counted(groups) => {
+                let Some((group, count)) = groups.next() else { return Ok(false) };
+                let cells = group.iter().map(|value| Cell::One(value.as_ref())).collect();
+                let ranks = group.iter().map(|value| value.as_ref().map(Value::rank)).collect();
+                self.begin_row();
+                append(&mut self.out, &Row { cells, ranks, count: Some(count) });
+                return Ok(true);
+            }
+            Source::Listed { limit, .. } if self.written == *limit => return Ok(false),
+            Source::Listed { snapshot, sieve, cursor, .. } => {
+                let mut next = None;
+                let has_more = cursor.step(snapshot, sieve, |at, _| {
+                    next = Some(at);
+                    ControlFlow::Break(())
+                });
+                let Some(at) = next else { return Ok(has_more) };
+                cursor.place += 1;
+                (Arc::clone(snapshot), at, None)
+            }
+            Source::Sorted { snapshot, heap, is_turned } => {
+                if !std::mem::replace(is_turned, true) {
+                    *heap = std::mem::take(heap).into_iter().map(Sorted::flipped).collect();
+                }
+                let Some(Sorted { at, rank, .. }) = heap.pop() else { return Ok(false) };
+                (Arc::clone(snapshot), at, rank)
+            }
+        };
+        self.write(&snapshot, at, rank).map(|()| true)
+    }
+
+    fn write(
+        &mut self,
+        snapshot: &Snapshot,
+        at: Cursor,
+        rank: Option<Rank>,
+    ) -> Result<(), Failure> {
+        let holding = &snapshot.holdings[at.holding];
+        let Some((_, stored)) = holding.objects.iter(at.place..at.place + 1).next() else {
+            return Ok(());
+        };
+        if self.entered.replace(at.holding) != Some(at.holding) {
+            self.cells.enter(holding)?;
+        }
+        self.begin_row();
+        let are_plural = Vec::from_iter(self.cells.fields.iter().map(|field| field.is_plural()));
+        let values = self.cells.read(&stored.object)?.iter().zip(are_plural);
+        let cells = values.map(
+            |(own, is_plural)| if is_plural { Cell::Many(own) } else { Cell::One(own.first()) },
+        );
+        append(
+            &mut self.out,
+            &Row { cells: cells.collect(), ranks: Vec::from_iter(rank.map(Some)), count: None },
+        );
+        Ok(())
+    }
+
+    fn begin_row(&mut self) {
+        self.out.extend((self.written > 0).then_some(b','));
+        self.written += 1;
+    }
+}
+
+impl Work for Rows {
+    fn advance(&mut self, end: Instant) -> Result<bool, Failure> {
+        while self.step()? {
+            if self.out.len() >= CHUNK || Instant::now() >= end {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

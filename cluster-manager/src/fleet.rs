@@ -1,6 +1,6 @@
-//! The fleet of `watch` and `serve`: resources and kubeconfigs that the command line names.
+//! The fleet of `watch`, `query` and `serve`: resources and kubeconfigs that the command line names.
 
-mod clusters;
+pub(crate) mod clusters;
 mod scope;
 
 use std::path::Path;
@@ -64,13 +64,17 @@ impl Limits {
     }
 }
 
-impl Args {
+impl Fleet {
     /// Reads the kubeconfigs and starts the caches.
     ///
     /// Finding no member is an error, unless `patient` and a directory was named, which may fill.
-    pub(crate) async fn start(&self, options: Options, patient: bool) -> Result<Fleet> {
-        let (watches, kubeconfigs) = (self.watches()?, self.clusters.kubeconfigs()?);
-        let registry = ClusterRegistry::new(options);
+    pub(crate) async fn start(
+        clusters: &clusters::Args,
+        watches: Vec<Watch>,
+        options: Options,
+        patient: bool,
+    ) -> Result<Self> {
+        let (kubeconfigs, registry) = (clusters.kubeconfigs()?, ClusterRegistry::new(options));
         // In one set, two spellings of a resource share a cache and its events.
         let set = WatchSet::new(Federation::new(registry.clone()));
         set.declare((), watches, ClusterSelector::all())?;
@@ -78,11 +82,18 @@ impl Args {
 
         let mut changes = registry.changes();
         while changes.next().await.is_some() && !registry.is_loaded() {}
-        if registry.members().is_empty() && !(patient && self.clusters.names_directory()) {
+        if registry.members().is_empty() && !(patient && clusters.names_directory()) {
             let causes: String = registry.problems().iter().map(|p| format!("\n  {p}")).collect();
             bail!("there is no cluster to watch; name a kubeconfig with --kubeconfig{causes}");
         }
-        Ok(Fleet { registry, informer: set.all() })
+        Ok(Self { registry, informer: set.all() })
+    }
+}
+
+impl Args {
+    /// As [`Fleet::start`].
+    pub(crate) async fn start(&self, options: Options, patient: bool) -> Result<Fleet> {
+        Fleet::start(&self.clusters, self.watches()?, options, patient).await
     }
 
     /// Whether `file`, once it exists, would be read as a kubeconfig.

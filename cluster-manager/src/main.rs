@@ -1,6 +1,7 @@
 //! Watches a fleet of Kubernetes clusters and serves its cache to kubectl.
 
 mod admin;
+mod columns;
 mod completions;
 mod crds;
 mod exit;
@@ -12,6 +13,8 @@ mod membership;
 mod memory;
 mod names;
 mod open_files;
+mod progress;
+mod query;
 mod remote;
 mod run;
 mod serve;
@@ -57,6 +60,8 @@ struct Cli {
 enum Command {
     /// Print the objects of every cluster in your kubeconfigs, and then their changes
     Watch(Box<watch::Args>),
+    /// Ask one question of the whole fleet: find, count or sort objects by any field
+    Query(Box<query::Args>),
     /// Cache the clusters in your kubeconfigs, and serve them to kubectl as one
     Serve(Box<serve::Args>),
     /// Cache and serve the fleet that a hub's MemberClusters and WatchTargets describe
@@ -78,7 +83,9 @@ impl Command {
         match self {
             Self::Serve(_) | Self::Run(_) => false,
             Self::Watch(args) => args.is_one_shot(),
-            Self::Join(_) | Self::Leave(_) | Self::Crds | Self::Completions(_) => true,
+            Self::Query(_) | Self::Join(_) | Self::Leave(_) | Self::Crds | Self::Completions(_) => {
+                true
+            }
         }
     }
 
@@ -95,6 +102,7 @@ impl Command {
     async fn run(self, shutdown: CancellationToken) -> Result<Exit> {
         match self {
             Self::Watch(args) => watch::run(*args, shutdown).await,
+            Self::Query(args) => query::run(*args, shutdown).await,
             Self::Serve(args) => serve::run(*args, shutdown).await,
             Self::Run(args) => run::run(*args, shutdown).await,
             Self::Join(args) => membership::join::run(*args, shutdown).await,

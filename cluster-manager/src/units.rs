@@ -34,6 +34,10 @@ pub(crate) fn bytes(text: &str) -> Result<usize, String> {
 
 /// Reads `30s` or `1h30m`.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    // humantime panics where the parts add up to exactly 2^64 seconds, which takes more digits.
+    if text.bytes().filter(u8::is_ascii_digit).count() > 20 {
+        return Err("that time has too many digits".into());
+    }
     match humantime::parse_duration(text) {
         Ok(Duration::ZERO) => Err("the time must be more than zero".into()),
         Ok(duration) => Ok(duration.min(LONGEST)),
@@ -60,5 +64,6 @@ mod tests {
         assert_eq!(duration("1m30s"), Ok(Duration::from_secs(90)));
         assert_eq!(duration("500000000000y"), Ok(LONGEST));
         assert!(duration("30").is_err() && duration("0s").is_err());
+        assert!(duration("18446744073709551615s1000ms").is_err());
     }
 }

@@ -2,7 +2,6 @@
 
 mod json;
 mod printer;
-mod progress;
 mod table;
 mod verdict;
 
@@ -18,7 +17,7 @@ use self::printer::{Output, Printer};
 use crate::{
     exit::Exit,
     fleet::{self, Fleet},
-    terminal, units,
+    progress, terminal, units,
 };
 
 /// How long a table waits for its first rows, so that its columns fit them all.

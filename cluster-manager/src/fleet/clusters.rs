@@ -16,7 +16,7 @@ use crate::exit::Usage;
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Clusters")]
-pub(super) struct Args {
+pub(crate) struct Args {
     /// A kubeconfig, a directory of them, or a file under a name. Repeatable
     /// [default: $KUBECONFIG, then ~/.kube/config]
     #[arg(long, value_name = "FILE|DIR|NAME=FILE", value_hint = ValueHint::AnyPath)]
@@ -45,6 +45,10 @@ impl Args {
             all = all.contexts(glob).map_err(|error| Usage(format!("--context: {error}")))?;
         }
         Ok(all)
+    }
+
+    pub(crate) fn contexts(&self) -> &[String] {
+        &self.context
     }
 
     pub(super) fn names_directory(&self) -> bool {

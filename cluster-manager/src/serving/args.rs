@@ -77,6 +77,9 @@ struct Limits {
     /// How long a request other than a watch may take, to its last byte
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = units::duration)]
     request_timeout: Duration,
+    /// How long a field selector may take to find its objects, or a query to count or sort them
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = units::duration)]
+    query_timeout: Duration,
     /// Paged lists that can be continued; older ones get 410
     #[arg(long, value_name = "N", default_value = "64")]
     max_snapshots: NonZeroUsize,
@@ -106,6 +109,7 @@ impl Args {
             .max_requests(limits.max_requests.get())
             .max_watches(limits.max_watches.get())
             .request_timeout(limits.request_timeout)
+            .query_timeout(limits.query_timeout)
             .max_snapshots(limits.max_snapshots.get())
             .max_snapshot_age(limits.max_snapshot_age)
             .max_log_bytes(limits.max_log_bytes)

@@ -1,31 +1,26 @@
 //! An aligned table, for people.
 
-use std::{borrow::Cow, iter};
+use std::borrow::Cow;
 
 use fleetwatch::{DeleteCause, Event, Object};
-use unicode_width::UnicodeWidthStr;
 
-use crate::terminal::inert;
+use crate::columns::Columns;
 
 /// The name comes last, so that it needs no width.
 const HEADER: [&str; 5] = ["EVENT", "CLUSTER", "RESOURCE", "NAMESPACE", "NAME"];
-const GAP: usize = 3;
-/// No real cell is wider. One that is pushes its own row out of line, and no other.
-const WIDEST: usize = 128;
 
 /// Rows go out before later ones are known. When one needs wider columns, a new header starts them.
 #[derive(Debug)]
 pub(super) struct Table {
-    widths: [usize; 4],
+    columns: Columns,
     has_header: bool,
 }
 
 impl Table {
     pub(super) fn new<'a>(clusters: impl Iterator<Item = &'a str>) -> Self {
-        let mut table = Self { widths: [0; 4], has_header: false };
-        table.widen(&HEADER);
-        clusters.for_each(|cluster| table.widen(&["MODIFIED", cluster]));
-        table
+        let mut columns = Columns::new(&HEADER);
+        clusters.for_each(|cluster| columns.widen(&["MODIFIED", cluster]));
+        Self { columns, has_header: false }
     }
 
     /// Sorts what has no order of its own, fits the columns, and writes a header if one is due.
@@ -41,40 +36,21 @@ impl Table {
             run.sort_by(|a, b| a.object().map(rank).cmp(&b.object().map(rank)));
         }
 
-        let (before, mut rows) = (self.widths, events.iter().filter_map(cells).peekable());
+        let (before, mut rows) = (self.columns.clone(), events.iter().filter_map(cells).peekable());
         if rows.peek().is_none() {
             return;
         }
-        rows.for_each(|row| self.widen(&row));
-        if !self.has_header || self.widths != before {
+        rows.for_each(|row| self.columns.widen(&row));
+        if !self.has_header || self.columns != before {
             out.extend(self.has_header.then_some('\n'));
-            self.write(&HEADER, out);
+            self.columns.write(&HEADER, out);
             self.has_header = true;
         }
     }
 
     pub(super) fn row(&self, event: &Event, out: &mut String) {
         if let Some(cells) = cells(event) {
-            self.write(&cells, out);
-        }
-    }
-
-    fn widen(&mut self, cells: &[impl AsRef<str>]) {
-        for (width, cell) in self.widths.iter_mut().zip(cells) {
-            *width = inert(cell.as_ref()).width().clamp(*width, WIDEST);
-        }
-    }
-
-    fn write(&self, cells: &[impl AsRef<str>; 5], out: &mut String) {
-        for (column, cell) in cells.iter().enumerate() {
-            let cell = inert(cell.as_ref());
-            out.push_str(&cell);
-            match self.widths.get(column) {
-                Some(width) => {
-                    out.extend(iter::repeat_n(' ', width.saturating_sub(cell.width()) + GAP))
-                }
-                None => out.push('\n'),
-            }
+            self.columns.write(&cells, out);
         }
     }
 }

@@ -11,6 +11,7 @@ mod memory;
 mod open_files;
 mod output;
 mod program;
+mod query;
 mod run;
 mod serve;
 mod server;

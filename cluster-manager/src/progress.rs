@@ -19,7 +19,7 @@ const TEMPLATE: &str = "{spinner} Syncing [{bar:20}] {pos}/{len} caches, {elapse
 const NAMED_CLUSTERS: usize = 3;
 
 /// Draws until every cache has synced or failed, or until it is dropped.
-pub(super) async fn show(informer: &Informer) -> Infallible {
+pub(crate) async fn show(informer: &Informer) -> Infallible {
     let (_showing, dropped) = mpsc::channel();
     if io::stderr().is_terminal() {
         // Drawing blocks while the terminal takes no output, as after Ctrl-S.

@@ -4,6 +4,7 @@ mod api_server;
 mod changes;
 mod growth;
 mod isolation;
+mod query;
 mod served;
 mod side_by_side;
 
@@ -27,6 +28,7 @@ pub(crate) async fn run(scenario: Scenario, bench: &mut Bench) -> Result<()> {
         Scenario::Serve => served::large(bench).await,
         Scenario::Idle => served::idle(bench).await,
         Scenario::Isolation => isolation::run(bench).await,
+        Scenario::Query => query::run(bench).await,
         Scenario::ApiServer => api_server::run(bench).await,
     }
 }

@@ -48,6 +48,7 @@ fn title(scenario: Scenario, sizes: &Sizes) -> String {
         }
         Scenario::Idle => format!("`idle`: {} clusters of 5 resources", count(sizes.idle_clusters)),
         Scenario::Isolation => format!("`isolation`: the gateway of {}", fleet(2, sizes.pods)),
+        Scenario::Query => format!("`query`: {}", fleet(sizes.queried_clusters, sizes.served_pods)),
         Scenario::ApiServer => {
             let (pods, names) = (count(sizes.real_pods), sizes.real_clusters);
             format!("`api-server`: {pods} pods on a real server, watched as {names} clusters")

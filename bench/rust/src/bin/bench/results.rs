@@ -42,6 +42,13 @@ pub(crate) enum Metric {
     TroubledTail,
     LabelWatchesCpu,
     FieldWatchesCpu,
+    ParsedFieldCpu,
+    UnpackedFieldCpu,
+    ImageQueryCpu,
+    NodeQueryCpu,
+    StatusQueryCpu,
+    CountCpu,
+    QuestionTime,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -27,6 +27,8 @@ pub(crate) enum Scenario {
     ApiServer,
     /// One reader of the gateway, beside members and a reader that do their worst.
     Isolation,
+    /// New queries of a million pods, and one question beside `kubectl get -o json | jq`.
+    Query,
 }
 
 impl fmt::Display for Scenario {

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -22,6 +22,7 @@ use crate::{Bench, meter::Meter, peer::PATIENCE};
 pub(crate) struct Serve {
     pub(crate) meter: Meter,
     pub(crate) client: Client,
+    pub(crate) kubeconfig: PathBuf,
     _process: Process,
 }
 
@@ -40,7 +41,9 @@ impl Serve {
         let (meter, deadline) = (Meter { pid: process.child().id() }, Instant::now() + PATIENCE);
         loop {
             match connect(&written).await {
-                Ok(client) => return Ok(Self { meter, client, _process: process }),
+                Ok(client) => {
+                    return Ok(Self { meter, client, kubeconfig: written, _process: process });
+                }
                 Err(error) if Instant::now() > deadline => bail!("serve is not ready: {error:#}"),
                 Err(_) => sleep(Duration::from_millis(250)).await,
             }

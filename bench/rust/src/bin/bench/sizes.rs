@@ -20,6 +20,8 @@ pub(crate) struct Sizes {
     pub(crate) real_pods: usize,
     /// The real server is watched under this many names.
     pub(crate) real_clusters: usize,
+    /// Each is as large as a served one.
+    pub(crate) queried_clusters: usize,
     pub(crate) gateway_lists: usize,
     /// How many requests are timed, and how many changes are sent past open watches.
     pub(crate) gateway_samples: usize,
@@ -39,6 +41,7 @@ impl Sizes {
         idle_time: Duration::from_secs(65),
         real_pods: 3_000,
         real_clusters: 4,
+        queried_clusters: 50,
         gateway_lists: 5,
         gateway_samples: 2_000,
     };
@@ -56,6 +59,7 @@ impl Sizes {
         idle_time: Duration::from_millis(100),
         real_pods: 20,
         real_clusters: 2,
+        queried_clusters: 2,
         gateway_lists: 1,
         gateway_samples: 10,
     };

@@ -55,7 +55,7 @@ pub(super) async fn run(bench: &mut Bench) -> Result<()> {
     compare_lists(bench, &plane, server, &commonest_label(&list)?).await
 }
 
-async fn load(cluster: &Cluster, pods: &[Item]) {
+pub(super) async fn load(cluster: &Cluster, pods: &[Item]) {
     for name in pods.iter().filter_map(Item::namespace).collect::<BTreeSet<_>>() {
         let metadata = json!({"name": name});
         cluster

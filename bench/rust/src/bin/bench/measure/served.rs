@@ -75,7 +75,7 @@ pub(super) async fn idle(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-async fn start(clusters: usize, contents: impl Fn(Corpus) -> Contents) -> Result<Fleet> {
+pub(super) async fn start(clusters: usize, contents: impl Fn(Corpus) -> Contents) -> Result<Fleet> {
     let distinct: Vec<_> = (1..=DISTINCT_CLUSTERS).map(Corpus::new).map(contents).collect();
     Fleet::start(distinct.into_iter().cycle().take(clusters)).await
 }

@@ -7,7 +7,7 @@ use bench::protocol::Client::{
 use super::units::Unit::{self, Times};
 use crate::{
     results::{Metric, Results, Spread},
-    scenario::Scenario::{self, Churn, Idle, Large, Peers, Scale, Serve},
+    scenario::Scenario::{self, Churn, Idle, Large, Peers, Query, Scale, Serve},
     sizes::Sizes,
 };
 
@@ -63,6 +63,9 @@ impl Targets<'_> {
             self.churn(),
             self.lead(Scenario::ApiServer, ListCpu, real, 5.0),
             self.lead(Scenario::ApiServer, SelectedListCpu, real, 5.0),
+            self.query(ImageQueryCpu, 10.0),
+            self.query(NodeQueryCpu, 10.0),
+            self.query(StatusQueryCpu, 3.0),
         ]
     }
 
@@ -92,6 +95,13 @@ impl Targets<'_> {
         let title = "Memory after ten updates of every pod, over that after first sync".into();
         let measured = both.map(|(churned, synced)| churned.over(synced));
         Row { title, scenario: Churn, unit: Times, measured, bound: Bound::AtMost(1.2) }
+    }
+
+    fn query(&self, metric: Metric, by: f64) -> Row {
+        let both = self.own(Query, Metric::ParsedFieldCpu).zip(self.own(Query, metric));
+        let title = format!("{}: lead over parsing each", metric.title());
+        let measured = both.map(|(unpacked, own)| unpacked.over(own));
+        Row { title, scenario: Query, unit: Times, measured, bound: Bound::AtLeast(by) }
     }
 
     fn own(&self, scenario: Scenario, metric: Metric) -> Option<Spread> {

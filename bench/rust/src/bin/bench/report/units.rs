@@ -58,6 +58,15 @@ impl Metric {
             Self::TroubledTail => ("Time to answer in trouble, p99", Seconds),
             Self::LabelWatchesCpu => ("CPU per change, 200 watches by label", Seconds),
             Self::FieldWatchesCpu => ("CPU per change, 200 watches by `spec.nodeName`", Seconds),
+            Self::ParsedFieldCpu => {
+                ("CPU per pod, `spec.nodeName` by unpacking and parsing", Seconds)
+            }
+            Self::UnpackedFieldCpu => ("CPU per pod, `spec.nodeName` by `Object::field`", Seconds),
+            Self::ImageQueryCpu => ("CPU per pod, query on `spec.containers[*].image`", Seconds),
+            Self::NodeQueryCpu => ("CPU per pod, query on `spec.nodeName`", Seconds),
+            Self::StatusQueryCpu => ("CPU per pod, query on `STATUS`", Seconds),
+            Self::CountCpu => ("CPU per pod, count by member and image", Seconds),
+            Self::QuestionTime => ("Time for kubectl to name the pods of one image", Seconds),
         }
     }
 }

@@ -20,4 +20,7 @@ mod manual {
 
     #[doc = include_str!("../../docs/migrating.md")]
     struct Migrating;
+
+    #[doc = include_str!("../../docs/queries.md")]
+    struct Queries;
 }

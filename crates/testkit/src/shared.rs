@@ -52,7 +52,7 @@ pub async fn local(index: usize) -> Cluster {
 }
 
 /// A shared control plane that is no older than the default version, whichever version the others
-/// have: for tests that compare the gateway's tables and fields with a server's.
+/// have: for tests that compare tables, fields or generated objects with a server's.
 pub async fn reference() -> Cluster {
     let start = || async {
         let found = spawn_blocking(Binaries::reference).await.expect("look for Kubernetes");

@@ -5,7 +5,7 @@ use std::{
 
 use serde_json::{Value, json};
 use testkit::{
-    Cluster, HUB,
+    Cluster,
     corpus::{self, Corpus, Item},
 };
 
@@ -133,7 +133,8 @@ fn templates_come_from_a_file_and_a_bad_line_is_named() {
 
 #[tokio::test]
 async fn a_real_server_stores_the_objects_unchanged() {
-    let cluster = testkit::local(HUB).await;
+    // An older server would drop the newest fields of a pod's status.
+    let cluster = testkit::reference().await;
     let namespace = cluster.namespace().await;
     let _crd = cluster.install_crd(corpus::definition()).await;
     let corpus = Corpus::new(1);

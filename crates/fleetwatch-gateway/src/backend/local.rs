@@ -157,8 +157,9 @@ impl Backend for Local {
         let unknown: Vec<_> = named.filter(|n| !store.members.contains_key(n.as_str())).collect();
         drop(store);
         for member in unknown.into_iter().filter_map(|name| self.registry.get(name)) {
-            if members.admits(&member.labels()) {
-                snapshot.add_idle_member(member.name(), member.labels());
+            let labels = member.labels();
+            if members.admits(&labels) {
+                snapshot.add_idle_member(member.name(), labels);
             }
         }
         Some(snapshot)

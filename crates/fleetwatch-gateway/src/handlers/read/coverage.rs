@@ -8,6 +8,7 @@ use super::filter::Filter;
 use crate::{
     failure::Failure,
     fields::{NAME, NAMESPACE},
+    request::Selection,
     resource::{is_same_form, lacks_data},
     store::{Holding, Snapshot},
     warning::warning,
@@ -72,14 +73,14 @@ impl Coverage {
         let fits = |c: &&CacheStatus| c.resource().is_none_or(|own| snapshot.takes(own));
         let Some(first) = caches.iter().find(fits) else {
             let other = caches.iter().find_map(CacheStatus::resource);
-            let detail = || match other {
+            let detail = match other {
                 Some(own) => format!("{cluster} has them only as {}", describe_form(own, resource)),
                 None => format!("{cluster} does not cache them"),
             };
             if other.is_some() {
-                self.other_form.add(detail);
+                self.other_form.add(&detail);
             }
-            return self.narrower.add(detail);
+            return self.narrower.add(&detail);
         };
 
         let concerned = || {
@@ -89,17 +90,17 @@ impl Coverage {
         let with_data = || concerned().filter(|cache| cache.state().has_data());
         self.answering += usize::from(with_data().next().is_some());
         if let Some(cache) = concerned().find(|cache| lacks_data(cache)) {
-            self.no_data.add(|| cache.to_string());
+            self.no_data.add(&cache.to_string());
         }
         if let Some(cache) = concerned().find(|cache| cache.state() == CacheState::Stale) {
-            self.stale.add(|| format!("{}: {cache}", describe_age(cache)));
+            self.stale.add(&format!("{}: {cache}", describe_age(cache)));
         }
         if let Some(cache) = concerned().find(|cache| cache.skipped() > 0) {
-            self.skipping.add(|| cache.to_string());
+            self.skipping.add(&cache.to_string());
         }
-        let covering: Vec<_> = concerned().filter(|c| covers(c, resource, filter)).collect();
+        let covering: Vec<_> = concerned().filter(|c| covers(c, resource, selection)).collect();
         if covering.is_empty() {
-            self.narrower.add(|| describe_scope(first, caches));
+            self.narrower.add(&describe_scope(first, caches));
         }
 
         // Of overlapping caches the most complete is served, so one that covers the request will do.
@@ -108,13 +109,13 @@ impl Coverage {
         };
         let is_metadata = |cache: &CacheStatus| cache.watch().projection().is_metadata_only();
         if whole && lack(&is_metadata) {
-            self.metadata_only.add(|| cluster.to_string());
+            self.metadata_only.add(cluster);
         }
         let dropped = |cache: &CacheStatus| filter.dropped_by(cache.watch().projection());
         if let Some(field) =
             concerned().find_map(dropped).filter(|_| lack(&|own| dropped(own).is_some()))
         {
-            self.unselectable.add(|| format!("{cluster} lacks {field}"));
+            self.unselectable.add(&format!("{cluster} lacks {field}"));
         }
     }
 
@@ -218,8 +219,8 @@ impl Coverage {
 }
 
 impl Finding {
-    fn add(&mut self, detail: impl FnOnce() -> String) {
-        self.details.push(detail().chars().take(DETAIL_CHARS).collect());
+    fn add(&mut self, detail: &str) {
+        self.details.push(detail.chars().take(DETAIL_CHARS).collect());
     }
 
     fn is_found(&self) -> bool {
@@ -235,13 +236,13 @@ fn namespace<'a>(cache: &'a CacheStatus, resource: &ResourceInfo) -> Option<&'a 
 /// Whether the cache holds every object that `filter` could select, with the fields that it reads.
 pub(super) fn decides(cache: &CacheStatus, resource: &ResourceInfo, filter: &Filter) -> bool {
     cache.resource().is_some_and(|own| is_same_form(own, resource))
-        && covers(cache, resource, filter)
+        && covers(cache, resource, &filter.selection)
         && filter.dropped_by(cache.watch().projection()).is_none()
 }
 
 /// Whether every object that the request can select is in the cache's scope.
-fn covers(cache: &CacheStatus, resource: &ResourceInfo, filter: &Filter) -> bool {
-    let (scope, selection) = (cache.watch().scope(), &filter.selection);
+fn covers(cache: &CacheStatus, resource: &ResourceInfo, selection: &Selection) -> bool {
+    let scope = cache.watch().scope();
     let mut fields = scope.fields().clone();
     let mut admits = |field: &str, value: &Option<String>| {
         value.as_deref().is_none_or(|value| fields.split_off(field).matches(|_| value))

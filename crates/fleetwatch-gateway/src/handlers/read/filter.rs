@@ -95,17 +95,15 @@ impl Filter {
 }
 
 impl Query {
-    /// Prepares for the objects of one member.
-    pub(super) fn enter(
-        &mut self,
-        local: impl FnOnce(&Vocabulary) -> Local,
-    ) -> Result<(), Failure> {
-        if !self.vocabulary.varies(self.terms.fields()) {
-            return Ok(());
-        }
-        let local = local(&self.vocabulary);
+    /// Whether its fields can mean different things in different members.
+    pub(super) fn varies(&self) -> bool {
+        self.vocabulary.varies(self.terms.fields())
+    }
+
+    /// Prepares for the objects of one member. Only a query that [varies](Self::varies) needs it.
+    pub(super) fn enter(&mut self, local: &Local) -> Result<(), Failure> {
         self.matcher
-            .rebind(|field| self.vocabulary.column(field, &local))
+            .rebind(|field| self.vocabulary.column(field, local))
             .map_err(Failure::bad_request)
     }
 

@@ -42,7 +42,11 @@ impl Scanner {
 
 impl Visitor for Search {
     fn enter(&mut self, holding: &Holding) -> Result<(), Failure> {
-        self.query.enter(|vocabulary| vocabulary.local(&holding.cluster, &holding.labels))
+        if !self.query.varies() {
+            return Ok(());
+        }
+        let local = self.query.vocabulary.local(&holding.cluster, &holding.labels);
+        self.query.enter(&local)
     }
 
     fn visit(&mut self, at: Cursor, object: &Object) -> Result<(), Failure> {

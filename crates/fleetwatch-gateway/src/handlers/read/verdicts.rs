@@ -80,7 +80,7 @@ struct Case {
 
 struct Hearing {
     query: Query,
-    /// Until the query has been prepared for it.
+    /// Until the query has been prepared for it, if the query needs that.
     local: Option<Local>,
     entry: Arc<Entry>,
     left: Range<usize>,
@@ -111,8 +111,7 @@ impl Judge {
             return Self { query, scanner, method: Method::Plain(plain) };
         }
         let key = shared.keys.hash_one((query.terms.to_string(), query.vocabulary.identity()));
-        let holdings =
-            snapshot.holdings.iter().filter(|_| query.vocabulary.varies(query.terms.fields()));
+        let holdings = snapshot.holdings.iter().filter(|_| query.varies());
         let meanings = holdings.map(|own| {
             let local = query.vocabulary.local(&own.cluster, &own.labels);
             (Arc::clone(&own.cluster), shared.keys.hash_one(local.definition))
@@ -133,9 +132,10 @@ impl Judge {
         let Method::Shared { key, meanings } = method else {
             return Ok(Ok(Ruling { case: None, first }));
         };
-        let (mut key, mut local) = (*key, Local::default());
-        if query.vocabulary.varies(query.terms.fields()) {
-            local = query.vocabulary.local(&entry.cluster, &entry.labels[1]);
+        let mut key = *key;
+        let local =
+            query.varies().then(|| query.vocabulary.local(&entry.cluster, &entry.labels[1]));
+        if let Some(local) = &local {
             let meaning = shared.keys.hash_one(&local.definition);
             if *meanings.entry(Arc::clone(&entry.cluster)).or_insert(meaning) != meaning {
                 return Ok(Err(Redefined));
@@ -146,8 +146,7 @@ impl Judge {
             let bytes =
                 size_of::<Case>() + changes.len() * size_of::<[Result<bool, Box<Failure>>; 2]>();
             let (query, entry, sides) = (query.clone(), Arc::clone(entry), Vec::new());
-            let hearing =
-                Some(Hearing { query, local: Some(local), entry, left: changes, sides }).into();
+            let hearing = Some(Hearing { query, local, entry, left: changes, sides }).into();
             (
                 Arc::new(Case { hearing, sides: OnceLock::new(), ended: CancellationToken::new() }),
                 bytes,
@@ -199,7 +198,7 @@ impl Work for Arc<Case> {
 impl Hearing {
     fn advance(&mut self, end: Instant) -> Result<bool, Failure> {
         if let Some(local) = &self.local {
-            self.query.enter(|_| local.clone())?;
+            self.query.enter(local)?;
             self.local = None;
         }
         for index in self.left.by_ref() {

@@ -42,9 +42,10 @@ impl Visitor for Counts {
             places.clear();
             let choices = Vec::from_iter(values.iter().map(|own| choices(own)));
             let count = choices.iter().fold(1_usize, |count, own| count.saturating_mul(own.len()));
-            for mut number in
-                0..Some(count).filter(|own| *own <= MAX_GROUPS).ok_or_else(too_many)?
-            {
+            if count > MAX_GROUPS {
+                return Err(too_many());
+            }
+            for mut number in 0..count {
                 let choose = |own: &IndexSet<Option<Value>>| {
                     let chosen = own[number % own.len()].clone();
                     number /= own.len();

@@ -2,7 +2,7 @@
 
 use std::{collections::BinaryHeap, ops::ControlFlow, sync::Arc};
 
-use fleetwatch::{Rank, Value};
+use fleetwatch::{Field, Rank, Value};
 use tokio::time::Instant;
 
 use super::{
@@ -26,6 +26,8 @@ pub(super) struct Rows {
     /// What has been written, and not yet sent.
     pub(super) out: Vec<u8>,
     cells: Cells,
+    /// For each field, whether it can have several values.
+    are_plural: Vec<bool>,
     source: Source,
     /// The holding that `cells` is prepared for.
     entered: Option<usize>,
@@ -74,7 +76,8 @@ impl Rows {
     }
 
     fn new(cells: Cells, source: Source) -> Self {
-        Self { out: Vec::new(), cells, source, entered: None, written: 0 }
+        let are_plural = cells.fields.iter().map(Field::is_plural).collect();
+        Self { out: Vec::new(), cells, are_plural, source, entered: None, written: 0 }
     }
 
     /// Writes a row, or looks some way for one. Returns whether there may be more.
@@ -124,10 +127,9 @@ impl Rows {
             self.cells.enter(holding)?;
         }
         self.begin_row();
-        let are_plural = Vec::from_iter(self.cells.fields.iter().map(|field| field.is_plural()));
-        let values = self.cells.read(&stored.object)?.iter().zip(are_plural);
+        let values = self.cells.read(&stored.object)?.iter().zip(&self.are_plural);
         let cells = values.map(
-            |(own, is_plural)| if is_plural { Cell::Many(own) } else { Cell::One(own.first()) },
+            |(own, &is_plural)| if is_plural { Cell::Many(own) } else { Cell::One(own.first()) },
         );
         append(
             &mut self.out,

@@ -10,11 +10,11 @@ mod source;
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::ValueHint;
 use tokio_util::sync::CancellationToken;
 
-use self::{answer::Answer, output::Output, question::Question, source::Source};
+use self::{output::Output, question::Question, source::Source};
 use crate::{
     exit::{Exit, Partial},
     fleet::{self, clusters},
@@ -69,30 +69,26 @@ impl Args {
 
 pub(crate) async fn run(args: Args, shutdown: CancellationToken) -> Result<Exit> {
     args.question.check()?;
-    let Some(source) = shutdown.run_until_cancelled(args.source()).await else {
-        bail!("interrupted")
-    };
-    let source = source?;
+    let source = unless_interrupted(&shutdown, args.source()).await??;
     let answer =
-        shutdown.run_until_cancelled(ask::all(&source, &args.question, args.timeout)).await;
+        unless_interrupted(&shutdown, ask::all(&source, &args.question, args.timeout)).await;
     source.stop().await;
-    let Some(answer) = answer else { bail!("interrupted") };
 
-    let mut answer: Answer = answer?;
+    let mut answer = answer??;
     args.question.arrange(&mut answer);
     answer.warnings.iter().for_each(|warning| terminal::note(&format!("warning: {warning}")));
     let (output, missing) = (args.output, std::mem::take(&mut answer.missing));
     // A reader that does not read must not keep a signal from being heard.
     let printed = tokio::task::spawn_blocking(move || output.print(&answer));
-    shutdown
-        .run_until_cancelled(printed)
-        .await
-        .transpose()?
-        .unwrap_or_else(|| bail!("interrupted"))?;
+    unless_interrupted(&shutdown, printed).await???;
     if !missing.is_empty() {
         let lines: String =
             missing.iter().map(|line| format!("\n  {}", terminal::inert(line))).collect();
         bail!(Partial(format!("the answer is incomplete{lines}")));
     }
     Ok(Exit::Success)
+}
+
+async fn unless_interrupted<F: Future>(shutdown: &CancellationToken, work: F) -> Result<F::Output> {
+    shutdown.run_until_cancelled(work).await.context("interrupted")
 }

@@ -1,38 +1,34 @@
 //! The fleet of `watch`, `query` and `serve`: resources and kubeconfigs that the command line names.
 
 pub(crate) mod clusters;
+mod resources;
 mod scope;
 
 use std::path::Path;
 
 use anyhow::{Result, bail};
 use fleetwatch::{
-    ClusterRegistry, ClusterSelector, Federation, Informer, Options, ResourceName, Watch, WatchSet,
+    ClusterRegistry, ClusterSelector, Federation, Informer, Options, SyncReport, Wait, Watch,
+    WatchSet,
 };
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt, future::OptionFuture};
+use tokio_util::sync::CancellationToken;
 
-use crate::{open_files::Shares, units};
-
-/// The built-in members of kubectl's category `all`.
-const ALL: [&str; 10] = [
-    "pods",
-    "replicationcontrollers",
-    "services",
-    "daemonsets.apps",
-    "deployments.apps",
-    "replicasets.apps",
-    "statefulsets.apps",
-    "horizontalpodautoscalers.autoscaling",
-    "cronjobs.batch",
-    "jobs.batch",
-];
+use self::resources::Resource;
+use crate::{
+    open_files::Shares,
+    planner::{Planner, Policy},
+    units,
+};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub(crate) struct Args {
-    /// What to cache, as kubectl spells it: pods, deploy,svc or deployments.v1.apps
+    /// What to cache, as kubectl spells it: pods, deploy,svc or deployments.v1.apps. The
+    /// wildcards '*', '*.apps', '*.core' and 'widgets.*' leave out Secrets and Events
     #[arg(value_name = "RESOURCE", required = true, value_delimiter = ',')]
-    resources: Vec<ResourceName>,
+    #[arg(value_parser = resources::parse)]
+    resources: Vec<Resource>,
     #[command(flatten)]
     clusters: clusters::Args,
     #[command(flatten)]
@@ -54,6 +50,9 @@ pub(crate) struct Limits {
 pub(crate) struct Fleet {
     pub(crate) registry: ClusterRegistry,
     pub(crate) informer: Informer,
+    watches: WatchSet,
+    /// Where there are wildcards, as [`Planner::planned`].
+    planned: Option<CancellationToken>,
 }
 
 impl Limits {
@@ -77,7 +76,7 @@ impl Fleet {
         let (kubeconfigs, registry) = (clusters.kubeconfigs()?, ClusterRegistry::new(options));
         // In one set, two spellings of a resource share a cache and its events.
         let set = WatchSet::new(Federation::new(registry.clone()));
-        set.declare((), watches, ClusterSelector::all())?;
+        set.declare(String::new(), watches, ClusterSelector::all())?;
         kubeconfigs.feed(&registry);
 
         let mut changes = registry.changes();
@@ -86,30 +85,37 @@ impl Fleet {
             let causes: String = registry.problems().iter().map(|p| format!("\n  {p}")).collect();
             bail!("there is no cluster to watch; name a kubeconfig with --kubeconfig{causes}");
         }
-        Ok(Self { registry, informer: set.all() })
+        Ok(Self { registry, informer: set.all(), watches: set, planned: None })
+    }
+
+    /// Completes once the informer has a cache for all that the wildcards matched at the start.
+    pub(crate) fn planned(&self) -> impl Future<Output = ()> + use<> {
+        let planned = self.planned.clone().map(CancellationToken::cancelled_owned);
+        OptionFuture::from(planned).map(drop)
+    }
+
+    /// Waits until every cache has synced or failed.
+    pub(crate) async fn settled(&self) -> SyncReport {
+        self.planned().await;
+        self.informer.wait_synced(Wait::settled()).await
     }
 }
 
 impl Args {
     /// As [`Fleet::start`].
     pub(crate) async fn start(&self, options: Options, patient: bool) -> Result<Fleet> {
-        Fleet::start(&self.clusters, self.watches()?, options, patient).await
+        let (watches, wildcards) = resources::split(&self.resources, &self.scope)?;
+        let mut fleet = Fleet::start(&self.clusters, watches, options, patient).await?;
+        if let Some(target) = wildcards {
+            let planner = Planner::new(&fleet.registry, fleet.watches.clone(), Policy::default());
+            fleet.planned = Some(planner.planned());
+            tokio::spawn(resources::follow_wildcards(fleet.registry.clone(), planner, target));
+        }
+        Ok(fleet)
     }
 
     /// Whether `file`, once it exists, would be read as a kubeconfig.
     pub(crate) fn reads(&self, file: &Path) -> bool {
         self.clusters.reads(file)
-    }
-
-    fn watches(&self) -> Result<Vec<Watch>> {
-        let mut watches = Vec::new();
-        for resource in &self.resources {
-            if resource.to_string() == "all" {
-                watches.extend(ALL.iter().map(|name| name.parse()).collect::<Result<Vec<_>, _>>()?);
-            } else {
-                watches.push(Watch::new(resource.clone()));
-            }
-        }
-        watches.into_iter().map(|watch| self.scope.apply(watch)).collect()
     }
 }

@@ -12,6 +12,7 @@ use std::{
 };
 
 use parking_lot::{Condvar, Mutex};
+use tokio::sync::oneshot;
 
 /// A pipe takes this much in one piece, so the lines of another writer cannot cut into ours.
 const BATCH_BYTES: usize = 4096;
@@ -35,7 +36,8 @@ struct Inner {
 
 #[derive(Debug, Default)]
 struct State {
-    lines: VecDeque<String>,
+    /// Each may come with a sender that is told once it has been written.
+    lines: VecDeque<(String, Option<oneshot::Sender<()>>)>,
     /// The size of `lines`, and of the batch that is being written.
     bytes: usize,
     capacity: usize,
@@ -60,7 +62,18 @@ impl LineQueue {
     }
 
     /// Adds a line, which must not hold a line break.
-    pub(crate) fn push(&self, mut line: String) {
+    pub(crate) fn push(&self, line: String) {
+        self.add(line, None);
+    }
+
+    /// As [`push`](Self::push). The receiver succeeds once the line is written, and fails if it is lost.
+    pub(crate) fn push_confirmed(&self, line: String) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        self.add(line, Some(sender));
+        receiver
+    }
+
+    fn add(&self, mut line: String, written: Option<oneshot::Sender<()>>) {
         line.push('\n');
         let mut state = self.0.state.lock();
         if state.bytes >= state.capacity {
@@ -68,7 +81,7 @@ impl LineQueue {
             return;
         }
         state.bytes += line.len();
-        state.lines.push_back(line);
+        state.lines.push_back((line, written));
         self.0.pushed.notify_one();
     }
 
@@ -93,9 +106,12 @@ impl LineQueue {
     fn drain(&self, name: &str, mut output: Output<impl Write>) -> ! {
         let (mut is_failing, mut reported) = (false, 0);
         loop {
-            let batch = self.next_batch();
+            let (batch, waiting) = self.next_batch();
             let mut rest = batch.as_bytes();
             let outcome = output.write(&mut rest);
+            for written in waiting.into_iter().filter(|_| outcome.is_ok()) {
+                let _ = written.send(());
+            }
             let (lost, has_caught_up) = {
                 let mut state = self.0.state.lock();
                 state.lost += rest.iter().filter(|byte| **byte == b'\n').count() as u64;
@@ -116,14 +132,17 @@ impl LineQueue {
         }
     }
 
-    fn next_batch(&self) -> String {
+    fn next_batch(&self) -> (String, Vec<oneshot::Sender<()>>) {
         let mut state = self.0.state.lock();
         self.0.pushed.wait_while(&mut state, |state| state.lines.is_empty());
-        let mut batch = state.lines.pop_front().unwrap_or_default();
-        while let Some(line) = state.lines.pop_front_if(|l| batch.len() + l.len() <= BATCH_BYTES) {
+        let (mut batch, mut waiting) = (String::new(), Vec::new());
+        while let Some((line, written)) = (state.lines)
+            .pop_front_if(|(line, _)| batch.is_empty() || batch.len() + line.len() <= BATCH_BYTES)
+        {
             batch.push_str(&line);
+            waiting.extend(written);
         }
-        batch
+        (batch, waiting)
     }
 }
 

@@ -7,14 +7,19 @@ mod crds;
 mod exit;
 mod fleet;
 mod hub;
+mod kubeconfig;
 mod line_queue;
 mod logging;
 mod membership;
 mod memory;
 mod names;
 mod open_files;
+mod pem;
+mod planner;
+mod private_file;
 mod progress;
 mod query;
+mod reader;
 mod remote;
 mod run;
 mod serve;
@@ -70,6 +75,8 @@ enum Command {
     Join(Box<membership::join::Args>),
     /// Remove what `join` made
     Leave(Box<membership::leave::Args>),
+    /// Write a kubeconfig with which a user of the hub reads the gateway
+    Kubeconfig(Box<reader::Args>),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
     Crds,
     /// Print a completion script for a shell
@@ -83,9 +90,12 @@ impl Command {
         match self {
             Self::Serve(_) | Self::Run(_) => false,
             Self::Watch(args) => args.is_one_shot(),
-            Self::Query(_) | Self::Join(_) | Self::Leave(_) | Self::Crds | Self::Completions(_) => {
-                true
-            }
+            Self::Query(_)
+            | Self::Join(_)
+            | Self::Leave(_)
+            | Self::Kubeconfig(_)
+            | Self::Crds
+            | Self::Completions(_) => true,
         }
     }
 
@@ -107,6 +117,7 @@ impl Command {
             Self::Run(args) => run::run(*args, shutdown).await,
             Self::Join(args) => membership::join::run(*args, shutdown).await,
             Self::Leave(args) => membership::leave::run(*args, shutdown).await,
+            Self::Kubeconfig(args) => reader::run(*args, shutdown).await,
             Self::Crds => crds::run(),
             Self::Completions(args) => completions::run(&args),
         }

@@ -1,4 +1,9 @@
-//! The names of namespaces, members and accounts, as arguments take them.
+//! Names and addresses, as arguments take them.
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use fleetwatch_gateway::PassThrough;
+use http::Uri;
+use rustls::pki_types::ServerName;
 
 /// Reads a namespace's name.
 pub(crate) fn namespace(text: &str) -> Result<String, &'static str> {
@@ -19,6 +24,32 @@ pub(crate) fn member(text: &str) -> Result<String, &'static str> {
 /// Reads the name of a service account.
 pub(crate) fn account(text: &str) -> Result<String, &'static str> {
     member(text).map_err(|_| "write up to 63 lower-case letters, digits, dashes and dots")
+}
+
+/// Reads a name that a certificate can have.
+pub(crate) fn host(text: &str) -> Result<String, &'static str> {
+    match ServerName::try_from(text.strip_prefix("*.").unwrap_or(text)) {
+        Ok(_) => Ok(text.to_owned()),
+        Err(_) => Err("write a host name or an IP address, without a scheme or a port"),
+    }
+}
+
+/// Reads a gateway's URL.
+pub(crate) fn url(text: &str) -> Result<Uri, &'static str> {
+    let is_plain = |url: &Uri| {
+        let Some(authority) = url.authority() else { return false };
+        url.scheme_str() == Some("https")
+            && !text.contains(['@', '?', '#', '*'])
+            && host(authority.host().trim_matches(['[', ']'])).is_ok()
+            && (authority.port().is_some() || authority.as_str() == authority.host())
+    };
+    text.parse().ok().filter(is_plain).ok_or("write a URL such as https://fleet.example.com:8443")
+}
+
+/// Reads a kind of stream, and offers the kinds to the help and to completions.
+pub(crate) fn pass_through() -> impl TypedValueParser<Value = PassThrough> {
+    let names = PassThrough::ALL.iter().map(|kind| kind.name());
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<PassThrough>())
 }
 
 fn is_dns_label(text: &str) -> bool {

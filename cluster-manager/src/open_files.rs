@@ -36,6 +36,12 @@ impl Shares {
         Self { admin, gateway, members: limit.saturating_sub(others).max(MIN_SHARE) }
     }
 
+    /// How many streams to pods there may be. Each takes one of the members' connections, and the
+    /// members must be able to connect again however many are open.
+    pub(crate) fn streams(self) -> usize {
+        self.members / 4
+    }
+
     /// What the gateway may have now. It leaves the members some room to grow into.
     pub(crate) fn gateway_beside(self, registry: &ClusterRegistry) -> usize {
         self.members.saturating_sub(registry.stats().connections).max(self.gateway)

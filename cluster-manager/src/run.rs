@@ -3,17 +3,13 @@
 //! Every replica runs the sources and the [`Controller`], which works out the caches and what each
 //! object's status should be. The one that the [`Election`] picks also runs the [`Writer`].
 
-mod catalog;
 mod controller;
 mod election;
 mod outage;
-mod plan;
 mod policy;
 mod prerequisites;
-mod seat;
 mod sources;
 mod status;
-mod target;
 mod targets;
 mod writer;
 
@@ -72,7 +68,7 @@ pub(crate) async fn run(mut args: Args, shutdown: CancellationToken) -> Result<E
     let manager = hub.manager().clone();
     let lacking = prerequisites::lacking(&manager, member_clusters.is_some());
     let controller = Controller::new(&hub, &registry, member_clusters, args.policy.policy());
-    let (informer, hold_until) = (controller.informer(), controller.planned().boxed());
+    let (informer, hold_until) = (controller.informer.clone(), controller.planned().boxed());
     let election = Election::new(&manager, &namespace)?;
     let writer = Writer::new(&manager, election.identity(), controller.updates());
     let controller = AbortOnDropHandle::new(tokio::spawn(controller.run()));

@@ -30,9 +30,9 @@ pub(crate) async fn run(args: Args, shutdown: CancellationToken) -> Result<Exit>
     }
     let start = args.fleet.start(args.serving.options(), true);
     let Some(fleet) = shutdown.run_until_cancelled(start).await else { return Ok(Exit::Success) };
-    let Fleet { registry, informer } = fleet?;
-    let served =
-        Served { registry: registry.clone(), informer, hub: None, hold_until: async {}.boxed() };
+    let fleet = fleet?;
+    let (hold_until, Fleet { registry, informer, .. }) = (fleet.planned().boxed(), fleet);
+    let served = Served { registry: registry.clone(), informer, hub: None, hold_until };
     let outcome = serving::serve(&args.serving, served, shutdown).await;
     registry.stop().await;
     outcome.map(|()| Exit::Success)

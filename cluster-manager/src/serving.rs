@@ -5,7 +5,6 @@ mod audit;
 mod authority;
 mod kubeconfig;
 mod listener;
-mod private_file;
 mod shared;
 mod tls;
 
@@ -15,7 +14,7 @@ use anyhow::{Context, Result};
 use axum::body::Body;
 use fleetwatch::{ClusterRegistry, Informer, InformerManager};
 use fleetwatch_gateway::Gateway;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use http::{Request, Response};
 use hyper::body::Incoming;
 use tokio::net::TcpListener;
@@ -62,7 +61,9 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
     let (admin_socket, admin_address) = bind("--admin-listen", args.admin_listen).await?;
     let audit_log = args.audit_log.as_deref().map(AuditLog::open).transpose()?;
     let url = args.url(address);
-    let kubeconfig = args.kubeconfig().map(|file| KubeconfigFile::open(file, &url)).transpose()?;
+    let Served { registry, informer, hub, hold_until } = served;
+    let open = |file| KubeconfigFile::open(file, &url, &registry);
+    let kubeconfig = args.kubeconfig().map(open).transpose()?;
     let (files, identity) = match (args.tls_files(), &args.shared) {
         (Some(files), _) => (Some(files.clone()), files.load()?),
         (None, Some(shared)) => (None, shared.clone()),
@@ -76,16 +77,18 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
     publish(&identity.ca)?;
     let certificate = Arc::new(Certificate::new(identity));
 
-    let Served { registry, informer, hub, hold_until } = served;
     if kubeconfig.is_none() && hub.is_none() {
         tracing::warn!("no client can sign in to the gateway; add --write-kubeconfig FILE");
     }
-    let mut builder = args.limit(Gateway::builder(&registry, informer.clone()));
+    let mut builder = args.configure(Gateway::builder(&registry, informer.clone()));
     if let Some(file) = &kubeconfig {
         builder = builder.token(file.token());
     }
     if let Some(hub) = &hub {
         builder = builder.hub(hub.reviews.clone());
+    }
+    if let Some(log) = audit_log.clone() {
+        builder = builder.before_stream(move |event| log.record_now(event));
     }
     let latency = Latency::new();
     let (log, histograms) = (audit_log.clone(), latency.clone());
@@ -104,18 +107,20 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
         audit_log: audit_log.as_ref().map(AuditLog::queue),
         hub: hub.map(|hub| hub.manager),
     };
-    let shares = Shares::get();
+    let (shares, members) = (Shares::get(), registry.clone());
     let listener = Listener {
         socket,
         tls: Some(certificate.acceptor()?),
         drain_timeout: args.drain_timeout,
-        limit: Limit::favouring_requests(shares.gateway, move || shares.gateway_beside(&registry)),
+        limit: Limit::favouring_requests(shares.gateway, move || shares.gateway_beside(&members)),
     };
     let (closing, drained) = (CancellationToken::new(), CancellationToken::new());
     let lifecycle = async {
         let upkeep = async {
             let reloads = certificate.follow(files, publish);
-            tokio::join!(announce(&gateway, args, admin_address), reloads)
+            let contexts =
+                OptionFuture::from(kubeconfig.clone().map(|file| file.follow(&registry)));
+            tokio::join!(announce(&gateway, args, admin_address), reloads, contexts)
         };
         shutdown.run_until_cancelled(upkeep).await;
         shutdown.cancelled().await;

@@ -8,7 +8,7 @@ mod verdict;
 use std::{collections::HashSet, pin::pin, time::Duration};
 
 use anyhow::Result;
-use fleetwatch::{Event, Events, Wait};
+use fleetwatch::{Event, Events};
 use futures::FutureExt;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -73,14 +73,14 @@ pub(crate) async fn run(args: Args, shutdown: CancellationToken) -> Result<Exit>
 
 /// Prints events until the sync, if that is all that is wanted, or until the deadline.
 async fn follow(args: &Args, fleet: &Fleet, deadline: Option<Instant>) -> Result<Exit> {
-    let Fleet { registry, informer } = fleet;
+    let Fleet { registry, informer, .. } = fleet;
     let mut events = informer.events();
     if args.output == Output::Table {
         let until = deadline.into_iter().fold(Instant::now() + GATHER, Instant::min);
-        let _ = timeout_at(until, informer.wait_synced(Wait::settled())).await;
+        let _ = timeout_at(until, fleet.settled()).await;
     }
     let mut printer = Printer::new(args.output, registry, deadline);
-    let mut settled = pin!(informer.wait_synced(Wait::settled()).fuse());
+    let mut settled = pin!(fleet.settled().fuse());
     let mut expired = pin!(expiry(deadline));
     let report = loop {
         tokio::select! {

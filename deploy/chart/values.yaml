@@ -42,8 +42,21 @@ policy:
 readers:
   # Who is bound to the ClusterRole fleetwatch-reader, such as {kind: Group, name: sre}.
   subjects: []
-  # The API groups that it covers beside the built-in ones, such as cert-manager.io.
+  # The API groups that it and the teams cover beside the built-in ones, such as cert-manager.io.
   extraGroups: []
+
+# Each entry lets some users read some namespaces of the members that have a label, but for Secrets:
+#
+# - name: shop-europe
+#   group: shop                 # or subjects, as under readers
+#   namespaces: [shop]          # ["*"] is all of them, and the objects outside namespaces too
+#   memberLabel: region=eu      # or members: [eu-1, eu-2], or both
+#   passThrough: [logs]         # optional
+teams: []
+
+# What the gateway passes on to the member that has the pod: logs, exec (with attach) and
+# port-forward. Each member has to opt in too, and each user needs a right; see docs/access.md.
+passThrough: []
 
 tls:
   # A kubernetes.io/tls Secret to serve with. By default the first replica makes a certificate,

@@ -28,8 +28,8 @@ impl Latency {
     }
 
     pub(crate) fn observe(&self, event: &AuditEvent) {
-        // A watch lasts as long as its client likes.
-        if event.verb != "watch" {
+        // A watch or a stream lasts as long as its client likes.
+        if event.verb != "watch" && event.stream.is_none() {
             let labels = [("verb", event.verb), ("view", event.view)];
             self.0.get_or_create(&labels).observe(event.duration.as_secs_f64());
         }

@@ -84,6 +84,7 @@ impl Scrape {
             ((Counter, "fleetwatch_gateway_requests", "Requests, watches included."), gateway.requests),
             ((Gauge, "fleetwatch_gateway_requests_in_flight", "Requests being answered, but for watches."), gateway.requests_in_flight as u64),
             ((Gauge, "fleetwatch_gateway_open_watches", "Watches that are open."), gateway.open_watches as u64),
+            ((Gauge, "fleetwatch_gateway_open_streams", "Logs, shells and forwarded ports that are open."), gateway.open_streams as u64),
             ((Counter, "fleetwatch_gateway_sent_events", "Changes sent to watches."), gateway.events_sent),
             ((Gauge, "fleetwatch_gateway_log_bytes", "Memory that the log of changes keeps alive."), gateway.log_bytes as u64),
             ((Gauge, "fleetwatch_gateway_snapshots", "Snapshots held for paging."), gateway.snapshots as u64),

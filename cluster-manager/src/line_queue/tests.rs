@@ -62,3 +62,19 @@ fn a_failed_write_is_counted_and_spoils_no_later_line() {
     queue.flush(PATIENCE);
     assert_eq!(disk.0.lock().bytes, b"one\ntw\nfour\n");
 }
+
+#[test]
+fn a_line_is_confirmed_only_once_it_is_written() {
+    let (disk, queue) = (Disk::default(), LineQueue::new(4));
+    let (mut queued, dropped) =
+        (queue.push_confirmed("one".into()), queue.push_confirmed("two".into()));
+    assert!(dropped.blocking_recv().is_err());
+    assert_eq!(queued.try_recv(), Err(oneshot::error::TryRecvError::Empty));
+    queue.start("test", disk.clone()).unwrap();
+    assert!(queued.blocking_recv().is_err());
+
+    queue.flush(PATIENCE);
+    disk.0.lock().room = 100;
+    queue.push_confirmed("three".into()).blocking_recv().unwrap();
+    assert_eq!(disk.0.lock().bytes, b"three\n");
+}

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     MANAGED_BY, Member, Membership,
-    rights::{self, Scope},
+    rights::{self, Extras, Scope},
     token,
 };
 use crate::{
@@ -37,23 +37,23 @@ pub(super) struct Granted {
     /// `None` if the role is bound nowhere.
     pub(super) scope: Option<Scope>,
     /// `None` if there is no role.
-    pub(super) secrets: Option<bool>,
+    pub(super) extras: Option<Extras>,
 }
 
 impl Granted {
     pub(super) async fn read(membership: &Membership, member: &Remote) -> Result<Self> {
         let name = reading_role(membership);
         let role = member.get::<ClusterRole>(None, &name).await?;
-        let secrets = role.map(|role| rights::include_secrets(&role.rules.unwrap_or_default()));
+        let extras = role.map(|role| Extras::of(&role.rules.unwrap_or_default()));
         if member.get::<ClusterRoleBinding>(None, &name).await?.is_some() {
-            return Ok(Self { scope: Some(Scope::Cluster), secrets });
+            return Ok(Self { scope: Some(Scope::Cluster), extras });
         }
         let bindings = member.list::<RoleBinding>(&membership.selector()).await?;
         let own = bindings.iter().filter(|binding| binding.name_any() == name);
         let namespaces: BTreeSet<_> = own.filter_map(ResourceExt::namespace).collect();
         Ok(Self {
             scope: (!namespaces.is_empty()).then_some(Scope::Namespaces(namespaces)),
-            secrets,
+            extras,
         })
     }
 }
@@ -75,7 +75,7 @@ impl Account {
         membership: &Membership,
         member: &Member,
         scope: &Scope,
-        secrets: bool,
+        extras: &Extras,
     ) -> Result<Self> {
         let cluster = &member.remote;
         for namespace in scope.namespaces() {
@@ -125,7 +125,7 @@ impl Account {
             namespace: cluster.get::<Namespace>(None, NAMESPACE).await?.is_none().then(home),
             roles: [
                 role(&discovery, rights::discovery()),
-                role(&read, rights::reading(&served, secrets)),
+                role(&read, rights::reading(&served, extras)),
             ],
             cluster_bindings: cluster_wide.into_iter().flatten().map(everywhere).collect(),
             bindings: scope.namespaces().map(within).collect(),

@@ -3,7 +3,12 @@
 use fleetwatch_hub::MemberCluster;
 use kube::ResourceExt;
 
-use super::{account::Granted, entry::Record, rights::Scope, stored::Stored};
+use super::{
+    account::Granted,
+    entry::{self, Record},
+    rights::{Extras, Scope},
+    stored::Stored,
+};
 
 /// Any part may be there without the others, as after a `leave` that changed only the hub.
 pub(super) struct Earlier {
@@ -17,7 +22,7 @@ pub(super) struct Asked<'a> {
     /// As the hub would have it afterwards.
     pub(super) entry: &'a MemberCluster,
     pub(super) scope: &'a Scope,
-    pub(super) secrets: bool,
+    pub(super) extras: &'a Extras,
     pub(super) own_credentials: bool,
     pub(super) names_server: bool,
 }
@@ -28,6 +33,7 @@ impl Earlier {
         let changes = [
             self.wider_scope(asked),
             self.gained_secrets(asked),
+            self.gained_streams(asked),
             self.replaced_account(asked),
             self.dropped_server(asked),
             self.dropped_labels(asked),
@@ -48,8 +54,17 @@ impl Earlier {
     }
 
     fn gained_secrets(&self, asked: &Asked<'_>) -> Option<String> {
-        let lacks_them = self.granted.secrets.map_or(self.entry.is_some(), |secrets| !secrets);
-        (asked.secrets && lacks_them).then(|| "this lets the hub read Secrets".to_owned())
+        let lacks_them =
+            self.granted.extras.as_ref().map_or(self.entry.is_some(), |own| !own.secrets);
+        (asked.extras.secrets && lacks_them).then(|| "this lets the hub read Secrets".to_owned())
+    }
+
+    fn gained_streams(&self, asked: &Asked<'_>) -> Option<String> {
+        let so_far = entry::streams(&self.entry.as_ref()?.0);
+        let gained = Vec::from_iter(asked.extras.streams.difference(&so_far).map(|own| own.name()));
+        (!gained.is_empty()).then(|| {
+            format!("this lets the hub's users open streams to pods: {}", gained.join(", "))
+        })
     }
 
     fn replaced_account(&self, asked: &Asked<'_>) -> Option<String> {

@@ -1,8 +1,12 @@
 //! A member's `MemberCluster` and Secret in the hub.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail, ensure};
+use fleetwatch_gateway::PassThrough;
 use fleetwatch_hub::{MemberCluster, MemberClusterSpec, SecretKeyRef};
 use k8s_openapi::{
     ByteString, api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Condition,
@@ -85,7 +89,9 @@ impl Membership {
         record: Record,
         labels: BTreeMap<String, String>,
         namespaces: Vec<String>,
+        streams: &BTreeSet<PassThrough>,
     ) -> MemberCluster {
+        let streams = Vec::from_iter(streams.iter().map(|kind| kind.name())).join(",");
         let mut spec = MemberClusterSpec::new(SecretKeyRef::new(self.secret_name()));
         spec.namespaces = namespaces;
         let mut entry = MemberCluster::new(&self.name, spec);
@@ -94,6 +100,7 @@ impl Membership {
             (SERVER, Some(record.server)),
             (CLUSTER_ID, record.cluster_id),
             (ACCOUNT, record.account),
+            (PassThrough::ANNOTATION, Some(streams).filter(|names| !names.is_empty())),
         ];
         let notes = notes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
         entry.metadata.annotations = Some(notes.collect());
@@ -142,6 +149,12 @@ impl Membership {
     pub(super) fn secret_name(&self) -> String {
         format!("member-{}", self.name)
     }
+}
+
+/// The streams that a member has opted in to.
+pub(super) fn streams(entry: &MemberCluster) -> BTreeSet<PassThrough> {
+    let names = entry.annotations().get(PassThrough::ANNOTATION).into_iter();
+    names.flat_map(|names| names.split(',')).filter_map(|name| name.trim().parse().ok()).collect()
 }
 
 /// The `Ready` condition, if it is about the present spec.

@@ -4,6 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use fleetwatch::{Connection, LabelSelector, Trust};
+use fleetwatch_gateway::PassThrough;
 use fleetwatch_hub::MemberCluster;
 use tokio_util::sync::CancellationToken;
 
@@ -14,7 +15,7 @@ use super::{
     earlier::{Asked, Earlier},
     entry::Record,
     refresh::Refresh,
-    rights::Scope,
+    rights::{Extras, Scope},
     stored::Stored,
 };
 use crate::{
@@ -46,12 +47,16 @@ pub(crate) struct Args {
     /// Let the ServiceAccount read Secrets too, and API groups that are installed later
     #[arg(long, conflicts_with = "use_credentials")]
     allow_secrets: bool,
+    /// Let the gateway pass these on to this member, and the ServiceAccount use them [default: none]
+    #[arg(long, value_name = "STREAMS", value_delimiter = ',', value_parser = names::pass_through())]
+    pass_through: Vec<PassThrough>,
     /// Store the context's own credentials in the hub, and create nothing in the member
     #[arg(long)]
     use_credentials: bool,
     /// Renew the roles of a joined member, as for a new API group, and keep everything else
     #[arg(long, conflicts_with_all = [
-        "member_namespaces", "member_server", "labels", "allow_secrets", "use_credentials",
+        "member_namespaces", "member_server", "labels", "allow_secrets", "pass_through",
+        "use_credentials",
     ])]
     refresh: bool,
     /// Do not ask before widening a joined member's rights, or dropping its labels or its address
@@ -115,10 +120,12 @@ async fn join(args: &Args) -> Result<()> {
     let membership = Membership::open(&args.name, &args.hub).await?;
     let earlier = check_name(&membership, &member).await?;
     let scope = Scope::named(&args.member_namespaces);
+    let streams = args.pass_through.iter().copied().collect();
+    let extras = Extras { secrets: args.allow_secrets, streams };
     let (account, granted) = match args.use_credentials {
         true => (None, Granted::default()),
         false => {
-            let account = Account::plan(&membership, &member, &scope, args.allow_secrets);
+            let account = Account::plan(&membership, &member, &scope, &extras);
             let account = account.await.map_err(advise)?;
             (Some(account), Granted::read(&membership, &member.remote).await.map_err(advise)?)
         }
@@ -130,7 +137,8 @@ async fn join(args: &Args) -> Result<()> {
         account: account.as_ref().map(|_| account::path(&membership)).or(earlier_account),
     };
     let labels = args.labels.iter().cloned().collect();
-    let entry = membership.entry(record, labels, scope.namespaces().cloned().collect());
+    let entry =
+        membership.entry(record, labels, scope.namespaces().cloned().collect(), &extras.streams);
     let (hub, blank) = (&membership.hub, membership.secret(None));
     membership.check_vacancy(hub, &blank).await?;
 
@@ -148,7 +156,7 @@ async fn join(args: &Args) -> Result<()> {
     let warnings = earlier.warnings(&Asked {
         entry: &resulting,
         scope: &scope,
-        secrets: args.allow_secrets,
+        extras: &extras,
         own_credentials: args.use_credentials,
         names_server: args.member_server.is_some(),
     });

@@ -50,13 +50,13 @@ impl Refresh {
         );
         let stored = stored.filter(|stored| stored.is_for(&path));
         let granted = Granted::read(membership, &member.remote).await?;
-        if granted.secrets.is_none() {
+        if granted.extras.is_none() {
             if stored.is_none() {
                 return Ok(None);
             }
             terminal::note(
-                "warning: the account's role is gone, and is made again without Secrets; if it \
-                 had them, repeat the first join",
+                "warning: the account's role is gone, and is made again without Secrets and \
+                 pass-through; if it had those, repeat the first join",
             );
         }
 
@@ -64,8 +64,8 @@ impl Refresh {
         let scope = without_missing_namespaces(scope, &member.remote).await?;
         let bound = granted.scope.unwrap_or(Scope::Namespaces(BTreeSet::new()));
         let widening = bound.widening_to(&scope);
-        let secrets = granted.secrets.unwrap_or_default();
-        let account = Account::plan(membership, member, &scope, secrets).await?;
+        let extras = granted.extras.unwrap_or_default();
+        let account = Account::plan(membership, member, &scope, &extras).await?;
         Ok(Some(Self { account, stored, widening }))
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwatch::Discovery;
+use fleetwatch_gateway::PassThrough;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
 const READ: [&str; 3] = ["get", "list", "watch"];
@@ -10,12 +11,29 @@ const READ: [&str; 3] = ["get", "list", "watch"];
 /// A wildcard also covers subresources, where `get` can open a shell or a proxy. These verbs cannot.
 const FOLLOW: [&str; 2] = ["list", "watch"];
 
+/// What the account may do besides reading all that is no Secret.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Extras {
+    pub(super) secrets: bool,
+    pub(super) streams: BTreeSet<PassThrough>,
+}
+
 /// Where the hub reads a member.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Scope {
     Cluster,
     /// With none, it reads nowhere.
     Namespaces(BTreeSet<String>),
+}
+
+impl Extras {
+    /// Those with which [`reading`] made these rules.
+    pub(super) fn of(rules: &[PolicyRule]) -> Self {
+        let mut groups = rules.iter().flat_map(|rule| rule.api_groups.iter().flatten());
+        let streams =
+            PassThrough::ALL.iter().copied().filter(|kind| rules.contains(&connecting(*kind)));
+        Self { secrets: groups.any(|group| group == "*"), streams: streams.collect() }
+    }
 }
 
 impl Scope {
@@ -70,7 +88,8 @@ pub(super) fn discovery() -> Vec<PolicyRule> {
 
 /// Reading what the cluster serves. RBAC cannot say "all but Secrets", so without them the groups
 /// have to be named.
-pub(super) fn reading(served: &Discovery, secrets: bool) -> Vec<PolicyRule> {
+pub(super) fn reading(served: &Discovery, extras: &Extras) -> Vec<PolicyRule> {
+    let secrets = extras.secrets;
     let mut by_group = BTreeMap::<_, BTreeSet<_>>::new();
     for resource in served.resources().filter(|resource| resource.is_watchable()) {
         let (group, plural) = (resource.group(), resource.plural());
@@ -86,12 +105,15 @@ pub(super) fn reading(served: &Discovery, secrets: bool) -> Vec<PolicyRule> {
         }
     };
     let named = by_group.into_iter().map(|(group, resources)| rule(&READ, [group], resources));
-    named.chain((!groups.is_empty()).then(|| rule(&FOLLOW, groups, ["*"]))).collect()
+    let later = (!groups.is_empty()).then(|| rule(&FOLLOW, groups, ["*"]));
+    named.chain(later).chain(extras.streams.iter().copied().map(connecting)).collect()
 }
 
-/// Whether [`reading`] made these rules with `secrets`.
-pub(super) fn include_secrets(rules: &[PolicyRule]) -> bool {
-    rules.iter().flat_map(|rule| rule.api_groups.iter().flatten()).any(|group| group == "*")
+/// A shell or a port opens with a GET over WebSocket, and with a POST over SPDY.
+fn connecting(kind: PassThrough) -> PolicyRule {
+    let verbs: &[_] = if kind == PassThrough::Logs { &["get"] } else { &["get", "create"] };
+    let resources = kind.subresources().map(|subresource| format!("pods/{subresource}"));
+    PolicyRule { resources: Some(resources.collect()), ..rule(verbs, [""], []) }
 }
 
 /// An aggregated server writes its own discovery, and must not slip a wildcard into the role.

@@ -1,14 +1,15 @@
 //! What the hub's objects may ask for.
 
 use std::{
-    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
-use fleetwatch::{Error, ExecPolicy, GroupResource, Reason, Trust};
+use fleetwatch::{Error, ExecPolicy, Trust};
 use fleetwatch_hub::AccessProviders;
+
+use crate::planner::Policy;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -26,14 +27,6 @@ pub(super) struct Args {
     /// A file that names the plugins of ClusterProfiles' access providers; --exec-policy still applies
     #[arg(long, value_name = "FILE")]
     clusterprofile_provider_file: Option<PathBuf>,
-}
-
-/// Which resources targets may watch.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Policy {
-    /// Empty if all are allowed.
-    pub(super) groups: BTreeSet<String>,
-    pub(super) secrets: bool,
 }
 
 impl Args {
@@ -70,37 +63,4 @@ fn group(name: &str) -> Result<String, &'static str> {
         _ if name.bytes().all(is_allowed) => Ok(name.to_owned()),
         _ => Err("name one group, such as apps, without a version; repeat the flag for more"),
     }
-}
-
-impl Policy {
-    fn admit_group(&self, group: &str) -> Result<(), Error> {
-        if self.allows(group) {
-            return Ok(());
-        }
-        let name = if group.is_empty() { "core" } else { group };
-        Err(refusal(&format!("the API group {name}"), &format!("--allow-group {name}")))
-    }
-
-    pub(super) fn admit(&self, resource: &GroupResource) -> Result<(), Error> {
-        self.admit_group(resource.group())?;
-        match (resource.group(), resource.plural()) {
-            ("", "secrets") if !self.secrets => Err(refusal("Secrets", "--allow-secrets")),
-            _ => Ok(()),
-        }
-    }
-
-    pub(super) fn admits_in_wildcard(&self, resource: &GroupResource) -> bool {
-        let name = (resource.group(), resource.plural());
-        self.allows(resource.group())
-            && !matches!(name, ("", "secrets") | ("" | "events.k8s.io", "events"))
-    }
-
-    pub(super) fn allows(&self, group: &str) -> bool {
-        self.groups.is_empty() || self.groups.contains(group)
-    }
-}
-
-fn refusal(what: &str, flag: &str) -> Error {
-    let message = format!("to watch {what}, cluster-manager has to run with {flag}");
-    Error::new(Reason::NotAllowed, message)
 }

@@ -9,9 +9,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 pub(super) use self::{
     member::of_member,
-    target::{Standing, Tally, of_target, standings},
+    target::{Tally, of_target, standings},
 };
-use super::plan::{Plan, Stake};
+use crate::planner::{Plan, TargetPlan};
 
 pub(super) const READY: &str = "Ready";
 const SYNCED: &str = "Synced";
@@ -56,12 +56,12 @@ impl<'a> Observation<'a> {
         self.health.error().or(self.discovery_error.as_ref().filter(|_| self.discovery.is_none()))
     }
 
-    /// Why these caches, and the wildcards of these stakes, are not all synced. A failure comes
+    /// Why these caches, and the wildcards of these targets, are not all synced. A failure comes
     /// before whatever only needs time.
     fn shortfall<'b>(
         &self,
         caches: impl Iterator<Item = &'b CacheStatus>,
-        mut stakes: impl Iterator<Item = &'b Stake> + Clone,
+        mut parts: impl Iterator<Item = &'b TargetPlan> + Clone,
     ) -> Option<Shortfall> {
         if let Some(error) = self.failure() {
             return Some(error.into());
@@ -70,10 +70,10 @@ impl<'a> Observation<'a> {
         if let Some((cache, error)) = worst.and_then(|cache| Some((cache, cache.error()?))) {
             return Some(Shortfall::from(error).of(cache.watch()));
         }
-        if let Some(error) = stakes.clone().find_map(|stake| stake.unmatched.as_ref()) {
+        if let Some(error) = parts.clone().find_map(|part| part.unmatched.as_ref()) {
             return Some(error.into());
         }
-        let is_open = stakes.any(|stake| stake.is_open);
+        let is_open = parts.any(|part| part.is_open);
         let failed = self.discovery.as_ref().and_then(|discovery| discovery.failures().next());
         match failed.filter(|_| is_open) {
             Some((_, error)) => Some(Shortfall::from(error).of("a wildcard may be incomplete")),

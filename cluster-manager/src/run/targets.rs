@@ -8,7 +8,7 @@ use fleetwatch_hub::WatchTarget;
 use futures::{StreamExt, stream::BoxStream};
 use kube::ResourceExt;
 
-use super::{policy::Policy, target::Target};
+use crate::planner::{Policy, Target};
 
 pub(super) struct Targets {
     informer: Informer,
@@ -54,16 +54,16 @@ impl Targets {
         self.objects.iter().zip(&self.parsed)
     }
 
-    /// Takes in the targets, if the hub has told them. If they ask for something else than before,
-    /// returns the old ones.
-    pub(super) fn refresh(&mut self, policy: &Policy) -> Option<Vec<Target>> {
+    /// Takes in the targets, if the hub has told them. Returns whether they ask for something
+    /// else than before.
+    pub(super) fn refresh(&mut self, policy: &Policy) -> bool {
         let snapshot = self.informer.snapshot(&Query::all());
         self.report_failure(snapshot.report());
         let is_known = |cache: &CacheStatus| {
             cache.state().has_data() || (cache.is_not_served() && self.is_loaded)
         };
         if !snapshot.report().is_settled() || !snapshot.report().caches().iter().all(is_known) {
-            return None;
+            return false;
         }
         if !std::mem::replace(&mut self.is_loaded, true) {
             self.source.mark_loaded();
@@ -71,7 +71,7 @@ impl Targets {
         let mut read: Vec<_> = snapshot.into_iter().collect();
         read.sort_by(|a, b| a.name().cmp(b.name()));
         if read.len() == self.read.len() && read.iter().zip(&self.read).all(|(a, b)| a.ptr_eq(b)) {
-            return None;
+            return false;
         }
         let decoded = read.iter().filter_map(|object| {
             let warn = |error: &_| tracing::warn!("{error}; install this release's CRDs");
@@ -85,7 +85,7 @@ impl Targets {
         self.read = read;
         let parse = |object: &WatchTarget| Target::new(&object.name_any(), &object.spec, policy);
         let parsed: Vec<_> = self.objects.iter().map(parse).collect();
-        (parsed != self.parsed).then(|| std::mem::replace(&mut self.parsed, parsed))
+        std::mem::replace(&mut self.parsed, parsed) != self.parsed
     }
 
     /// An outage leaves the targets as they were. A refusal hides changes to them.

@@ -10,12 +10,11 @@ use std::{
 
 use clap::ValueHint;
 use fleetwatch::Options;
-use fleetwatch_gateway::GatewayBuilder;
+use fleetwatch_gateway::{GatewayBuilder, PassThrough};
 use http::Uri;
-use rustls::pki_types::ServerName;
 
 use super::tls::{Files, Identity};
-use crate::{fleet, units};
+use crate::{fleet, names, open_files::Shares, units};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -34,14 +33,14 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_ca: Option<PathBuf>,
     /// Another host name or IP address for the generated certificate. Repeatable
-    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = host)]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = names::host)]
     #[arg(conflicts_with = "tls_cert")]
     tls_san: Vec<String>,
     /// Write a kubeconfig that may read the whole fleet. It keeps working after a restart
     #[arg(long, value_name = "FILE")]
     write_kubeconfig: Option<PathBuf>,
     /// The gateway's URL in that kubeconfig [default: from --listen]
-    #[arg(long, value_name = "URL", value_parser = url)]
+    #[arg(long, value_name = "URL", value_parser = names::url)]
     advertise_url: Option<Uri>,
     /// The address of the probes, metrics and status page, for plain HTTP
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = address)]
@@ -52,6 +51,9 @@ pub(crate) struct Args {
     /// Become ready without the caches that are still listing, once none has finished for this long
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = units::duration)]
     ready_timeout: Duration,
+    /// Pass these on to the member that has the pod; exec includes attach [default: none]
+    #[arg(long, value_name = "STREAMS", value_delimiter = ',', value_parser = names::pass_through())]
+    pass_through: Vec<PassThrough>,
     /// Append a line of JSON for each request to this file, or with - to stdout
     #[arg(long, value_name = "FILE|-", value_hint = ValueHint::FilePath)]
     pub(super) audit_log: Option<PathBuf>,
@@ -74,6 +76,9 @@ struct Limits {
     /// Open watches of the gateway; more get 429
     #[arg(long, value_name = "N", default_value = "10000")]
     max_watches: NonZeroUsize,
+    /// Open logs, shells and forwarded ports, up to a quarter of the open files; more get 429
+    #[arg(long, value_name = "N", default_value = "1000")]
+    max_streams: NonZeroUsize,
     /// How long a request other than a watch may take, to its last byte
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = units::duration)]
     request_timeout: Duration,
@@ -102,10 +107,12 @@ impl Args {
         self.write_kubeconfig.as_deref()
     }
 
-    pub(super) fn limit(&self, gateway: GatewayBuilder) -> GatewayBuilder {
+    pub(super) fn configure(&self, gateway: GatewayBuilder) -> GatewayBuilder {
         let limits = &self.limits;
         gateway
+            .pass_through(self.pass_through.iter().copied())
             .ready_timeout(self.ready_timeout)
+            .max_streams(limits.max_streams.get().min(Shares::get().streams()))
             .max_requests(limits.max_requests.get())
             .max_watches(limits.max_watches.get())
             .request_timeout(limits.request_timeout)
@@ -160,24 +167,6 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
     address
         .parse()
         .map_err(|_| "write an IP address and a port, such as 127.0.0.1:8443 or [::]:8443")
-}
-
-fn host(text: &str) -> Result<String, &'static str> {
-    match ServerName::try_from(text.strip_prefix("*.").unwrap_or(text)) {
-        Ok(_) => Ok(text.to_owned()),
-        Err(_) => Err("write a host name or an IP address, without a scheme or a port"),
-    }
-}
-
-fn url(text: &str) -> Result<Uri, &'static str> {
-    let is_plain = |url: &Uri| {
-        let Some(authority) = url.authority() else { return false };
-        url.scheme_str() == Some("https")
-            && !text.contains(['@', '?', '#', '*'])
-            && host(authority.host().trim_matches(['[', ']'])).is_ok()
-            && (authority.port().is_some() || authority.as_str() == authority.host())
-    };
-    text.parse().ok().filter(is_plain).ok_or("write a URL such as https://fleet.example.com:8443")
 }
 
 #[cfg(test)]

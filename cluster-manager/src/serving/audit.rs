@@ -24,6 +24,9 @@ const QUEUE_BYTES: usize = 4 << 20;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// How long a stream waits for its line.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+
 const PRIVATE: u32 = 0o600;
 
 /// Clones write to the same log.
@@ -50,10 +53,16 @@ impl AuditLog {
 
     /// Never waits for the output.
     pub(super) fn record(&self, event: &AuditEvent) {
-        // An event holds only strings and numbers, which always serialize.
-        if let Ok(json) = serde_json::to_string(event) {
-            self.0.push(inert(&json).into_owned());
-        }
+        self.0.push(line(event));
+    }
+
+    /// Completes once the line has been handed to the operating system.
+    pub(super) fn record_now(
+        &self,
+        event: &AuditEvent,
+    ) -> impl Future<Output = io::Result<()>> + use<> {
+        let written = timeout(WRITE_TIMEOUT, self.0.push_confirmed(line(event)));
+        async { written.await?.map_err(|_| io::Error::other("its output is full or broken")) }
     }
 
     pub(super) async fn flush(self) {
@@ -62,6 +71,11 @@ impl AuditLog {
             tracing::warn!("the audit log is not being read, so its last lines are lost");
         }
     }
+}
+
+fn line(event: &AuditEvent) -> String {
+    // An event holds only strings and numbers, which always serialize.
+    inert(&serde_json::to_string(event).unwrap_or_default()).into_owned()
 }
 
 fn append_to(path: &Path) -> io::Result<File> {

@@ -9,7 +9,8 @@ use rcgen::{
 };
 use rustls::pki_types::PrivateKeyDer;
 
-use super::{private_file, tls::Identity};
+use super::tls::Identity;
+use crate::private_file;
 
 /// The first line of a saved authority. A file without it is someone else's.
 const MARK: &str = "The private CA of a Fleetwatch gateway. Do not share this file.\n";

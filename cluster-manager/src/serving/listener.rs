@@ -22,6 +22,7 @@ use self::{
 };
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// How often a listener that has more connections than it is sure of looks at its limit.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
@@ -104,9 +105,12 @@ impl Listener {
 /// A connection works without these options, so their failures are ignored.
 fn tune(stream: &TcpStream) {
     let _ = stream.set_nodelay(true);
+    let socket = socket2::SockRef::from(stream);
+    // An upgraded connection has no pings of ours that would show that its client has vanished.
+    let _ = socket.set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(KEEPALIVE));
     // After we have closed a socket, the kernel would keep offering its megabytes to the client.
     #[cfg(target_os = "linux")]
-    let _ = socket2::SockRef::from(stream).set_tcp_user_timeout(Some(stall::STALL_TIMEOUT));
+    let _ = socket.set_tcp_user_timeout(Some(stall::STALL_TIMEOUT));
 }
 
 #[derive(Default)]

@@ -8,7 +8,6 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use base64::{Engine, engine::general_purpose::STANDARD};
 use parking_lot::RwLock;
 use rustls::{
     ServerConfig,
@@ -19,6 +18,8 @@ use rustls::{
 };
 use tokio::{task::spawn_blocking, time::sleep};
 use tokio_rustls::TlsAcceptor;
+
+use crate::pem;
 
 /// Change notifications would miss the links that the kubelet swaps further up the path.
 const POLL: Duration = Duration::from_secs(1);
@@ -61,8 +62,8 @@ impl Files {
         let key = PrivateKeyDer::from_pem_slice(&read("--tls-key", &self.key)?)
             .map_err(|_| anyhow!("--tls-key {key_file} holds no unencrypted key in PEM"))?;
         let ca = match &self.ca {
-            Some(file) => certificates("--tls-ca", file)?.iter().map(pem).collect(),
-            None => chain.last().map(pem).unwrap_or_default(),
+            Some(file) => certificates("--tls-ca", file)?.iter().map(pem::encode).collect(),
+            None => chain.last().map(pem::encode).unwrap_or_default(),
         };
         Identity::new(chain, key, ca).with_context(|| {
             format!("--tls-cert {chain_file} and --tls-key {key_file} do not work together")
@@ -138,13 +139,6 @@ fn read(flag: &str, file: &Path) -> Result<Vec<u8>> {
 }
 
 fn certificates(flag: &str, file: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(flag, file)?).collect();
-    let parsed = parsed.ok().filter(|certificates| !certificates.is_empty());
+    let parsed = pem::certificates(&read(flag, file)?);
     parsed.with_context(|| format!("{flag} {} holds no whole certificate in PEM", file.display()))
-}
-
-/// Writing it afresh leaves out any key that shared its file.
-fn pem(certificate: &CertificateDer<'_>) -> String {
-    let lines: String = certificate.chunks(48).map(|line| STANDARD.encode(line) + "\n").collect();
-    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
 }

@@ -30,6 +30,14 @@ pub(super) fn judge(fleet: &Fleet, report: &SyncReport) -> Result<Exit> {
     let mut causes: Vec<_> = report.unsynced().map(ToString::to_string).collect();
     let (all, synced) = (report.caches().len(), report.caches().len() - causes.len());
     causes.extend(unread.map(ToString::to_string));
+    // A member has no cache while nothing tells what its wildcards match.
+    let members = fleet.registry.members();
+    for member in
+        members.iter().filter(|own| own.discovery().is_none() && own.report().caches().is_empty())
+    {
+        let cause = member.discovery_error().map_or("no answer yet".into(), |own| own.to_string());
+        causes.push(format!("{}: {cause}", member.name()));
+    }
     if causes.is_empty() && synced > 0 {
         return Ok(Exit::Success);
     }

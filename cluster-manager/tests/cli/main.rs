@@ -3,6 +3,7 @@
 
 mod audit;
 mod deploy;
+mod kubeconfig;
 mod local_settings;
 mod members;
 mod membership;
@@ -19,3 +20,4 @@ mod status;
 mod stored;
 mod usage;
 mod watch;
+mod wildcards;

@@ -206,3 +206,28 @@ async fn a_token_that_will_expire_is_announced_and_renewed_by_a_refresh() {
     assert_ne!(token(&setting.stored().await.0), token(&first));
     setting.leave(&member).output().await.exited(0);
 }
+
+#[tokio::test]
+async fn pass_through_grants_just_those_subresources_and_a_refresh_keeps_them() {
+    let setting = Setting::new().await;
+    let opted_in = async || {
+        setting.entry().await.unwrap()["metadata"]["annotations"]["fleetwatch.dev/pass-through"]
+            .take()
+    };
+    let [log, exec, attach, forward] =
+        ["get log", "create exec", "get attach", "create portforward"]
+            .map(|right| right.replace(' ', " pods --subresource="));
+    setting.join(&["--pass-through=logs"]).await;
+    let (_, account) = setting.stored().await;
+    account.has_rights(&[&log], &[&exec, &attach, &forward]).await;
+
+    setting.join(&["--pass-through=exec,logs", "--yes"]).await.said("open streams to pods: exec");
+    setting.join(&["--refresh"]).await;
+    assert_eq!(opted_in().await, "logs,exec");
+    let denied = [&forward, "get pods --subresource=proxy", "create pods", "list secrets"];
+    account.has_rights(&[&log, &exec, &attach], &denied).await;
+
+    setting.join(&[]).await;
+    assert_eq!(opted_in().await, Value::Null);
+    account.has_rights(&[], &[&log, &exec]).await;
+}

@@ -7,5 +7,6 @@ mod arguments;
 mod fixture;
 mod members;
 mod outages;
+mod readers;
 mod replicas;
 mod targets;

@@ -42,10 +42,12 @@ async fn a_written_kubeconfig_and_its_authority_are_taken_over() {
     assert!(kubectl.run(["get", "cm", "-A"]).await.contains("us-east"));
     kubectl.run(["--context=fleet-qualified", "get", "cm", "settings@eu", "-n", ns]).await;
     let parse = |text: &str| serde_saphyr::from_str::<Value>(text).unwrap();
-    // It gains the view that it lacked, and nothing else changes.
+    // It gains the view and the members that it lacked, and nothing else changes.
     let mut now = parse(&fs::read_to_string(members.written()).unwrap());
     for list in ["clusters", "contexts"] {
-        assert_eq!(now[list].as_array_mut().unwrap().pop().unwrap()["name"], "fleet-partitioned");
+        for gained in ["fleet/us-east", "fleet/eu", "fleet-partitioned"] {
+            assert_eq!(now[list].as_array_mut().unwrap().pop().unwrap()["name"], gained);
+        }
     }
     assert_eq!(now, parse(&kubeconfig));
     let (in_eu, kubectl) = (format!("--namespace={ns}@eu"), Kubectl::new(members.written()));

@@ -4,9 +4,12 @@ mod answers;
 mod authenticator;
 mod authorizer;
 mod hub;
+mod reviews;
+mod rights;
 
 pub(crate) use self::{
     answers::Fingerprint,
     authenticator::Authenticator,
-    authorizer::{Attributes, Authorizer},
+    authorizer::{Authorizer, Extent},
+    rights::{Attributes, Right},
 };

@@ -5,7 +5,7 @@ mod local;
 
 use std::sync::Arc;
 
-use fleetwatch::{CacheStatus, Discovery, GroupResource, Key, ResourceInfo};
+use fleetwatch::{CacheStatus, Discovery, GroupResource, InformerManager, Key, ResourceInfo};
 use tokio::sync::watch;
 
 pub(crate) use self::local::Local;
@@ -25,11 +25,26 @@ pub(crate) trait Backend: Send + Sync {
 
     fn has_member(&self, name: &str) -> bool;
 
+    fn member(&self, name: &str) -> Option<InformerManager>;
+
+    /// Those of the registry's members that are selected, by name.
+    fn members(&self, members: &Members) -> Vec<InformerManager>;
+
     /// Why some of these members may exist without being known, if they may.
     fn unknown_members(&self, members: &Members) -> Option<String>;
 
     /// What each of these members serves, if it has said so yet.
-    fn discoveries(&self, members: &Members) -> Vec<Option<Discovery>>;
+    fn discoveries(&self, members: &Members) -> Vec<Option<Discovery>> {
+        self.members(members).iter().map(InformerManager::discovery).collect()
+    }
+
+    /// Whether there is such a member among these.
+    fn selects(&self, members: &Members, name: &str) -> bool {
+        match members.hides_others() {
+            true => self.member(name).is_some_and(|own| members.selects(name, &own.labels())),
+            false => members.contains(name) && self.has_member(name),
+        }
+    }
 
     /// The resources that a view lists.
     fn resources(&self, member: Option<&str>) -> Vec<ResourceInfo>;

@@ -9,8 +9,9 @@ use std::{
 
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
-use http::{HeaderValue, Response, header};
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 use http_body::{Frame, SizeHint};
+use http_body_util::BodyExt;
 use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
@@ -19,7 +20,7 @@ use crate::json::append;
 
 /// How long a client may read nothing before it loses its answer, and the gateway gets back its
 /// place and its snapshot.
-const STALL: Duration = Duration::from_secs(60);
+pub(crate) const STALL: Duration = Duration::from_secs(60);
 
 /// The body of a [`Gateway`](crate::Gateway)'s answer. Lists and watches are written as it is read.
 ///
@@ -54,7 +55,12 @@ pub(crate) type Reply = Response<Content>;
 /// What becomes a [`Body`].
 pub(crate) enum Content {
     Whole(Bytes),
-    Streamed { chunks: mpsc::Receiver<Bytes>, writer: Writer },
+    Streamed {
+        chunks: mpsc::Receiver<Bytes>,
+        writer: Writer,
+    },
+    /// What runs on the connection after a 101.
+    Upgraded(Writer),
 }
 
 pub(crate) type Writer = BoxFuture<'static, io::Result<()>>;
@@ -83,6 +89,17 @@ impl Content {
         Self::Streamed { chunks, writer: write(Sink(sink)).boxed() }
     }
 
+    /// A member's answer, which is read only as fast as the client takes it.
+    pub(crate) fn relayed(mut body: kube::client::Body) -> Self {
+        Self::streamed(|sink| async move {
+            while let Some(frame) = body.frame().await {
+                let data = frame.map_err(io::Error::other)?.into_data();
+                sink.send_bytes(data.unwrap_or_default()).await?;
+            }
+            Ok(())
+        })
+    }
+
     /// Lets a layer keep something for as long as the content is being written, or cut that short.
     /// For content that is already whole, `wrap` is dropped at once.
     pub(crate) fn wrap_writer<F>(self, wrap: impl FnOnce(Writer) -> F) -> Self
@@ -94,6 +111,7 @@ impl Content {
             Self::Streamed { chunks, writer } => {
                 Self::Streamed { chunks, writer: wrap(writer).boxed() }
             }
+            Self::Upgraded(writer) => Self::Upgraded(wrap(writer).boxed()),
         }
     }
 
@@ -108,12 +126,32 @@ impl Content {
         response
     }
 
+    /// A 101, after which `writer` takes over the connection.
+    pub(crate) fn upgraded(
+        mut headers: HeaderMap,
+        protocol: &'static str,
+        writer: impl Future<Output = io::Result<()>> + Send + 'static,
+    ) -> Reply {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.insert(header::UPGRADE, HeaderValue::from_static(protocol));
+        let mut response = Response::new(Self::Upgraded(writer.boxed()));
+        (*response.status_mut(), *response.headers_mut()) =
+            (StatusCode::SWITCHING_PROTOCOLS, headers);
+        response
+    }
+
     /// Starts the writer as a task of its own, so that its deadlines pass even if no one reads.
     pub(crate) fn start(self) -> Body {
         Body(match self {
             Self::Whole(bytes) => Kind::Whole(Some(bytes)),
             Self::Streamed { chunks, writer } => {
                 Kind::Streamed { chunks, writer: AbortOnDropHandle::new(tokio::spawn(writer)) }
+            }
+            // The server drops the body before it gives up the connection, so the body cannot own
+            // this task. It ends with the connection, or when the gateway drains.
+            Self::Upgraded(writer) => {
+                tokio::spawn(writer);
+                Kind::Whole(None)
             }
         })
     }
@@ -122,8 +160,13 @@ impl Content {
 impl Sink {
     /// Sends what `chunk` holds, if anything, and lets other tasks run.
     pub(crate) async fn send(&self, chunk: &mut Vec<u8>) -> io::Result<()> {
+        self.send_bytes(std::mem::take(chunk).into()).await
+    }
+
+    /// As [`send`](Self::send).
+    async fn send_bytes(&self, chunk: Bytes) -> io::Result<()> {
         if !chunk.is_empty() {
-            let sent = self.0.send_timeout(std::mem::take(chunk).into(), STALL).await;
+            let sent = self.0.send_timeout(chunk, STALL).await;
             sent.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "the client is not reading"))?;
         }
         tokio::task::yield_now().await;

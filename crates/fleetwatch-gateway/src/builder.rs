@@ -1,26 +1,30 @@
 //! The options of a gateway, and how its parts are put together.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, fmt, io, sync::Arc, time::Duration};
 
 use fleetwatch::{ClusterRegistry, Informer};
 use futures::{FutureExt, future::BoxFuture};
 use tokio::task::JoinSet;
 
 use crate::{
-    AuditEvent, Gateway, GatewayStats,
+    AuditEvent, Gateway, GatewayStats, PassThrough,
     access::{Authenticator, Authorizer, Fingerprint},
     backend::Local,
     gateway::Running,
-    handlers::{Handlers, Reads, Scans, Snapshots},
-    layers::{self, Audit, AuditSink, Authenticate, Authorize, Limit},
+    handlers::{Handlers, MemberReads, Reads, Scans, Schemas, Snapshots},
+    layers::{self, Audit, AuditSink, Authenticate, Authorize, Connect, Limit, StreamRecorder},
     quota::Quota,
     readiness::Readiness,
+    roster,
     stats::Counters,
     store::Startup,
 };
 
 /// Longer timeouts are cut to this, which an `Instant` can always hold.
 const YEAR: Duration = Duration::from_hours(365 * 24);
+
+/// How often what earlier requests have left behind is freed.
+const SWEEP: Duration = Duration::from_secs(5);
 
 /// Options for a [`Gateway`], from [`Gateway::builder`].
 ///
@@ -33,8 +37,8 @@ const YEAR: Duration = Duration::from_hours(365 * 24);
 /// ```
 ///
 /// With neither a [`token`](Self::token) nor a [`hub`](Self::hub), the gateway lets no one in. An
-/// option that is set twice keeps its last value, but for [`hold_until`](Self::hold_until) and
-/// [`audit`](Self::audit). Nothing runs before [`start`](Self::start).
+/// option that is set twice keeps its last value, but for those that say otherwise.
+/// Nothing runs before [`start`](Self::start).
 #[must_use]
 pub struct GatewayBuilder {
     registry: ClusterRegistry,
@@ -43,6 +47,8 @@ pub struct GatewayBuilder {
     hub: Option<kube::Client>,
     holds: Vec<BoxFuture<'static, ()>>,
     audit_sinks: Vec<AuditSink>,
+    pass_through: BTreeSet<PassThrough>,
+    stream_recorders: Vec<StreamRecorder>,
     limits: Limits,
 }
 
@@ -50,6 +56,7 @@ pub struct GatewayBuilder {
 struct Limits {
     requests: usize,
     watches: usize,
+    streams: usize,
     log_bytes: usize,
     snapshots: usize,
     snapshot_age: Duration,
@@ -68,6 +75,7 @@ impl Gateway {
         let limits = Limits {
             requests: 400,
             watches: 10_000,
+            streams: 1000,
             log_bytes: 64 << 20,
             snapshots: 64,
             snapshot_age: Duration::from_mins(5),
@@ -76,27 +84,64 @@ impl Gateway {
             query_timeout: Duration::from_secs(30),
             ready_timeout: Duration::from_secs(30),
         };
-        let (registry, holds, audit_sinks) = (registry.clone(), Vec::new(), Vec::new());
-        GatewayBuilder { registry, informer, token: None, hub: None, holds, audit_sinks, limits }
+        GatewayBuilder {
+            registry: registry.clone(),
+            informer,
+            token: None,
+            hub: None,
+            holds: Vec::new(),
+            audit_sinks: Vec::new(),
+            pass_through: BTreeSet::new(),
+            stream_recorders: Vec::new(),
+            limits,
+        }
     }
 }
 
 impl GatewayBuilder {
-    /// Gives every right to this bearer token. Only a hash of it is kept. White space around it,
+    /// Lets this bearer token read everything. Only a hash of it is kept. White space around it,
     /// such as the newline that ends a file, is no part of it.
     pub fn token(self, token: impl AsRef<str>) -> Self {
         Self { token: Some(Fingerprint::of(token.as_ref().trim().as_bytes())), ..self }
     }
 
     /// Has other bearer tokens checked in this cluster, where the client must be allowed to create
-    /// TokenReviews and SubjectAccessReviews. A user needs two rights:
+    /// TokenReviews and SubjectAccessReviews. A reader needs one of two pairs of rights:
     ///
-    /// 1. `get` on `memberclusters/proxy` in `fleetwatch.dev`: unnamed for the whole fleet, or by
-    ///    name for each member that the request names.
-    /// 2. The request's own verb, resource, namespace and name, in the group `read.fleetwatch.dev`
-    ///    for the core group and `GROUP.read.fleetwatch.dev` for any other.
+    /// | To open a member | To allow the read |
+    /// |---|---|
+    /// | `get` on `memberclusters/proxy` in `fleetwatch.dev` | Its verb, resource, namespace and name, in `read.fleetwatch.dev` |
+    /// | `get` on `memberclusters` in `access.fleetwatch.dev` | Its verb, resource and namespace, in `access.fleetwatch.dev`, for that member |
+    ///
+    /// A resource outside the core group has its own group in front, as in
+    /// `apps.read.fleetwatch.dev`. A rule picks members with `resourceNames`, each of which is a name
+    /// or a label as `KEY=VALUE`. In `access.fleetwatch.dev` it can start with `NAMESPACE@`.
     pub fn hub(self, client: kube::Client) -> Self {
         Self { hub: Some(client), ..self }
+    }
+
+    /// Passes these streams on to the member that has the pod, with that member's own credentials.
+    /// By default none is. The pod must be cached, and the server must allow upgrades.
+    ///
+    /// Without a [`hub`](Self::hub), the [`token`](Self::token) may open them. With one it may not:
+    /// a user needs `get` on `pods/log`, or `create` on `pods/exec`, `pods/attach` or
+    /// `pods/portforward`, in `access.fleetwatch.dev`, and each member has to
+    /// [opt in](PassThrough::ANNOTATION). All that is checked again every ten minutes.
+    pub fn pass_through(self, streams: impl IntoIterator<Item = PassThrough>) -> Self {
+        Self { pass_through: streams.into_iter().collect(), ..self }
+    }
+
+    /// Awaits `record` for each stream that has been allowed, before the member hears of it. If that
+    /// fails, the stream is refused with 503. After several calls each is awaited.
+    pub fn before_stream<F>(
+        mut self,
+        record: impl Fn(&AuditEvent) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
+        self.stream_recorders.push(Box::new(move |event| record(event).boxed()));
+        self
     }
 
     /// Answers 503 until `future` has completed, and the informer has settled after that.
@@ -126,7 +171,7 @@ impl GatewayBuilder {
         self
     }
 
-    /// How long a request other than a watch may take, to the last byte of its answer. Past that it
+    /// How long a request other than a watch or a stream may take, to the last byte of its answer. Past that it
     /// gets 504, or its answer is broken off. The default is five minutes.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.limits.request_timeout = timeout.min(YEAR);
@@ -153,6 +198,13 @@ impl GatewayBuilder {
     /// share [requests](Self::max_requests).
     pub fn max_watches(mut self, watches: usize) -> Self {
         self.limits.watches = watches;
+        self
+    }
+
+    /// How many [streams](Self::pass_through) may be open; more get 429. The default is 1,000. Each
+    /// holds a connection to a member, and also counts as a [watch](Self::max_watches).
+    pub fn max_streams(mut self, streams: usize) -> Self {
+        self.limits.streams = streams;
         self
     }
 
@@ -192,41 +244,82 @@ impl GatewayBuilder {
     ///
     /// Outside a tokio runtime.
     pub fn start(self) -> Gateway {
-        let Self { registry, informer, token, hub, holds, audit_sinks, limits } = self;
+        let Self { registry, informer, hub, limits, .. } = self;
         let (readiness, counters) = (Readiness::default(), Arc::<Counters>::default());
-        let startup = Startup { holds, timeout: limits.ready_timeout };
+        let (roster, follow_members) = roster::follow(registry.clone());
         let backend = Arc::new(Local::new(registry, informer, readiness.clone(), limits.log_bytes));
         let snapshots = Arc::new(Snapshots::new(limits.snapshots, limits.snapshot_age));
-        let draining = readiness.draining.clone();
-        let scans = Scans::new(limits.query_timeout);
-        let reads =
-            Reads::new(backend.clone(), snapshots.clone(), scans, draining, counters.clone());
+        let (draining, scans) = (readiness.draining.clone(), Scans::new(limits.query_timeout));
+        let reads = Arc::new(Reads::new(
+            backend.clone(),
+            snapshots.clone(),
+            scans,
+            draining.clone(),
+            counters.clone(),
+        ));
+        let authorizer = Arc::new(Authorizer::new(hub.clone(), limits.review_age, backend.clone()));
+        let authenticator = Arc::new(Authenticator::new(self.token, hub, limits.review_age));
+        let schemas = Arc::new(Schemas::new());
+
         let mut tasks = JoinSet::new();
-        if let Some(writer) = backend.writer(startup) {
+        tasks.spawn(follow_members);
+        if let Some(writer) =
+            backend.writer(Startup { holds: self.holds, timeout: limits.ready_timeout })
+        {
             tasks.spawn(writer);
         }
-        tasks.spawn(reads.sweep());
+        tasks.spawn(sweep(reads.clone(), authorizer.clone(), schemas.clone()));
 
-        let authorizer = Arc::new(Authorizer::new(hub.clone(), limits.review_age));
         let requests = Quota::new(limits.requests, "requests in flight");
         let watches = Quota::new(limits.watches, "open watches");
-        let timeout = limits.request_timeout;
+        let streams = Quota::new(limits.streams, "open streams to pods");
         let service = layers::stack(
-            Audit { sinks: audit_sinks.into(), counters: counters.clone() },
-            Authenticate(Authenticator::new(token, hub, limits.review_age)),
-            Limit { requests: requests.clone(), watches: watches.clone(), timeout },
+            Audit { sinks: self.audit_sinks.into(), counters: counters.clone() },
+            Authenticate(authenticator.clone()),
+            Limit {
+                requests: requests.clone(),
+                watches: watches.clone(),
+                streams: streams.clone(),
+                timeout: limits.request_timeout,
+            },
             Authorize { authorizer: authorizer.clone(), backend: backend.clone() },
-            Handlers { backend: backend.clone(), reads, authorizer },
+            Connect {
+                enabled: self.pass_through.clone(),
+                recorders: self.stream_recorders,
+                authenticator,
+                authorizer: authorizer.clone(),
+                backend: backend.clone(),
+                reads: reads.clone(),
+                draining: draining.clone(),
+            },
+            Handlers {
+                backend: backend.clone(),
+                reads,
+                members: MemberReads { roster, draining },
+                schemas,
+                authorizer,
+                pass_through: self.pass_through,
+            },
         );
         let stats = Box::new(move || GatewayStats {
             requests_in_flight: requests.used(),
             open_watches: watches.used(),
+            open_streams: streams.used(),
             objects: backend.objects(),
             log_bytes: backend.log_bytes(),
             snapshots: snapshots.len(),
             ..counters.totals()
         });
         Gateway::new(Running { service, readiness, stats, _tasks: tasks })
+    }
+}
+
+async fn sweep(reads: Arc<Reads>, authorizer: Arc<Authorizer>, schemas: Arc<Schemas>) {
+    loop {
+        tokio::time::sleep(SWEEP).await;
+        reads.sweep();
+        authorizer.sweep();
+        schemas.sweep();
     }
 }
 

@@ -66,6 +66,19 @@ impl Failure {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailable", message)
     }
 
+    pub(crate) fn shutting_down() -> Self {
+        Self::unavailable("the gateway is shutting down")
+    }
+
+    pub(crate) fn conflict(message: impl ToString) -> Self {
+        Self::new(StatusCode::CONFLICT, "Conflict", message)
+    }
+
+    /// A member has given an answer that cannot be passed on.
+    pub(crate) fn bad_gateway(message: impl ToString) -> Self {
+        Self::new(StatusCode::BAD_GATEWAY, "InternalError", message)
+    }
+
     pub(crate) fn timeout(message: impl ToString) -> Self {
         Self::new(StatusCode::GATEWAY_TIMEOUT, "Timeout", message)
     }
@@ -97,6 +110,10 @@ impl Failure {
         self.code.as_u16()
     }
 
+    pub(crate) fn message(&self) -> &str {
+        &self.message
+    }
+
     pub(crate) fn status(&self) -> Status {
         Status {
             status: Some("Failure".to_owned()),
@@ -118,5 +135,13 @@ impl Failure {
         };
         response.headers_mut().insert(name, HeaderValue::from_static(value));
         response
+    }
+}
+
+/// Makes `None` of a refusal for lack of rights. A failure to get a verdict stays a failure.
+pub(crate) fn unless_forbidden<T>(verdict: Result<T, Failure>) -> Result<Option<T>, Failure> {
+    match verdict {
+        Err(failure) if failure.code == StatusCode::FORBIDDEN => Ok(None),
+        verdict => verdict.map(Some),
     }
 }

@@ -20,7 +20,7 @@ use crate::{
     failure::Failure,
     layers::Next,
     readiness::Readiness,
-    request::{Request, RequestInfo},
+    request::{Request, RequestInfo, Upgrade},
 };
 
 /// Answers Kubernetes clients from an informer's caches. See the [crate] for its views.
@@ -37,10 +37,12 @@ use crate::{
 /// /// Answers one connection. kubectl sends its token only over TLS.
 /// async fn serve(
 ///     gateway: Gateway,
-///     stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
+///     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
 /// ) -> Result<(), tower::BoxError> {
 ///     let server = auto::Builder::new(TokioExecutor::new());
-///     server.serve_connection(TokioIo::new(stream), TowerToHyperService::new(gateway)).await
+///     let service = TowerToHyperService::new(gateway);
+///     // Shells, and watches over WebSocket, take over their connection.
+///     server.serve_connection_with_upgrades(TokioIo::new(stream), service).await
 /// }
 /// ```
 ///
@@ -101,8 +103,8 @@ impl Gateway {
         (self.0.stats)()
     }
 
-    /// Ends the open watches cleanly and refuses new ones, for good, so that a server can shut down
-    /// gracefully. Gets and lists are still answered.
+    /// Ends the open watches cleanly, breaks off the streams to pods, and refuses new ones of both,
+    /// for good, so that a server can shut down gracefully. Gets and lists are still answered.
     pub fn drain(&self) {
         self.0.readiness.draining.cancel();
     }
@@ -122,7 +124,7 @@ where
     }
 
     fn call(&mut self, request: http::Request<B>) -> Self::Future {
-        let (parts, body) = request.into_parts();
+        let (mut parts, body) = request.into_parts();
         let to_bytes = |mut data: B::Data| data.copy_to_bytes(data.remaining());
         let body = body.map_frame(move |frame| frame.map_data(to_bytes));
         let body = body.map_err(io::Error::other).boxed_unsync();
@@ -130,6 +132,7 @@ where
         async move {
             let request = Request {
                 info: RequestInfo::parse(&parts),
+                upgrade: Upgrade::take(&mut parts),
                 headers: parts.headers,
                 body,
                 findings: Arc::default(),

@@ -1,66 +1,96 @@
 //! Answers to the requests that the layers have let through.
 
 mod discovery;
+mod members;
+mod openapi;
 mod read;
 mod review;
+pub(crate) mod stream;
+mod websocket;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use http::{HeaderValue, header};
 
-pub(crate) use self::read::{Reads, Scans, Snapshots};
-use self::review::Reviewer;
+pub(crate) use self::{
+    members::MemberReads,
+    openapi::Schemas,
+    read::{Reads, Scans, Snapshots},
+};
+use self::{review::Reviewer, websocket::Handshake};
 use crate::{
     access::Authorizer,
     backend::Backend,
     body::{Content, Reply},
     failure::Failure,
     members::Members,
-    request::{Action, Authenticated, Request, RequestInfo, View},
+    pass_through::PassThrough,
+    request::{Action, Authenticated, Request, RequestInfo, Verb, View},
 };
 
 pub(crate) struct Handlers {
     pub(crate) backend: Arc<dyn Backend>,
-    pub(crate) reads: Reads,
+    pub(crate) reads: Arc<Reads>,
+    pub(crate) members: MemberReads,
+    pub(crate) schemas: Arc<Schemas>,
     pub(crate) authorizer: Arc<Authorizer>,
+    pub(crate) pass_through: BTreeSet<PassThrough>,
 }
 
 impl Handlers {
     pub(crate) async fn dispatch(&self, known: Authenticated) -> Result<Reply, Failure> {
-        let Authenticated { identity, request: Request { info, headers, body, .. } } = known;
+        let Authenticated { identity, request: Request { info, headers, body, upgrade, .. } } =
+            known;
         let (RequestInfo { verb, selection, action }, backend) = (info, &*self.backend);
         let view = &selection.view;
-        match action {
+        let handshake = Handshake::of(upgrade.filter(|_| verb == Verb::Watch), &headers)?;
+        let reply = match action {
             Action::Refuse(failure, _) => Err(failure),
-            Action::Health => self.check_open(view).map(|()| healthy()),
+            Action::Connect(..) => Err(Failure::no_route()),
+            Action::AskMember(options) => Err(read::ask_member(backend, &selection, &options)),
+            Action::Health => check_open(backend, view).map(|()| healthy()),
             Action::Discovery(document, aggregated) => {
-                self.check_open(view)?;
+                check_open(backend, view)?;
                 discovery::answer(backend, view, &document, aggregated)
+            }
+            Action::OpenApi(document) => {
+                check_open(backend, view)?;
+                self.schemas.answer(backend, &selection, &document, &headers, &identity).await
             }
             // No right is needed for a review, so it does not tell whether its member exists.
             Action::Review(review) => {
                 backend.check_ready(view.member())?;
+                let (authorizer, pass_through) = (&*self.authorizer, &self.pass_through);
                 let reviewer =
-                    Reviewer { backend, authorizer: &self.authorizer, identity: &identity, view };
+                    Reviewer { backend, authorizer, pass_through, identity: &identity, view };
                 reviewer.answer(review, &headers, body).await
             }
             Action::Read(options) => {
-                self.check_open(view)?;
+                check_open(backend, view)?;
                 self.reads.answer(verb, selection, *options, &identity).await
             }
-        }
-    }
-
-    fn check_open(&self, view: &View) -> Result<(), Failure> {
-        self.backend.check_ready(view.member())?;
-        let Some(name) = view.member().filter(|name| !self.backend.has_member(name)) else {
-            return Ok(());
-        };
-        Err(match self.backend.unknown_members(&Members::one_or_all(Some(name))) {
-            Some(cause) => Failure::unavailable(cause),
-            None => Failure::not_found(format!("there is no member {name:?}")),
+            Action::ReadMembers(options) => {
+                check_open(backend, view)?;
+                self.members.answer(backend, verb, selection, &options, &identity)
+            }
+        }?;
+        Ok(match handshake {
+            Some(handshake) => handshake.accept(reply),
+            None => reply,
         })
     }
+}
+
+/// Refuses a view that is not served now, or whose member does not exist.
+pub(crate) fn check_open(backend: &dyn Backend, view: &View) -> Result<(), Failure> {
+    backend.check_ready(view.member())?;
+    let Some(name) = view.member().filter(|name| !backend.has_member(name)) else {
+        return Ok(());
+    };
+    Err(match backend.unknown_members(&Members::one_or_all(Some(name))) {
+        Some(cause) => Failure::unavailable(cause),
+        None => Failure::not_found(format!("there is no member {name:?}")),
+    })
 }
 
 fn healthy() -> Reply {

@@ -3,6 +3,7 @@
 mod audit;
 mod authenticate;
 mod authorize;
+mod connect;
 mod limit;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ pub(crate) use self::{
     audit::{Audit, AuditSink},
     authenticate::Authenticate,
     authorize::Authorize,
+    connect::{Connect, StreamRecorder},
     limit::Limit,
 };
 use crate::{
@@ -31,6 +33,7 @@ pub(crate) fn stack(
     authenticate: Authenticate,
     limit: Limit,
     authorize: Authorize,
+    connect: Connect,
     handlers: Handlers,
 ) -> Next<Request> {
     let handlers = Arc::new(handlers);
@@ -43,6 +46,7 @@ pub(crate) fn stack(
         .layer(Layer::new(authenticate))
         .layer(Layer::new(limit))
         .layer(Layer::new(authorize))
+        .layer(Layer::new(connect))
         .service(Next::new(dispatch))
 }
 

@@ -1,7 +1,8 @@
 //! A read-only Kubernetes API over a Fleetwatch cache, as a tower service.
 //!
-//! kubectl and stock informers read a whole fleet through a [`Gateway`], and none of their requests
-//! reaches a member. There are four views:
+//! kubectl and stock informers read a whole fleet through a [`Gateway`], and none of their reads
+//! of objects reaches a member. Logs and shells can be [passed on](GatewayBuilder::pass_through).
+//! There are four views:
 //!
 //! | Prefix | View | Names | If a selected member has no data |
 //! |---|---|---|---|
@@ -39,12 +40,14 @@ mod identity;
 mod json;
 mod layers;
 mod members;
+mod pass_through;
 mod quota;
 mod readiness;
 mod recent;
 mod render;
 mod request;
 mod resource;
+mod roster;
 mod stats;
 mod store;
 mod turns;
@@ -52,5 +55,6 @@ mod version;
 mod warning;
 
 pub use crate::{
-    body::Body, builder::GatewayBuilder, gateway::Gateway, layers::AuditEvent, stats::GatewayStats,
+    body::Body, builder::GatewayBuilder, gateway::Gateway, layers::AuditEvent,
+    pass_through::PassThrough, stats::GatewayStats,
 };

@@ -1,13 +1,17 @@
 //! Which members a request is about.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod visibility;
+
+use std::collections::BTreeSet;
 
 use fleetwatch::{Field, Filter, LabelSelector};
 
+pub(crate) use self::visibility::{Granted, Grants, Labels, Visibility, label_names};
+
 pub(crate) const CLUSTER_LABEL: &str = "fleetwatch.dev/cluster";
 
-/// A member's own labels.
-pub(crate) type Labels = BTreeMap<String, String>;
+/// The warning of an answer that [is partial](Members::is_partial).
+pub(crate) const PARTIAL: &str = "the answer has only the members that your rights open";
 
 /// The default is every member, present and future.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,6 +22,7 @@ pub(crate) struct Members {
     by_name: Filter,
     /// Its terms on `CLUSTER.labels`. Which members they select can change.
     by_labels: Filter,
+    pub(crate) visibility: Visibility,
 }
 
 impl Members {
@@ -61,15 +66,51 @@ impl Members {
         words.filter(|word| !word.is_empty() && !self.contains(word)).map(str::to_owned).collect()
     }
 
-    /// Whether a member is selected by its name. It also has to [have the labels](Self::admits).
+    /// Whether a member is selected by its name. It also has to be [admitted](Self::admits).
     pub(crate) fn contains(&self, cluster: &str) -> bool {
         self.named.as_ref().is_none_or(|named| named.contains(cluster))
             && self.label.matches(|_| Some(cluster))
             && self.by_name.matches_text(|_| Some(cluster))
     }
 
-    pub(crate) fn admits(&self, labels: &Labels) -> bool {
+    /// Whether a member has the labels that the request asks for, and the user may see it.
+    pub(crate) fn admits(&self, cluster: &str, labels: &Labels) -> bool {
         self.by_labels.matches_text(|field| labels.get(field.cluster_label()?).map(String::as_str))
+            && match &self.visibility {
+                Visibility::Partial(grants) => grants.opens(Some(cluster), labels),
+                Visibility::Full | Visibility::Selected => true,
+            }
+    }
+
+    pub(crate) fn selects(&self, cluster: &str, labels: &Labels) -> bool {
+        self.contains(cluster) && self.admits(cluster, labels)
+    }
+
+    /// Whether both select the same members, before rights.
+    pub(crate) fn asks_for_same(&self, other: &Self) -> bool {
+        *self == Self { visibility: self.visibility.clone(), ..other.clone() }
+    }
+
+    /// Whether the user must not learn which other members there are.
+    pub(crate) fn hides_others(&self) -> bool {
+        self.visibility != Visibility::Full
+    }
+
+    /// Whether members that the request selects may have been left out for lack of rights.
+    pub(crate) fn is_partial(&self) -> bool {
+        matches!(self.visibility, Visibility::Partial(_))
+    }
+
+    /// For each term that requires a label, its key and the values of which a member must have one.
+    pub(crate) fn required_labels(&self) -> Vec<(&str, BTreeSet<String>)> {
+        let required = |key| {
+            let terms =
+                self.by_labels.clone().split_off(|field| field.cluster_label() == Some(key));
+            let (values, _) = terms.sets().find(|(_, is_negated)| !is_negated)?;
+            // A term that asks for the empty value also selects the members without that label.
+            (!terms.matches_text(|_| None)).then(|| (key, values.clone()))
+        };
+        BTreeSet::from_iter(self.label_keys()).into_iter().filter_map(required).collect()
     }
 
     /// The keys of the members' labels that it looks at.

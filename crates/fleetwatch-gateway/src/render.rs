@@ -1,5 +1,6 @@
 //! Objects, lists and events as JSON, in the view and the shape that a client asked for.
 
+pub(crate) mod members;
 mod printers;
 mod rewrite;
 mod table;
@@ -8,7 +9,7 @@ use std::{io::Write, sync::Arc};
 
 use fleetwatch::{DeleteCause, Object, ResourceInfo};
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 
 pub(crate) use self::{printers::Definitions, table::Printer};
 use self::{printers::Printers, rewrite::Rewrite, table::Column};
@@ -192,14 +193,8 @@ impl Encoder {
             Shape::Metadata { api_version } => open("PartialObjectMetadata", api_version, out),
             Shape::Table { .. } => return self.alone(version, out, |_, _| {}),
         }
-        let end = [("k8s.io/initial-events-end".to_owned(), "true".to_owned())];
-        let metadata = ObjectMeta {
-            resource_version: Some(version.to_string()),
-            annotations: is_end.then(|| end.into()),
-            ..ObjectMeta::default()
-        };
         out.extend_from_slice(br#""metadata":"#);
-        append(out, &metadata);
+        append(out, &members::bookmark_metadata(version, is_end));
         out.push(b'}');
     }
 

@@ -2,10 +2,14 @@
 
 mod accept;
 mod kubectl;
+mod options;
 mod params;
 mod report;
 pub(crate) mod route;
 mod selection;
+mod stream;
+pub(crate) mod upgrade;
+mod verb;
 
 use std::{
     io,
@@ -14,21 +18,23 @@ use std::{
 
 use bytes::Bytes;
 use fleetwatch::{Filter, LabelSelector};
-use http::{HeaderMap, Method, request::Parts};
+use http::{HeaderMap, Method, header, request::Parts};
 use http_body_util::combinators::UnsyncBoxBody;
 
 use self::route::Route;
 pub(crate) use self::{
     accept::Shape,
     kubectl::Command,
+    options::ReadOptions,
     params::{Include, Params},
     report::Report,
-    route::{Document, Review, Target, View},
+    route::{Document, OpenApi, Review, Target, View},
     selection::Selection,
+    stream::Stream,
+    upgrade::{Protocol, Upgrade},
+    verb::Verb,
 };
-use crate::{
-    access::Attributes, failure::Failure, identity::Identity, members::CLUSTER_LABEL, store::Wanted,
-};
+use crate::{failure::Failure, identity::Identity, members::CLUSTER_LABEL};
 
 pub(crate) type RequestBody = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -36,6 +42,7 @@ pub(crate) struct Request {
     pub(crate) info: RequestInfo,
     pub(crate) headers: HeaderMap,
     pub(crate) body: RequestBody,
+    pub(crate) upgrade: Option<Upgrade>,
     pub(crate) findings: Arc<Findings>,
 }
 
@@ -60,39 +67,36 @@ pub(crate) struct RequestInfo {
     pub(crate) action: Action,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verb {
-    Get,
-    List,
-    Watch,
-    /// One that changes something, or that Kubernetes does not have.
-    Other(&'static str),
-}
-
 #[derive(Debug)]
 pub(crate) enum Action {
     Health,
     /// With the version of aggregated discovery, if the client wants that.
     Discovery(Document, Option<&'static str>),
+    OpenApi(OpenApi),
     Review(Review),
     Read(Box<ReadOptions>),
+    /// A read of the gateway's own list of members. It is parsed as a `Read`, and turns out to be
+    /// this if no member caches a resource of that name.
+    ReadMembers(Box<ReadOptions>),
+    /// With the options that find its pod.
+    Connect(Stream, Box<ReadOptions>),
+    /// A write, or a subresource that only a member has. The options find the member to name.
+    AskMember(Box<ReadOptions>),
     /// The request is malformed, or asks for what the gateway does not do. Only someone who has been
     /// authenticated is told so.
     Refuse(Failure, Option<Target>),
 }
 
-/// What a get, a list or a watch asks for besides its [`Selection`].
-#[derive(Debug)]
-pub(crate) struct ReadOptions {
-    pub(crate) target: Target,
-    pub(crate) params: Params,
-    pub(crate) shape: Shape,
-    /// Set if a list is to be answered with rows, and not with objects.
-    pub(crate) report: Option<Report>,
-    pub(crate) accepts_gzip: bool,
-    pub(crate) command: Command,
-    /// Whether the user may read every member. It is asked only for a command that follows names.
-    pub(crate) may_read_fleet: bool,
+impl Request {
+    /// Its bearer token.
+    pub(crate) fn token(&self) -> Option<String> {
+        let Some(authorization) = self.headers.get(header::AUTHORIZATION) else {
+            return upgrade::subprotocol_token(&self.headers).filter(|token| !token.is_empty());
+        };
+        let (scheme, token) = authorization.to_str().ok()?.split_once(' ')?;
+        let is_bearer = scheme.eq_ignore_ascii_case("bearer") && !token.trim().is_empty();
+        is_bearer.then(|| token.trim().to_owned())
+    }
 }
 
 impl RequestInfo {
@@ -105,7 +109,10 @@ impl RequestInfo {
             Some(Route::Objects(target)) => return Self::for_objects(view, target, parts),
             Some(Route::Review(review)) if parts.method == Method::POST => Action::Review(review),
             Some(Route::Review(_)) => refuse(Failure::not_allowed("a review can only be created")),
-            Some(_) if verb != Verb::Get => refuse(read_only()),
+            Some(_) if verb != Verb::Get => {
+                refuse(Failure::not_allowed("the gateway is read-only"))
+            }
+            Some(Route::OpenApi(document)) => Action::OpenApi(document),
             Some(Route::Health) => Action::Health,
             Some(Route::Discovery(document)) => accept::aggregated(&parts.headers)
                 .map_or_else(refuse, |aggregated| Action::Discovery(document, aggregated)),
@@ -114,24 +121,46 @@ impl RequestInfo {
     }
 
     fn for_objects(view: View, target: Target, parts: &Parts) -> Self {
+        let (mut verb, command) = (Verb::of(&parts.method), Command::of(&parts.headers));
+        let is_status = target.subresource.as_deref() == Some("status") && !target.has_more;
+        if verb == Verb::Get && (target.subresource.is_none() || (is_status && !target.watch)) {
+            return Self::for_read(view, target, parts);
+        }
+        let selection = Selection::at(view, (target.namespace.as_deref(), target.name.as_deref()));
+        let action = match Stream::subresource(&target) {
+            None => Action::AskMember(ReadOptions::to_find(target).into()),
+            Some(subresource) => {
+                let stream = check_namespace(&selection.view, &target, command)
+                    .and_then(|()| Stream::parse(subresource, &target, parts));
+                match stream {
+                    Ok(stream) => {
+                        verb = Verb::of_stream(subresource);
+                        Action::Connect(stream, ReadOptions::to_find(target).into())
+                    }
+                    Err(failure) => Action::Refuse(failure, Some(target)),
+                }
+            }
+        };
+        Self { verb, selection, action }
+    }
+
+    fn for_read(view: View, target: Target, parts: &Parts) -> Self {
         let query = parts.uri.query().unwrap_or("");
         let params = Params::parse(query);
-        let verb = match (Verb::of(&parts.method), &target.name) {
-            (other @ Verb::Other(_), _) => other,
+        let verb = match &target.name {
             _ if target.watch => Verb::Watch,
-            (_, Some(_)) => Verb::Get,
-            (_, None) if params.as_ref().is_ok_and(|params| params.watch) => Verb::Watch,
-            (_, None) => Verb::List,
+            Some(_) => Verb::Get,
+            None if params.as_ref().is_ok_and(|params| params.watch) => Verb::Watch,
+            None => Verb::List,
         };
         let address = (target.namespace.as_deref(), target.name.as_deref());
         let command = Command::of(&parts.headers);
-        let options = check_readable(verb, &target)
-            .and_then(|()| check_namespace(&view, &target, command))
-            .and(params)
-            .and_then(|params| match verb == Verb::List && accept::rows(&parts.headers) {
+        let options = check_namespace(&view, &target, command).and(params).and_then(|params| {
+            match verb == Verb::List && accept::rows(&parts.headers) {
                 true => Ok((Shape::Whole, Some(Report::parse(query)?), params)),
                 false => Ok((Shape::negotiate(&parts.headers, params.include)?, None, params)),
-            });
+            }
+        });
         let (shape, report, mut params) = match options {
             Ok(options) => options,
             Err(failure) => {
@@ -148,85 +177,28 @@ impl RequestInfo {
         }
         let selection = Selection::new(view, address, labels, query);
         let accepts_gzip = accept::gzip(&parts.headers);
-        let options = ReadOptions {
-            target,
-            params,
-            shape,
-            report,
-            accepts_gzip,
-            command,
-            may_read_fleet: false,
-        };
+        let options =
+            ReadOptions { target, params, shape, report, accepts_gzip, command, fleet: None };
         Self { verb, selection, action: Action::Read(Box::new(options)) }
     }
 
     /// The collection or the object in its path, if there is one.
     pub(crate) fn target(&self) -> Option<&Target> {
         match &self.action {
-            Action::Read(options) => Some(&options.target),
+            Action::Read(options)
+            | Action::ReadMembers(options)
+            | Action::Connect(_, options)
+            | Action::AskMember(options) => Some(&options.target),
             Action::Refuse(_, target) => target.as_ref(),
-            Action::Health | Action::Discovery(..) | Action::Review(_) => None,
-        }
-    }
-}
-
-impl ReadOptions {
-    /// What the user has to be allowed. As on a server, a namespace counts only if it is in the path.
-    pub(crate) fn attributes<'a>(&'a self, verb: Verb, selection: &'a Selection) -> Attributes<'a> {
-        Attributes {
-            verb: verb.as_str(),
-            resource: &self.target.resource.resource,
-            namespace: self.target.namespace.as_ref().and(selection.namespace.as_deref()),
-            name: selection.name.as_deref(),
+            Action::Health | Action::Discovery(..) | Action::OpenApi(_) | Action::Review(_) => None,
         }
     }
 
-    /// The snapshot that answers it.
-    pub(crate) fn wanted<'a>(
-        &'a self,
-        selection: &'a Selection,
-        takes_any_kind: bool,
-    ) -> Wanted<'a> {
-        Wanted {
-            resource: &self.target.resource,
-            members: &selection.members,
-            is_namespaced: self.target.is_namespaced(),
-            has_own_discovery: selection.view.member().is_some(),
-            takes_any_kind,
+    pub(crate) fn stream(&self) -> Option<&Stream> {
+        match &self.action {
+            Action::Connect(stream, _) => Some(stream),
+            _ => None,
         }
-    }
-}
-
-impl Verb {
-    fn of(method: &Method) -> Self {
-        Self::Other(match *method {
-            Method::GET => return Self::Get,
-            Method::POST => "create",
-            Method::PUT => "update",
-            Method::PATCH => "patch",
-            Method::DELETE => "delete",
-            _ => "other",
-        })
-    }
-
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Get => "get",
-            Self::List => "list",
-            Self::Watch => "watch",
-            Self::Other(verb) => verb,
-        }
-    }
-}
-
-fn check_readable(verb: Verb, target: &Target) -> Result<(), Failure> {
-    match (&target.subresource, verb) {
-        (Some(subresource), _) => Err(Failure::not_allowed(format!(
-            "the gateway serves no subresources, so ask the member itself for {}/{subresource}",
-            target.resource.resource.plural()
-        ))),
-        (None, Verb::Other(_)) => Err(read_only()),
-        (None, _) => Ok(()),
     }
 }
 
@@ -248,8 +220,4 @@ fn check_namespace(view: &View, target: &Target, command: Command) -> Result<(),
         ),
         _ => return Ok(()),
     }))
-}
-
-fn read_only() -> Failure {
-    Failure::not_allowed("the gateway is read-only, so write to the member itself")
 }

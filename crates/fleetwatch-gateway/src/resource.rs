@@ -3,6 +3,9 @@
 use std::sync::Arc;
 
 use fleetwatch::{CacheStatus, GroupResource, ResourceInfo};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
+
+const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
 /// One version of a resource, as a URL names it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,6 +26,11 @@ impl ResourceKey {
     pub(crate) fn names(&self, info: &ResourceInfo) -> bool {
         self.resource == *info.group_resource() && *self.version == *info.version()
     }
+}
+
+/// A name as one segment of a path in a member.
+pub(crate) fn path_segment(name: &str) -> PercentEncode<'_> {
+    utf8_percent_encode(name, PATH_SEGMENT)
 }
 
 /// Whether one URL leads to the objects of both. Two members' CRDs may disagree on the scope.

@@ -28,8 +28,10 @@ pub struct GatewayStats {
     pub expired: u64,
     /// How many requests other than watches are being answered now.
     pub requests_in_flight: usize,
-    /// How many watches are open now.
+    /// How many watches are open now, streams to pods included.
     pub open_watches: usize,
+    /// How many streams to pods are open now.
+    pub open_streams: usize,
     /// How many objects are served now.
     pub objects: usize,
     /// The memory that the log of changes keeps alive now.

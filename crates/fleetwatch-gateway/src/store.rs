@@ -92,6 +92,6 @@ impl Store {
         let named = members.named().into_iter().flatten();
         let named = named.filter_map(|name| self.members.get_key_value(name.as_str()));
         let all = members.named().is_none().then_some(&self.members).into_iter().flatten();
-        named.chain(all).filter(|(name, own)| members.contains(name) && members.admits(&own.labels))
+        named.chain(all).filter(|(name, own)| members.selects(name, &own.labels))
     }
 }

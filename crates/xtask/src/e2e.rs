@@ -2,12 +2,15 @@
 //! gateway, and then runs the integration tests against those three clusters.
 //!
 //! With `--kind` the replicas are real pods, and the install is first taken through its [`lifecycle`].
+//! The members then have kubelets, which the [`streams`] need.
 
 mod image;
 mod kind;
 mod lifecycle;
 mod reader;
 mod release;
+mod streams;
+mod teams;
 mod tour;
 mod values;
 
@@ -71,6 +74,7 @@ async fn on_this_host(args: &Args, program: PathBuf) -> Result<()> {
         requests.iter().any(|request| request.uri.contains("/token"))
     };
     ensure!(!requested(&one) && requested(&two), "join did not take both ways to a token");
+    teams::check(&release, &members).await?;
     values::check(&release, &one).await?;
     release.uninstall().await?;
 
@@ -89,14 +93,16 @@ async fn on_kind(args: &Args, program: PathBuf) -> Result<()> {
     command::run(integration_tests().arg("--no-run")).await?;
     let hub = kind.create("hub").await?;
     let members = [kind.create("member-1").await?, kind.create("member-2").await?];
-    for (node, build) in [(&hub, &released), (&hub, &current), (&members[0], &current)] {
-        kind.load_image(&node.cluster, &build.image()).await?;
+    kind.load_image(&hub.cluster, &released.image()).await?;
+    for node in members.iter().chain([&hub]) {
+        kind.load_image(&node.cluster, &current.image()).await?;
     }
 
     let release = lifecycle::run(&hub.cluster, &members, &released, &current).await?;
     let (forwarder, gateway) = kind::forward_gateway(&hub.cluster).await?;
     tour::take(&release, &members, gateway).await?;
     drop(forwarder);
+    streams::check(&release, &members, &current).await?;
     // Its replicas would write to the tests' MemberClusters.
     release.uninstall().await?;
     suite(args, [&hub.cluster, &members[0].cluster, &members[1].cluster]).await

@@ -42,6 +42,9 @@ spec:
         {{- with .Values.auditLog }}
         - {{ print "--audit-log=" . | quote }}
         {{- end }}
+        {{- with .Values.passThrough }}
+        - --pass-through={{ join "," . }}
+        {{- end }}
         {{- if .Values.tls.existingSecret }}
         - --tls-cert=/etc/fleetwatch/tls/tls.crt
         - --tls-key=/etc/fleetwatch/tls/tls.key

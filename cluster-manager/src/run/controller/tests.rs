@@ -1,11 +1,16 @@
+use std::time::Duration;
+
 use fleetwatch::{FakeCluster, Options};
 use fleetwatch_hub::{
     Inventory, MemberCluster, MemberClusterSpec, ResourceRule, SecretKeyRef, WatchTarget,
     WatchTargetSpec,
 };
 use kube::Api;
+use tokio::time::sleep;
 
 use super::*;
+
+const PAUSE: Duration = Duration::from_millis(100);
 
 /// More than tokio lets one task find ready before it has to yield.
 const MEMBERS: usize = 140;
@@ -66,8 +71,11 @@ async fn a_pass_reviews_every_member_that_has_changed_and_no_other() {
         registry.insert(member.labels([("moved", "yes")]));
     }
     assert_eq!(controller.pass(), MEMBERS);
-    let moved = controller.seats.values().filter(|seat| seat.site().labels.contains_key("moved"));
-    assert_eq!(moved.count(), MEMBERS);
+    for manager in registry.members() {
+        assert!(
+            controller.planner.member(manager.name()).unwrap().info.labels.contains_key("moved")
+        );
+    }
 
     // A target for one member concerns no other.
     let mut spec = WatchTargetSpec::new([ResourceRule::new("", "configmaps")]);
@@ -77,5 +85,5 @@ async fn a_pass_reviews_every_member_that_has_changed_and_no_other() {
     Api::all(home.client()).create(&Default::default(), &target).await.unwrap();
     sleep(PAUSE).await;
     assert_eq!(controller.pass(), 1);
-    assert_eq!(controller.informer().report().caches().len(), MEMBERS + 1);
+    assert_eq!(controller.informer.report().caches().len(), MEMBERS + 1);
 }

@@ -50,7 +50,7 @@ fn ready(seen: &Observation<'_>) -> Verdict {
 }
 
 fn synced(seen: &Observation<'_>) -> Verdict {
-    match seen.shortfall(seen.report.caches().iter(), seen.plan.stakes.values()) {
+    match seen.shortfall(seen.report.caches().iter(), seen.plan.parts.values()) {
         Some(shortfall) => Err(shortfall),
         // Otherwise a wait would end before the target that was applied with the member took effect.
         None if seen.report.caches().is_empty() => {

@@ -6,7 +6,7 @@ use fleetwatch::{CacheState, CacheStatus, Error};
 use fleetwatch_hub::{WatchTarget, WatchTargetStatus};
 
 use super::{ACCEPTED, Observation, SYNCED, Shortfall, condition};
-use crate::run::{plan::Stake, target::Target};
+use crate::planner::{Target, TargetPlan};
 
 /// How one target fares in one member.
 pub(in crate::run) struct Standing {
@@ -52,13 +52,13 @@ impl Tally {
 pub(in crate::run) fn standings(seen: &Observation<'_>) -> BTreeMap<String, Standing> {
     let unsynced = seen.report.caches().iter().filter(|cache| cache.state() != CacheState::Synced);
     let unsynced: Vec<_> = unsynced.map(|cache| (cache.display_name(), cache)).collect();
-    let standing = |stake: &Stake| {
-        let caches = unsynced.iter().filter(|(resource, cache)| concerns(stake, resource, cache));
-        let shortfall = seen.shortfall(caches.map(|(_, cache)| *cache), [stake].into_iter());
+    let standing = |part: &TargetPlan| {
+        let caches = unsynced.iter().filter(|(resource, cache)| concerns(part, resource, cache));
+        let shortfall = seen.shortfall(caches.map(|(_, cache)| *cache), [part].into_iter());
         let shortfall = shortfall.map(|shortfall| shortfall.of(seen.name));
-        Standing { conflict: stake.conflict.clone(), shortfall }
+        Standing { conflict: part.conflict.clone(), shortfall }
     };
-    seen.plan.stakes.iter().map(|(name, stake)| (name.clone(), standing(stake))).collect()
+    seen.plan.parts.iter().map(|(name, part)| (name.clone(), standing(part))).collect()
 }
 
 pub(in crate::run) fn of_target(
@@ -70,10 +70,10 @@ pub(in crate::run) fn of_target(
     let mut status = WatchTargetStatus::default();
     let count = |members: usize| members.try_into().unwrap_or(i32::MAX);
     status.matched_clusters = count(tally.matched.len());
-    if target.objections.is_empty() {
+    if target.errors.is_empty() {
         status.synced_clusters = count(tally.matched.len() - tally.unsynced.len());
     }
-    let objection = target.objections.first().or(tally.conflicts.values().next());
+    let objection = target.errors.first().or(tally.conflicts.values().next());
     let worst = tally.failing.values().chain(tally.syncing.values()).next();
     let synced = match worst {
         _ if objection.is_some() => {
@@ -100,8 +100,8 @@ pub(in crate::run) fn of_target(
 }
 
 /// Whether the cache, which is of `resource`, may hold objects that the target asks for.
-fn concerns(stake: &Stake, resource: &str, cache: &CacheStatus) -> bool {
-    stake.needs.get(resource).into_iter().flatten().any(|namespaces| {
+fn concerns(part: &TargetPlan, resource: &str, cache: &CacheStatus) -> bool {
+    part.needs.get(resource).into_iter().flatten().any(|namespaces| {
         cache.namespace().is_none_or(|own| namespaces.is_empty() || namespaces.contains(own))
     })
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use futures::TryFutureExt;
+use http::StatusCode;
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -39,8 +40,13 @@ impl Activity {
         tower::service_fn(move |request| {
             self.add(1);
             let in_flight = InFlight(self.clone());
-            let answer = handler.clone().oneshot(request);
-            answer.map_ok(|answer| answer.map(|body| in_flight.until_end_of(body)))
+            handler.clone().oneshot(request).map_ok(|answer| {
+                // The connection belongs to that one request from now on.
+                if answer.status() == StatusCode::SWITCHING_PROTOCOLS {
+                    in_flight.0.add(1);
+                }
+                answer.map(|body| in_flight.until_end_of(body))
+            })
         })
     }
 

@@ -1,22 +1,26 @@
 //! One client's connection: TLS, HTTP, and the limits on its silence.
 
-use std::{convert::Infallible, pin::pin, time::Duration};
+use std::{
+    convert::Infallible,
+    pin::{Pin, pin},
+    time::Duration,
+};
 
 use axum::body::Body;
 use futures::TryFutureExt;
 use http::{Request, Response};
-use hyper::body::Incoming;
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    server::conn::auto,
+use hyper::{
+    body::Incoming,
+    server::conn::{http1, http2},
 };
+use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     time::timeout,
 };
 use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{io::InspectReader, sync::CancellationToken};
 use tower::{BoxError, Service, ServiceExt};
 
 use super::stall::{self, STALL_TIMEOUT};
@@ -73,28 +77,45 @@ pub(super) async fn exchange(
     service: impl Handler,
     closing: CancellationToken,
 ) -> Result<(), BoxError> {
-    let mut http = auto::Builder::new(stall::Executor);
-    http.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-    http.http2().timer(TokioTimer::new()).max_concurrent_streams(STREAMS);
-    http.http2()
-        .keep_alive_interval(PING)
-        .keep_alive_timeout(PING)
-        .max_header_list_size(HEADER_BYTES);
-    let http = if is_http2 { http.http2_only() } else { http.http1_only() };
-
     let asked = CancellationToken::new();
     let service = hyper::service::service_fn(|request| {
         asked.cancel();
         let answer = service.clone().oneshot(request);
         answer.map_ok(move |answer| if is_http2 { answer.map(stall::timed) } else { answer })
     });
+    if !is_http2 {
+        // An upgrade takes the socket out of hyper's hands. It must still count as a connection.
+        let closed = CancellationToken::new();
+        let guard = closed.clone().drop_guard();
+        let stream = InspectReader::new(stream, move |_| _ = &guard);
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+        let connection = http.serve_connection(TokioIo::new(stream), service).with_upgrades();
+        drive(connection, |connection| connection.graceful_shutdown(), &asked, &closing).await?;
+        closed.cancelled().await;
+        return Ok(());
+    }
+    let mut http = http2::Builder::new(stall::Executor);
+    http.timer(TokioTimer::new()).max_concurrent_streams(STREAMS);
+    http.keep_alive_interval(PING).keep_alive_timeout(PING).max_header_list_size(HEADER_BYTES);
+    let connection = http.serve_connection(TokioIo::new(stream), service);
+    drive(connection, |connection| connection.graceful_shutdown(), &asked, &closing).await
+}
+
+/// Runs a connection to its end. `asked` is cancelled by its first request.
+async fn drive<C: Future<Output = hyper::Result<()>>>(
+    connection: C,
+    shut_down: impl FnOnce(Pin<&mut C>),
+    asked: &CancellationToken,
+    closing: &CancellationToken,
+) -> Result<(), BoxError> {
     // hyper would wait for ever for HTTP/2's preface.
     let is_silent = async { timeout(HEADER_TIMEOUT, asked.cancelled()).await.is_err() };
-    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+    let mut connection = pin!(connection);
     tokio::select! {
-        ended = &mut connection => return ended,
+        ended = &mut connection => return Ok(ended?),
         true = is_silent => return Err("no request came".into()),
-        () = closing.cancelled() => connection.as_mut().graceful_shutdown(),
+        () = closing.cancelled() => shut_down(connection.as_mut()),
     }
-    connection.await
+    Ok(connection.await?)
 }

@@ -16,7 +16,6 @@ use futures::StreamExt;
 use http::{Request, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until, timeout},
@@ -24,7 +23,10 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tower::BoxError;
 
-use crate::{definition::Definition, resource::may_be_custom};
+use crate::{
+    definition::Definition,
+    resource::{may_be_custom, path_segment},
+};
 
 const PATH: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
@@ -165,7 +167,7 @@ async fn read(
     manager: &InformerManager,
     resource: &GroupResource,
 ) -> Result<Option<Arc<Definition>>, BoxError> {
-    let path = format!("{PATH}/{}", utf8_percent_encode(&resource.to_string(), NON_ALPHANUMERIC));
+    let path = format!("{PATH}/{}", path_segment(&resource.to_string()));
     let request = Request::get(path).header(header::ACCEPT, "application/json");
     // A client fails for good once another cluster answers, so each read takes a new one.
     let answer = manager.client().send(request.body(Body::empty())?).await?;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use fleetwatch::{
-    CacheState, CacheStatus, ClusterRegistry, Discovery, GroupResource, Informer, Key, Lookup,
-    ResourceInfo,
+    CacheState, CacheStatus, ClusterRegistry, GroupResource, Informer, InformerManager, Key,
+    Lookup, ResourceInfo,
 };
 use parking_lot::RwLock;
 use tokio::sync::watch;
@@ -96,17 +96,26 @@ impl Backend for Local {
         let error = self.registry.membership_error().or_else(stored)?;
         let are_known =
             members.named().is_some_and(|all| all.iter().all(|own| self.has_member(own)));
-        let cause: String = error.to_string().chars().take(MAX_CAUSE_CHARS).collect();
+        let cause = match members.hides_others() {
+            true => error.reason().to_string(),
+            false => error.to_string().chars().take(MAX_CAUSE_CHARS).collect(),
+        };
         (!are_known).then(|| format!("the members of the fleet are not all known ({cause})"))
     }
 
-    fn discoveries(&self, members: &Members) -> Vec<Option<Discovery>> {
-        let managers = match members.named() {
+    fn member(&self, name: &str) -> Option<InformerManager> {
+        self.registry.get(name)
+    }
+
+    fn members(&self, members: &Members) -> Vec<InformerManager> {
+        let mut managers = match members.named() {
             Some(named) => named.iter().filter_map(|name| self.registry.get(name)).collect(),
             None => self.registry.members(),
         };
-        let selected = managers.iter().filter(|manager| members.contains(manager.name()));
-        selected.map(|manager| manager.discovery()).collect()
+        if *members != Members::default() {
+            managers.retain(|manager| members.selects(manager.name(), &manager.labels()));
+        }
+        managers
     }
 
     /// A member that is down lists what others made of its watches, so that clients get as far as
@@ -158,7 +167,7 @@ impl Backend for Local {
         drop(store);
         for member in unknown.into_iter().filter_map(|name| self.registry.get(name)) {
             let labels = member.labels();
-            if members.admits(&labels) {
+            if members.admits(member.name(), &labels) {
                 snapshot.add_idle_member(member.name(), labels);
             }
         }

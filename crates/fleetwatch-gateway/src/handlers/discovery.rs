@@ -21,6 +21,7 @@ use crate::{
     failure::Failure,
     members::Members,
     request::{Document, View},
+    roster,
 };
 
 pub(super) const VERBS: [&str; 3] = ["get", "list", "watch"];
@@ -29,9 +30,9 @@ pub(super) const VERBS: [&str; 3] = ["get", "list", "watch"];
 const OWN_VERSION: &str = "v1.37.0";
 
 /// One group's versions, the preferred one first.
-struct Group<'a> {
+struct Group<'a, R = APIResource> {
     name: &'a str,
-    versions: Vec<(&'a str, Vec<&'a ResourceInfo>)>,
+    versions: Vec<(&'a str, Vec<R>)>,
 }
 
 pub(super) fn answer(
@@ -54,8 +55,9 @@ pub(super) fn answer(
     };
     let resources = if *document == Document::Version { Vec::new() } else { resources()? };
     let discoveries = backend.discoveries(&members);
+    let cached = groups(&resources, &discoveries);
     let (core, named): (Vec<_>, Vec<_>) =
-        groups(&resources, &discoveries).into_iter().partition(|group| group.name.is_empty());
+        served(&cached).into_iter().partition(|group| group.name.is_empty());
     let find = |name: &str| core.iter().chain(&named).find(|group| group.name == name);
     let body = match (document, aggregated) {
         (Document::Version, _) => Content::json(&version(&discoveries)),
@@ -71,7 +73,7 @@ pub(super) fn answer(
         }
         (Document::Resource(name), _) => {
             let name = name.parse().map_err(Failure::bad_request)?;
-            let info = resolve(&name, core.iter().chain(&named), &discoveries)?;
+            let info = resolve(&name, &cached, &discoveries)?;
             let (group, version) = (Some(info.group().into()), Some(info.version().into()));
             Content::json(&APIResource { group, version, ..describe(info) })
         }
@@ -88,7 +90,7 @@ pub(super) fn answer(
             };
             Content::json(&APIResourceList {
                 group_version: group_version(group, version),
-                resources: resources.iter().map(|info| describe(info)).collect(),
+                resources: resources.to_vec(),
             })
         }
     };
@@ -98,12 +100,12 @@ pub(super) fn answer(
 /// The resource that has the name: the one that a member would take it for, or else the first.
 fn resolve<'a>(
     name: &ResourceName,
-    groups: impl Iterator<Item = &'a Group<'a>>,
+    groups: &[Group<'a, &'a ResourceInfo>],
     discoveries: &[Option<Discovery>],
 ) -> Result<&'a ResourceInfo, Failure> {
     let meant = discoveries.iter().flatten().find_map(|own| own.resolve(name).ok());
     let is_meant = |info: &ResourceInfo| meant.as_ref().is_some_and(|own| own.gvr() == info.gvr());
-    let all = groups.flat_map(|group| &group.versions).flat_map(|(_, resources)| resources);
+    let all = groups.iter().flat_map(|group| &group.versions).flat_map(|(_, resources)| resources);
     let found = all.filter(|info| name.matches(info)).min_by_key(|info| !is_meant(info));
     found.copied().ok_or_else(|| Failure::not_found(format!("the gateway does not cache {name}")))
 }
@@ -120,7 +122,10 @@ fn aggregate(groups: &[Group<'_>], version: &str) -> Reply {
 
 /// Clients give an ambiguous name to the earlier group, and to its first version. So both come in the
 /// members' own order. Where no member tells, Kubernetes' groups and stable versions come first.
-fn groups<'a>(resources: &'a [ResourceInfo], discoveries: &[Option<Discovery>]) -> Vec<Group<'a>> {
+fn groups<'a>(
+    resources: &'a [ResourceInfo],
+    discoveries: &[Option<Discovery>],
+) -> Vec<Group<'a, &'a ResourceInfo>> {
     let mut by_name = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
     for info in resources {
         by_name.entry(info.group()).or_default().entry(info.version()).or_default().push(info);
@@ -140,6 +145,43 @@ fn groups<'a>(resources: &'a [ResourceInfo], discoveries: &[Option<Discovery>]) 
         Group { name, versions: versions.filter_map(|own| resources.remove_entry(own)).collect() }
     };
     order::merge(names, orders).into_iter().map(group).collect()
+}
+
+/// What is cached, and then the gateway's own list of members.
+fn served<'a>(cached: &[Group<'a, &ResourceInfo>]) -> Vec<Group<'a>> {
+    let described = |group: &Group<'a, &ResourceInfo>| {
+        let versions = group.versions.iter();
+        let versions =
+            versions.map(|(version, all)| (*version, all.iter().copied().map(describe).collect()));
+        Group { name: group.name, versions: versions.collect() }
+    };
+    let mut groups = Vec::from_iter(cached.iter().map(described));
+    let group = find_or_push(
+        &mut groups,
+        |own| own.name == roster::GROUP,
+        Group { name: roster::GROUP, versions: Vec::new() },
+    );
+    let (_, resources) = find_or_push(
+        &mut group.versions,
+        |own| own.0 == roster::VERSION,
+        (roster::VERSION, Vec::new()),
+    );
+    let members = APIResource {
+        name: roster::PLURAL.to_owned(),
+        singular_name: roster::KIND.to_lowercase(),
+        kind: roster::KIND.to_owned(),
+        verbs: VERBS.map(str::to_owned).into(),
+        ..APIResource::default()
+    };
+    find_or_push(resources, |own| own.name == roster::PLURAL, members);
+    groups
+}
+
+fn find_or_push<T>(all: &mut Vec<T>, is_wanted: impl Fn(&T) -> bool, new: T) -> &mut T {
+    match all.iter().position(is_wanted) {
+        Some(at) => &mut all[at],
+        None => all.push_mut(new),
+    }
 }
 
 fn group_versions(discovery: &Discovery) -> Vec<(&str, &str)> {

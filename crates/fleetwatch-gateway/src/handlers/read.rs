@@ -18,10 +18,12 @@ mod watch;
 
 use std::{sync::Arc, time::Duration};
 
-use fleetwatch::{CacheState, Discovery, Field, ResourceInfo};
+use fleetwatch::{CacheState, Discovery, Field, Object, ResourceInfo};
+use http::HeaderValue;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+pub(super) use self::ambiguity::ask_member;
 use self::{
     coverage::Coverage, filter::Filter, scan::Scanner, vocabulary::Vocabulary, watch::Watches,
 };
@@ -32,15 +34,14 @@ use crate::{
     definition::Definition,
     failure::Failure,
     identity::Identity,
+    members::PARTIAL,
     render::{Definitions, Encoder},
-    request::{Command, ReadOptions, Selection, Verb},
+    request::{Command, ReadOptions, Selection, Verb, View},
     resource::{is_same_form, lacks_data, may_be_custom},
     stats::Counters,
     store::Snapshot,
     version::Version,
 };
-
-const SWEEP: Duration = Duration::from_secs(5);
 
 /// How long a query waits for the definitions of members that have just synced, and how often it looks.
 const DEFINITION_WAIT: (Duration, Duration) = (Duration::from_secs(3), Duration::from_millis(20));
@@ -97,17 +98,41 @@ impl Reads {
         }
     }
 
-    /// The task that frees what earlier requests have left behind.
-    pub(crate) fn sweep(&self) -> impl Future<Output = ()> + use<> {
-        let (snapshots, watches) = (Arc::clone(&self.snapshots), Arc::clone(&self.watches));
-        let scans = Arc::clone(&self.scans);
-        async move {
-            loop {
-                tokio::time::sleep(SWEEP).await;
-                snapshots.sweep();
-                scans.sweep();
-                watches.sweep();
-            }
+    /// Frees what earlier requests have left behind.
+    pub(crate) fn sweep(&self) {
+        self.snapshots.sweep();
+        self.scans.sweep();
+        self.watches.sweep();
+    }
+
+    /// The object that a get would answer with, and that answer's warnings.
+    pub(crate) fn find(
+        &self,
+        selection: Selection,
+        options: &ReadOptions,
+        identity: &Identity,
+    ) -> Result<(Object, Vec<HeaderValue>), Failure> {
+        let options = ReadOptions::to_find(options.target.clone());
+        let read = self.read(Verb::Get, selection, options, identity);
+        let (stored, warnings) = read.find(&read.snapshot()?)?;
+        Ok((stored.object, warnings))
+    }
+
+    fn read(
+        &self,
+        verb: Verb,
+        selection: Selection,
+        options: ReadOptions,
+        user: &Identity,
+    ) -> Read {
+        let (backend, counters) = (Arc::clone(&self.backend), Arc::clone(&self.counters));
+        Read {
+            backend,
+            counters,
+            scanner: self.scans.scanner(user.key()),
+            verb,
+            selection,
+            options,
         }
     }
 
@@ -118,9 +143,8 @@ impl Reads {
         options: ReadOptions,
         identity: &Identity,
     ) -> Result<Reply, Failure> {
-        let (backend, counters) = (Arc::clone(&self.backend), Arc::clone(&self.counters));
-        let scanner = self.scans.scanner(identity.key());
-        let mut read = Read { backend, counters, scanner, verb, selection, options };
+        let mut read = self.read(verb, selection, options, identity);
+        read.check_command_can_connect()?;
         read.await_definitions().await;
         if read.is_start_of_a_command() {
             read.check_command_can_follow().await?;
@@ -192,6 +216,7 @@ impl Read {
         let mut coverage = Coverage::assess(snapshot, &filter, needs_whole_objects);
         coverage.unknown_members = self.backend.unknown_members(&selection.members);
         coverage.notes = typos::notes(&*self.backend, snapshot, selection);
+        coverage.notes.extend(selection.members.is_partial().then(|| PARTIAL.to_owned()));
         Ok(Plan { filter, coverage })
     }
 
@@ -244,8 +269,12 @@ impl Read {
             leading: self.definition(snapshot, resource),
             of_member: Box::new(move |member| backend.definition(member, &own)),
         };
-        let (view, counters) = (&self.selection.view, Arc::clone(&self.counters));
-        Encoder::new(view, self.options.shape, resource, definitions, counters)
+        // kubectl opens its stream under the name that it was shown, so this keeps it in the member.
+        let view = match (&self.selection.view, self.options.command) {
+            (View::Fleet, Command::Connects) if resource.is_namespaced() => &View::Qualified,
+            (view, _) => view,
+        };
+        Encoder::new(view, self.options.shape, resource, definitions, Arc::clone(&self.counters))
     }
 
     /// The CRD of the first member in the snapshot that has one which defines `resource`.

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use http::StatusCode;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 use tokio::time::Instant;
@@ -14,7 +15,8 @@ use super::{Middleware, Next};
 use crate::{
     body::Reply,
     failure::Failure,
-    request::{Findings, Request, RequestInfo, Selection, View},
+    identity::Identity,
+    request::{Findings, Request, RequestInfo, Selection, Stream, View},
     stats::Counters,
 };
 
@@ -25,7 +27,8 @@ const MAX_MEMBERS: usize = 32;
 /// The status that proxies log for a client that left before its answer.
 const CLIENT_LEFT: u16 = 499;
 
-/// One request that has ended, for [`GatewayBuilder::audit`](crate::GatewayBuilder::audit).
+/// One request that has ended, for [`GatewayBuilder::audit`](crate::GatewayBuilder::audit), or one
+/// stream that is about to start, for [`before_stream`](crate::GatewayBuilder::before_stream).
 ///
 /// It serializes as one record of an audit log, and never holds a token or an object. What the
 /// client chose, such as the name, can be any text, and is cut to 320 characters.
@@ -50,7 +53,14 @@ pub struct AuditEvent {
     pub namespace: Option<String>,
     /// The one name that its path or field selector allows, without `@CLUSTER`.
     pub name: Option<String>,
-    /// The answer's HTTP status, or 499 if the client left before there was one.
+    /// For a request to a pod's log, shell or port, `start` or `end`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream: Option<&'static str>,
+    /// What an `exec` runs, without its arguments.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub program: Option<String>,
+    /// The answer's HTTP status, or 499 if the client left before there was one. It is 100 at the
+    /// start of a stream.
     pub status: u16,
     /// How long it took until the answer was written or broken off. This serializes as seconds.
     #[serde(serialize_with = "seconds")]
@@ -97,6 +107,14 @@ impl Middleware for Audit {
 }
 
 impl AuditEvent {
+    /// The start of a stream to the pod of `selection`.
+    pub(super) fn start(info: &RequestInfo, user: &Identity, selection: &Selection) -> Self {
+        let mut event = Self::of(info);
+        event.select(selection);
+        let (user, status) = (Some(user.name().to_owned()), StatusCode::CONTINUE.as_u16());
+        Self { user, stream: Some("start"), status, ..event }
+    }
+
     fn of(info: &RequestInfo) -> Self {
         let resource = info.target().map(|target| match &target.subresource {
             Some(subresource) => format!("{}/{subresource}", target.resource.resource),
@@ -116,6 +134,8 @@ impl AuditEvent {
             resource: resource.map(cut),
             namespace: None,
             name: None,
+            stream: info.stream().map(|_| "end"),
+            program: info.stream().and_then(Stream::program).map(cut),
             status: CLIENT_LEFT,
             duration: Duration::ZERO,
         };

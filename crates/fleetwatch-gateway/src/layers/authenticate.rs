@@ -1,6 +1,7 @@
 //! Finds out who is asking, and refuses everyone else.
 
-use http::{HeaderMap, header};
+use std::sync::Arc;
+
 use tower::ServiceExt;
 
 use super::{Middleware, Next};
@@ -11,15 +12,15 @@ use crate::{
     request::{Authenticated, Request},
 };
 
-pub(crate) struct Authenticate(pub(crate) Authenticator);
+pub(crate) struct Authenticate(pub(crate) Arc<Authenticator>);
 
 impl Middleware for Authenticate {
     type Request = Request;
     type Passed = Authenticated;
 
     async fn call(&self, request: Request, next: Next<Authenticated>) -> Result<Reply, Failure> {
-        let token = bearer(&request.headers).ok_or_else(Failure::unauthorized)?;
-        let identity = self.0.identify(token).await?;
+        let token = request.token().ok_or_else(Failure::unauthorized)?;
+        let identity = self.0.identify(&token).await?;
         request.findings.sender.get_or_init(|| identity.clone());
         // To ignore these would answer with the caller's own rights, as if they were the other's.
         if request.headers.keys().any(|name| name.as_str().starts_with("impersonate-")) {
@@ -27,9 +28,4 @@ impl Middleware for Authenticate {
         }
         next.oneshot(Authenticated { identity, request }).await
     }
-}
-
-fn bearer(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    Some(token.trim()).filter(|token| scheme.eq_ignore_ascii_case("bearer") && !token.is_empty())
 }

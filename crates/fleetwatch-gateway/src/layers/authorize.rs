@@ -1,4 +1,4 @@
-//! Refuses what the user may not read.
+//! Refuses what the user may not read, and leaves out the members that the user may not see.
 
 use std::sync::Arc;
 
@@ -6,12 +6,14 @@ use tower::ServiceExt;
 
 use super::{Middleware, Next};
 use crate::{
-    access::Authorizer,
+    access::{Authorizer, Extent, Right},
     backend::Backend,
     body::Reply,
-    failure::Failure,
-    members::Members,
-    request::{Action, Authenticated, ReadOptions, RequestInfo, Selection, View},
+    failure::{Failure, unless_forbidden},
+    identity::Identity,
+    members::{Members, Visibility},
+    request::{Action, Authenticated, Findings, ReadOptions, RequestInfo, Selection, Verb, View},
+    roster,
 };
 
 pub(crate) struct Authorize {
@@ -29,50 +31,100 @@ impl Middleware for Authorize {
         mut known: Authenticated,
         next: Next<Authenticated>,
     ) -> Result<Reply, Failure> {
-        let (authorizer, identity) = (&self.authorizer, &known.identity);
-        let RequestInfo { verb, selection, action } = &mut known.request.info;
-        match action {
-            Action::Read(options) => {
-                // This comes first, so that no refusal tells which members and objects there are.
-                authorizer
-                    .authorize(identity, &selection.members, &options.attributes(*verb, selection))
-                    .await?;
-                if self.names_a_member(selection, options) {
-                    selection.qualify();
-                    known.request.findings.selection.get_or_init(|| selection.clone());
-                    authorizer
-                        .authorize(
-                            identity,
-                            &selection.members,
-                            &options.attributes(*verb, selection),
-                        )
-                        .await?;
+        let (identity, findings) = (&known.identity, &*known.request.findings);
+        let RequestInfo { verb, mut selection, action } = known.request.info;
+        let action = match action {
+            Action::Read(options) if roster::answers(&*self.backend, &options.target.resource) => {
+                let extent = selection.view.extent();
+                self.restrict(identity, Right::Know, &mut selection.members, extent).await?;
+                Action::ReadMembers(options)
+            }
+            Action::Read(mut options) => {
+                self.restrict_read(identity, verb, &mut selection, &options, findings).await?;
+                if options.command.follows_names() {
+                    let (right, mut fleet) = (options.right(verb, &selection), Members::default());
+                    let verdict = self.restrict(identity, right, &mut fleet, Extent::Any).await;
+                    options.fleet = unless_forbidden(verdict)?.map(|()| fleet);
                 }
-                options.may_read_fleet = options.command.follows_names()
-                    && authorizer.authorize_members(identity, &Members::default()).await.is_ok();
+                Action::Read(options)
+            }
+            // This is refused anyway. Only a user who may get the object learns where it is.
+            Action::AskMember(options) => {
+                let read =
+                    self.restrict_read(identity, Verb::Get, &mut selection, &options, findings);
+                if read.await.is_err() {
+                    selection.members.visibility = Visibility::Partial(Arc::default());
+                }
+                Action::AskMember(options)
+            }
+            // It has the schemas of all that a member serves, cached or not.
+            action @ Action::OpenApi(_) => {
+                self.restrict(identity, Right::Know, &mut selection.members, Extent::Any).await?;
+                action
             }
             // Anyone known may see what the fleet caches, but not which members it has.
-            Action::Health | Action::Discovery(..) if selection.view.member().is_some() => {
-                authorizer.authorize_members(identity, &selection.members).await?;
+            action @ (Action::Health | Action::Discovery(..))
+                if selection.view.member().is_some() =>
+            {
+                self.restrict(identity, Right::Know, &mut selection.members, Extent::Every).await?;
+                action
             }
-            Action::Health | Action::Discovery(..) | Action::Review(_) | Action::Refuse(..) => {}
-        }
+            // The next layer decides on streams.
+            action @ (Action::Health
+            | Action::Discovery(..)
+            | Action::Review(_)
+            | Action::ReadMembers(_)
+            | Action::Connect(..)
+            | Action::Refuse(..)) => action,
+        };
+        known.request.info = RequestInfo { verb, selection, action };
         next.oneshot(known).await
     }
 }
 
 impl Authorize {
+    async fn restrict(
+        &self,
+        identity: &Identity,
+        right: Right<'_>,
+        members: &mut Members,
+        extent: Extent,
+    ) -> Result<(), Failure> {
+        members.visibility = self.authorizer.authorize(identity, right, members, extent).await?;
+        Ok(())
+    }
+
+    async fn restrict_read(
+        &self,
+        identity: &Identity,
+        verb: Verb,
+        selection: &mut Selection,
+        options: &ReadOptions,
+        findings: &Findings,
+    ) -> Result<(), Failure> {
+        // The first check comes before any lookup, so that no refusal tells what there is.
+        loop {
+            let (right, extent) = (options.right(verb, selection), selection.view.extent());
+            let verdict = self.authorizer.authorize(identity, right, &selection.members, extent);
+            selection.members.visibility = verdict.await?;
+            if !self.names_a_member(selection, options) {
+                return Ok(());
+            }
+            selection.qualify();
+            findings.selection.get_or_init(|| selection.clone());
+        }
+    }
+
     /// Whether a request in the fleet view has a name of the form `NAME@CLUSTER`. An object's own
     /// name can have an `@` too, as those of role bindings do, and then that object is meant.
     fn names_a_member(&self, selection: &Selection, options: &ReadOptions) -> bool {
         let Selection { view, members, namespace, name, .. } = selection;
-        let is_member = |suffix: &str| members.contains(suffix) && self.backend.has_member(suffix);
         let is_own_name = |name: &str| {
             let snapshot = self.backend.snapshot(options.wanted(selection, true));
             snapshot.is_some_and(|snapshot| !snapshot.copies(namespace.as_deref(), name).is_empty())
         };
         *view == View::Fleet
-            && selection.name_suffixes().any(is_member)
+            && selection.name_suffixes().any(|suffix| self.backend.selects(members, suffix))
             && !name.as_deref().is_some_and(|name| name.contains('@') && is_own_name(name))
     }
 }

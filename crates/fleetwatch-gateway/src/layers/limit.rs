@@ -16,8 +16,16 @@ use crate::{
 pub(crate) struct Limit {
     pub(crate) requests: Quota,
     pub(crate) watches: Quota,
-    /// For all but the events of a watch, which has a lifetime of its own.
+    /// A stream to a pod counts here because it holds a socket to a member, and as a watch too.
+    pub(crate) streams: Quota,
+    /// For all but the contents of watches and streams, which have lifetimes of their own.
     pub(crate) timeout: Duration,
+}
+
+/// The places of one request.
+struct Permits {
+    request: Permit,
+    stream: Option<Permit>,
 }
 
 impl Middleware for Limit {
@@ -29,31 +37,44 @@ impl Middleware for Limit {
         known: Authenticated,
         next: Next<Authenticated>,
     ) -> Result<Reply, Failure> {
-        let is_watch = known.request.info.verb == Verb::Watch;
-        let quota = if is_watch { &self.watches } else { &self.requests };
-        let permit = quota.admit(known.identity.key())?;
+        let (info, user) = (&known.request.info, known.identity.key());
+        let is_stream = info.stream().is_some();
+        let is_lasting = is_stream || info.verb == Verb::Watch;
+        let quota = if is_lasting { &self.watches } else { &self.requests };
+        let stream = is_stream.then(|| self.streams.admit(user.clone())).transpose()?;
+        let permits = Permits { request: quota.admit(user)?, stream };
         let (timeout, deadline) = (self.timeout, Instant::now() + self.timeout);
         let reply = tokio::select! {
             biased;
-            () = permit.revoked() => return Err(quota.refusal()),
+            () = permits.revoked() => return Err(quota.refusal()),
             () = sleep_until(deadline) => {
                 return Err(Failure::timeout(format!("there was no answer within {timeout:?}")));
             }
             reply = next.oneshot(known) => reply?,
         };
-        let deadline = (!is_watch).then_some(deadline);
-        Ok(reply.map(|content| content.wrap_writer(|writer| write(writer, permit, deadline))))
+        let deadline = (!is_lasting).then_some(deadline);
+        Ok(reply.map(|content| content.wrap_writer(|writer| write(writer, permits, deadline))))
+    }
+}
+
+impl Permits {
+    async fn revoked(&self) {
+        let Some(stream) = &self.stream else { return self.request.revoked().await };
+        tokio::select! {
+            () = self.request.revoked() => {}
+            () = stream.revoked() => {}
+        }
     }
 }
 
 async fn write(
     writer: impl Future<Output = io::Result<()>>,
-    permit: Permit,
+    permits: Permits,
     deadline: Option<Instant>,
 ) -> io::Result<()> {
     tokio::select! {
         biased;
-        () = permit.revoked() => Err(io::Error::other("the answer's place went to another user")),
+        () = permits.revoked() => Err(io::Error::other("the answer's place went to another user")),
         () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
             Err(io::Error::new(io::ErrorKind::TimedOut, "the answer has passed its deadline"))
         }

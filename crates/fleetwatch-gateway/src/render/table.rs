@@ -7,6 +7,7 @@ mod config;
 mod custom;
 mod event;
 mod job;
+mod member;
 mod network;
 mod object;
 mod pod;
@@ -90,6 +91,11 @@ impl Printer {
             ("networking.k8s.io", "ingresses") => Self::of::<network::Ingress>(),
             _ => Self::of::<Plain>(),
         }
+    }
+
+    /// The table of the gateway's own members.
+    pub(super) fn for_members() -> Self {
+        Self::of::<member::Member>()
     }
 
     /// The same columns, each read as `own` defines the column of that name, if it has one.

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName, StatusCode, header};
 
-use super::Include;
+use super::{Include, upgrade::values};
 use crate::failure::Failure;
 
 /// How objects are shown.
@@ -84,8 +84,7 @@ fn choose<T: Copy>(
 
 /// Best first, and without those that the client refuses.
 fn offers(headers: &HeaderMap, name: HeaderName) -> Vec<Offer<'_>> {
-    let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
-    let offers = values.flat_map(|value| value.split(',')).map(Offer);
+    let offers = values(headers, name).map(Offer);
     let mut offers: Vec<_> = offers.filter(|offer| offer.quality() > 0.0).collect();
     offers.sort_by(|a, b| b.quality().total_cmp(&a.quality()));
     offers

@@ -10,6 +10,9 @@ pub(crate) enum Command {
     FollowsNames,
     /// As that, and it lists a workload's revisions by the workload's selector.
     FollowsSelectors,
+    /// It opens a stream to a pod, under the name that it was shown. Given a workload or a Service,
+    /// it takes the first pod of the selector.
+    Connects,
     /// Any other, such as `describe`, which asks for each object again.
     Other,
 }
@@ -23,6 +26,7 @@ impl Command {
             (None | Some("get"), _) => Self::Shows,
             (Some("rollout"), Some("history" | "undo")) => Self::FollowsSelectors,
             (Some("wait" | "rollout"), _) => Self::FollowsNames,
+            (Some("logs" | "exec" | "attach" | "cp" | "port-forward"), _) => Self::Connects,
             _ => Self::Other,
         }
     }

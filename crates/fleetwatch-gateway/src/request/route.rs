@@ -3,7 +3,7 @@
 use fleetwatch::GroupResource;
 use percent_encoding::percent_decode_str;
 
-use crate::resource::ResourceKey;
+use crate::{access::Extent, resource::ResourceKey};
 
 /// Which members are shown, and under which names.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +19,7 @@ pub(crate) enum View {
 pub(crate) enum Route {
     Health,
     Discovery(Document),
+    OpenApi(OpenApi),
     Review(Review),
     Objects(Target),
 }
@@ -38,6 +39,13 @@ pub(crate) enum Document {
 }
 
 #[derive(Debug, PartialEq, Eq)]
+pub(crate) enum OpenApi {
+    V2,
+    V3Index,
+    V3 { group: String, version: String },
+}
+
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Review {
     Access,
     Rules,
@@ -45,12 +53,14 @@ pub(crate) enum Review {
 }
 
 /// A collection, or one object of it.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Target {
     pub(crate) resource: ResourceKey,
     pub(crate) namespace: Option<String>,
     pub(crate) name: Option<String>,
     pub(crate) subresource: Option<String>,
+    /// Whether the path goes on after the subresource.
+    pub(crate) has_more: bool,
     /// Whether the path has the old `/watch/` prefix.
     pub(crate) watch: bool,
 }
@@ -59,6 +69,11 @@ impl View {
     /// Whether it refuses what it cannot answer in full, where the other would warn.
     pub(crate) fn is_strict(&self) -> bool {
         *self != Self::Fleet
+    }
+
+    /// In how many of the selected members its user needs a right.
+    pub(crate) fn extent(&self) -> Extent {
+        if self.is_strict() { Extent::Every } else { Extent::Any }
     }
 
     /// Whether it shows such objects as `NAME@CLUSTER`.
@@ -99,6 +114,10 @@ pub(crate) fn parse(path: &str) -> (View, Option<Route>) {
         ["healthz" | "livez" | "readyz"] => Route::Health,
         ["version"] => Route::Discovery(Document::Version),
         ["resources", name] => Route::Discovery(Document::Resource(name.to_owned())),
+        ["openapi", "v2"] => Route::OpenApi(OpenApi::V2),
+        ["openapi", "v3"] => Route::OpenApi(OpenApi::V3Index),
+        ["openapi", "v3", "api", version] => openapi_v3("", version),
+        ["openapi", "v3", "apis", group, version] => openapi_v3(group, version),
         ["api"] => Route::Discovery(Document::CoreVersions),
         ["apis"] => Route::Discovery(Document::Groups),
         ["apis", group] => Route::Discovery(Document::Group(group.to_owned())),
@@ -116,6 +135,10 @@ pub(crate) fn parse(path: &str) -> (View, Option<Route>) {
         _ => return (view, None),
     };
     (view, Some(route))
+}
+
+fn openapi_v3(group: &str, version: &str) -> Route {
+    Route::OpenApi(OpenApi::V3 { group: group.to_owned(), version: version.to_owned() })
 }
 
 fn within(group: &str, version: &str, path: &[&str]) -> Route {
@@ -137,6 +160,7 @@ fn within(group: &str, version: &str, path: &[&str]) -> Route {
             namespace: namespace.map(str::to_owned),
             name: rest.first().map(|&name| name.to_owned()),
             subresource: rest.get(1).map(|&name| name.to_owned()),
+            has_more: rest.len() > 2,
             watch,
         }),
     }

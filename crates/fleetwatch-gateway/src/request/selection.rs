@@ -98,6 +98,13 @@ impl Selection {
         self.take_members_from_names();
     }
 
+    /// No pod has an `@` in its own name, so in the fleet view one always sets off the member.
+    pub(crate) fn qualify_pod(&mut self) {
+        if self.view == View::Fleet && self.name_suffixes().next().is_some() {
+            self.qualify();
+        }
+    }
+
     fn take_members_from_names(&mut self) {
         if matches!(self.view, View::Qualified | View::Partitioned) {
             self.take_members_from(&REFERENCES);

@@ -6,8 +6,8 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwatch::{
-    CacheStatus, Error, Event, Informer, InformerManager, Key, Lookup, Object, Query, Reason,
-    Source, SyncReport,
+    CacheStatus, Error, Event, Informer, InformerManager, Key, Lookup, Member, Object, Query,
+    Reason, Source, SyncReport,
 };
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -199,7 +199,7 @@ impl Follower {
         let secrets = self.vault.open();
         let member = match self.format.member(object, &secrets, &self.hub) {
             Ok(member) => {
-                let member = member.labels(object.labels()).origin(origin);
+                let member = annotate(member, object).labels(object.labels()).origin(origin);
                 Ok(match object.field::<Time>("/metadata/creationTimestamp") {
                     Ok(Some(created)) => member.created(created.0.into()),
                     _ => member,
@@ -220,6 +220,14 @@ impl Follower {
             self.failures.entry(subject).or_insert(failure);
         }
     }
+}
+
+/// Gives a member the annotations of its entry that are Fleetwatch's own. The others are left out,
+/// because the one that `kubectl apply` puts on a Secret repeats its credentials.
+fn annotate(member: Member, entry: &Object) -> Member {
+    let all = entry.field::<BTreeMap<String, String>>("/metadata/annotations").ok().flatten();
+    let own = all.into_iter().flatten().filter(|(key, _)| key.starts_with("fleetwatch.dev/"));
+    own.fold(member, |member, (key, value)| member.annotation(key, value))
 }
 
 /// What a failing cache is called in a problem.

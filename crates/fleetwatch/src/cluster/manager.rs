@@ -94,6 +94,11 @@ impl InformerManager {
         self.core().state.lock().member.labels.clone()
     }
 
+    /// One of the member's [annotations](Member::annotation).
+    pub fn annotation(&self, key: &str) -> Option<String> {
+        self.core().state.lock().member.annotations.get(key).cloned()
+    }
+
     /// The [namespaces](Member::namespaces) that the member is confined to; empty if it is not.
     pub fn namespaces(&self) -> BTreeSet<String> {
         self.core().state.lock().member.namespaces.clone()
@@ -208,6 +213,8 @@ impl InformerManager {
     /// A client that shares the member's connection, and goes on working when its credentials or
     /// address change. While the member is down its requests fail at once. Those under way,
     /// watches too, fail when the member is found to be down, is stopped, or is another cluster.
+    ///
+    /// A request with an `Upgrade` header, or with `Connection: close`, gets a connection of its own.
     ///
     /// When it gets no answer, its `kube::Error::Service` holds an [`Error`].
     pub fn client(&self) -> Client {

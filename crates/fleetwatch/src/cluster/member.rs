@@ -23,6 +23,7 @@ pub struct Member {
     pub(crate) name: Arc<str>,
     pub(crate) connection: Connection,
     pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) annotations: BTreeMap<String, String>,
     pub(crate) namespaces: BTreeSet<String>,
     pub(crate) fallback_namespace: Option<String>,
     pub(crate) forbidden_advice: Option<String>,
@@ -37,6 +38,7 @@ impl Member {
             name: name.into(),
             connection,
             labels: BTreeMap::new(),
+            annotations: BTreeMap::new(),
             namespaces: BTreeSet::new(),
             fallback_namespace: None,
             forbidden_advice: None,
@@ -58,6 +60,12 @@ impl Member {
         labels: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Self {
         self.labels.extend(labels.into_iter().map(|(key, value)| (key.into(), value.into())));
+        self
+    }
+
+    /// Adds an annotation: a setting for whatever uses the member, which no selector looks at.
+    pub fn annotation(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.annotations.insert(key.into(), value.into());
         self
     }
 

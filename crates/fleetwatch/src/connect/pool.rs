@@ -137,8 +137,7 @@ impl Pool {
 
     async fn carrier(&self, request: &Request<Bytes>, tls: Option<&Tls>) -> Result<Carrier, Error> {
         let generation = tls.map_or(0, |tls| tls.generation);
-        // HTTP/2 cannot switch protocols, as `exec` and `port-forward` need to.
-        if request.headers().contains_key(header::UPGRADE)
+        if needs_own_connection(request)
             && let Dialled::Http1(sender) = dial(&self.route, tls, Offer::Http1).await?
         {
             return Ok(Carrier::Http1 { sender, generation, was_idle: false });
@@ -273,6 +272,14 @@ async fn dial(route: &Route, tls: Option<&Tls>, offer: Offer) -> Result<Dialled,
             format!("{}: timed out after {limit:?}", route.cannot_connect()),
         ))
     })
+}
+
+/// HTTP/2 cannot switch protocols, as `exec` and `port-forward` need to. A caller asks to close the
+/// connection in order to keep a long answer, such as a log, apart from the watches.
+fn needs_own_connection(request: &Request<Bytes>) -> bool {
+    let headers = request.headers();
+    headers.contains_key(header::UPGRADE)
+        || headers.get(header::CONNECTION).is_some_and(|value| value == "close")
 }
 
 fn is_watch(request: &Request<Bytes>) -> bool {

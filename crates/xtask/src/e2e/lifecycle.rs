@@ -37,10 +37,10 @@ pub(super) async fn run(
 ) -> Result<Release> {
     restrict(hub).await;
     let old = Release::new(hub, released.program.clone()).await?;
-    old.roll_out(released).await?;
+    old.roll_out(released, &[]).await?;
     let mut writer = Writer::new(members).await;
     for member in members {
-        old.join(member, "lifecycle=yes").await?;
+        old.join(member, &["--label=lifecycle=yes"]).await?;
     }
     let target = json!({
         "apiVersion": "fleetwatch.dev/v1alpha1", "kind": "WatchTarget", "metadata": {"name": WORK},
@@ -54,7 +54,7 @@ pub(super) async fn run(
     let (release, before) = (Release::new(hub, current.program.clone()).await?, joined(hub).await);
     writer
         .check_through("an upgrade", &reader, async {
-            release.roll_out(current).await?;
+            release.roll_out(current, &[]).await?;
             replace_replicas(hub, None).await
         })
         .await?;
@@ -97,7 +97,7 @@ async fn joined(hub: &Cluster) -> [String; 2] {
 }
 
 /// Runs `kubectl rollout ACTION`, if there is one, and waits until only two ready replicas are left.
-async fn replace_replicas(hub: &Cluster, action: Option<&str>) -> Result<()> {
+pub(super) async fn replace_replicas(hub: &Cluster, action: Option<&str>) -> Result<()> {
     for action in action.into_iter().chain(["status"]) {
         let mut kubectl = hub.kubectl().command();
         command::run(kubectl.args([

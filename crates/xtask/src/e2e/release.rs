@@ -6,8 +6,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use serde_json::json;
-use testkit::{Cluster, Kubeconfig, Kubectl, Scratch, StandIn, unique};
+use serde_json::{Value, json};
+use testkit::{Cluster, Kubeconfig, Kubectl, Scratch, StandIn, User, unique};
 use tokio::process::Command;
 
 use super::{Member, image::Build};
@@ -34,14 +34,14 @@ impl Release {
 
     /// As [`install`](Self::install) with an image that the nodes have, and waits for the replicas.
     /// Helm does not upgrade CRDs, so they are applied first.
-    pub(super) async fn roll_out(&self, build: &Build) -> Result<()> {
+    pub(super) async fn roll_out(&self, build: &Build, flags: &[&str]) -> Result<()> {
         if self.hub.try_get("/apis/fleetwatch.dev").await.is_ok() {
             let mut kubectl = self.hub.kubectl().command();
             command::run(kubectl.args(["apply", "--filename"]).arg(build.chart.join("crds")))
                 .await?;
         }
         let image = format!("--set-string=image.tag={},image.pullPolicy=Never", build.tag);
-        self.install_chart(&build.chart, &["--wait", &image]).await
+        self.install_chart(&build.chart, &[&["--wait", &image], flags].concat()).await
     }
 
     async fn install_chart(&self, chart: &Path, flags: &[&str]) -> Result<()> {
@@ -67,10 +67,10 @@ impl Release {
     pub(super) async fn join(
         &self,
         Member { cluster, server }: &Member,
-        label: &str,
+        flags: &[&str],
     ) -> Result<()> {
         let mut join = self.manager();
-        join.args(["join", cluster.name(), "--label", label, "--member-server", server]);
+        join.args(["join", cluster.name(), "--member-server", server]).args(flags);
         command::run(join.arg("--member-kubeconfig").arg(cluster.kubeconfig_path())).await
     }
 
@@ -100,6 +100,27 @@ impl Release {
             .with_token(token);
         let file = self.files.write(&unique("reader"), kubeconfig.text());
         file.map(Kubectl::new).context("cannot write a reader's kubeconfig")
+    }
+
+    /// kubectl with the kubeconfig that `cluster-manager kubeconfig` writes for a user.
+    pub(super) async fn kubeconfig_for(
+        &self,
+        user: &User,
+        gateway: SocketAddr,
+        namespace: &str,
+    ) -> Result<Kubectl> {
+        let account = user.name().replace("system:serviceaccount:", "").replace(':', "/");
+        let (file, mut write) = (self.files.path().join(unique("reader")), self.manager());
+        write.args(["kubeconfig", "--service-account", &account, "--namespace", namespace]);
+        write.arg(format!("--server=https://{gateway}")).arg("--output").arg(&file);
+        command::run(&mut write).await?;
+        Ok(Kubectl::new(file))
+    }
+
+    /// The flag that gives helm these values.
+    pub(super) fn values(&self, values: &Value) -> Result<String> {
+        let file = self.files.write(&unique("values"), values.to_string())?;
+        Ok(format!("--values={}", file.display()))
     }
 
     fn helm(&self) -> Command {

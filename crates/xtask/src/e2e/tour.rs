@@ -14,7 +14,7 @@ pub(super) async fn take(release: &Release, members: &[Member], gateway: SocketA
         let namespace = cluster.namespace_named("tour").await;
         cluster.apply(namespace.config_map("settings", cluster.name())).await;
         namespaces.push(namespace);
-        release.join(member, "tour=yes").await?;
+        release.join(member, &["--label=tour=yes"]).await?;
     }
     let target = json!({
         "apiVersion": "fleetwatch.dev/v1alpha1", "kind": "WatchTarget", "metadata": {"name": "tour"},

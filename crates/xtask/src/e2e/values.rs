@@ -70,8 +70,7 @@ pub(super) async fn check(release: &Release, member: &Cluster) -> Result<()> {
         "nodeSelector": {"pool": "system"},
         "tolerations": [{"operator": "Exists"}],
     });
-    let file = release.files.write("values.json", values.to_string())?;
-    release.install(&[&format!("--values={}", file.display())]).await?;
+    release.install(&[&release.values(&values)?]).await?;
 
     let get = ["get", "service/cluster-manager", "-n", NAMESPACE];
     let affinity =

@@ -42,13 +42,16 @@ async fn start() -> (Cluster, Front) {
     (hub, front)
 }
 
-async fn user(hub: &Cluster, rules: impl IntoIterator<Item = Rule>) -> (User, Vec<Grant>) {
+pub(super) async fn user(
+    hub: &Cluster,
+    rules: impl IntoIterator<Item = Rule>,
+) -> (User, Vec<Grant>) {
     let user = hub.user().await;
     let grants = futures::future::join_all(rules.into_iter().map(|rule| user.grant(rule))).await;
     (user, grants)
 }
 
-async fn assert_codes(front: &Front, expected: &[(&str, u16)]) {
+pub(super) async fn assert_codes(front: &Front, expected: &[(&str, u16)]) {
     for (path, code) in expected {
         assert_eq!(front.code(path).await, *code, "{path}");
     }
@@ -149,25 +152,28 @@ async fn a_user_can_be_limited_to_two_members() {
         (&format!("/qualified{MAPS}?watch=1&fieldSelector=metadata.name%3Da@us"), 200),
         (&format!("{MAPS}?fieldSelector=CLUSTER+in+(eu,us),data"), 200),
         (&format!("{MAPS}?fieldSelector=CLUSTER+in+(eu,ap)"), 403),
-        (&format!("{MAPS}?fieldSelector=CLUSTER~%3Deu"), 403),
-        (&format!("{MAPS}?fieldSelector=CLUSTER.labels.region%3Deu"), 403),
+        (&format!("/qualified{MAPS}?fieldSelector=CLUSTER~%3Deu"), 403),
+        (&format!("/qualified{MAPS}?fieldSelector=CLUSTER.labels.region%3Deu"), 403),
         (&format!("/clusters/ap{MAPS}"), 403),
         (&format!("/qualified{MAPS}?fieldSelector=spec.nodeName%3Da@ap"), 403),
         (&format!("/qualified{MAPS}?fieldSelector=spec.nodeName%3Da@ap,metadata.name%3Da@us"), 403),
         (&format!("/clusters/ap{MAPS}?labelSelector=fleetwatch.dev/cluster%3Deu"), 403),
         (&format!("/qualified{one}@ap"), 403),
         (&format!("/qualified{one}@eu@ap"), 403),
-        (&format!("{one}@eu"), 403),
-        (one, 403),
-        (MAPS, 403),
+        (&format!("{one}@eu"), 200),
+        (&format!("{one}@ap"), 404),
+        (one, 409),
+        (&format!("/qualified{MAPS}"), 403),
         (&labelled("+in+(eu,ap)"), 403),
         (&labelled("!%3Dap"), 403),
         (&labelled("%3Deu&fieldSelector=metadata.name%3Da@ap"), 403),
         (&format!("/clusters/eu{MAPS}?continue={}", foreign_page.token()), 400),
     ];
     assert_codes(&front, &expected).await;
-    let counts =
-        [(&*format!("{MAPS}?countBy=CLUSTER"), 403), (&labelled("%3Deu&countBy=CLUSTER"), 200)];
+    let counts = [
+        (&*format!("/qualified{MAPS}?countBy=CLUSTER"), 403),
+        (&labelled("%3Deu&countBy=CLUSTER"), 200),
+    ];
     assert_codes(&front.with("accept", super::reports::ROWS), &counts).await;
 }
 
@@ -254,7 +260,7 @@ async fn can_i_and_whoami_tell_what_the_gateway_would_do() {
     let rules = eu.run(["auth", "can-i", "--list", "--no-headers"]).await;
     let resources = rules.lines().filter(|line| line.ends_with("[get list watch]"));
     let resources: Vec<_> = resources.filter_map(|line| line.split(' ').next()).collect();
-    assert_eq!(resources, ["configmaps"], "{rules}");
+    assert_eq!(resources, ["configmaps", "memberclusters.fleetwatch.dev"], "{rules}");
     assert!(eu.run(["auth", "whoami"]).await.contains(user.name()));
 
     let review = json!({"spec": {"resourceAttributes": {"verb": "get", "resource": "configmaps"}}});

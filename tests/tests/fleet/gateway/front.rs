@@ -1,11 +1,13 @@
 //! Requests that go straight to a gateway's service, so that they also work on paused time.
 
-use std::time::Duration;
+use std::{fmt::Debug, time::Duration};
 
 use bytes::Bytes;
 use fleetwatch_gateway::{Body, Gateway, GatewayBuilder};
 use http::{HeaderMap, Request, Response, header};
 use http_body_util::BodyExt;
+use hyper::{body::Incoming, client, server};
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use serde_json::Value;
 use testkit::{eventually, within};
 use tower::ServiceExt;
@@ -70,11 +72,31 @@ impl Front {
         self.gateway.clone().oneshot(request).await.unwrap()
     }
 
+    /// Sends a request over an HTTP/1.1 connection in memory, which can be upgraded.
+    pub(super) async fn connect(&self, method: &str, path: &str) -> Response<Incoming> {
+        let ((client, server), service) =
+            (tokio::io::duplex(4096), TowerToHyperService::new(self.gateway.clone()));
+        let served =
+            server::conn::http1::Builder::new().serve_connection(TokioIo::new(server), service);
+        tokio::spawn(served.with_upgrades());
+        let (mut sender, connection) =
+            client::conn::http1::handshake(TokioIo::new(client)).await.unwrap();
+        tokio::spawn(connection.with_upgrades());
+        let mut request = Request::builder().method(method).uri(path).body(String::new()).unwrap();
+        *request.headers_mut() = self.headers.clone();
+        within(path, sender.send_request(request)).await.unwrap()
+    }
+
+    /// With the headers that ask for `websocket` or `SPDY/3.1`.
+    pub(super) fn upgrading(&self, protocol: &str) -> Self {
+        let front = self.with("connection", "Upgrade").with("upgrade", protocol);
+        front
+            .with("sec-websocket-version", "13")
+            .with("sec-websocket-key", "dGhlIHNhbXBsZSBub25jZQ==")
+    }
+
     pub(super) async fn send(&self, method: &str, path: &str, body: Vec<u8>) -> Answer {
-        let (parts, body) = self.open(method, path, body).await.into_parts();
-        let bytes = within("a whole answer", body.collect()).await.unwrap().to_bytes();
-        let json = serde_json::from_slice(&bytes).unwrap_or_default();
-        Answer { code: parts.status.as_u16(), headers: parts.headers, bytes, json }
+        Answer::read(self.open(method, path, body).await).await
     }
 
     pub(super) async fn get(&self, path: &str) -> Answer {
@@ -108,6 +130,13 @@ impl Front {
 }
 
 impl Answer {
+    pub(super) async fn read(response: Response<impl BodyExt<Error: Debug>>) -> Self {
+        let (parts, body) = response.into_parts();
+        let bytes = within("a whole answer", body.collect()).await.unwrap().to_bytes();
+        let json = serde_json::from_slice(&bytes).unwrap_or_default();
+        Self { code: parts.status.as_u16(), headers: parts.headers, bytes, json }
+    }
+
     pub(super) fn names(&self) -> Vec<&str> {
         self.json["items"].as_array().into_iter().flatten().map(name).collect()
     }

@@ -57,7 +57,8 @@ impl Listener {
                 connections.spawn(async move {
                     let Ok(stream) = handshake.await else { return };
                     let server = auto::Builder::new(TokioExecutor::new());
-                    let _ = server.serve_connection(TokioIo::new(stream), service).await;
+                    let _ =
+                        server.serve_connection_with_upgrades(TokioIo::new(stream), service).await;
                 });
             }
         });
@@ -84,7 +85,7 @@ impl Listener {
     }
 }
 
-fn acceptor(authority: &Authority) -> TlsAcceptor {
+pub(super) fn acceptor(authority: &Authority) -> TlsAcceptor {
     let identity = authority.server(&["127.0.0.1"]);
     let certificate = CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap();
     let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();

@@ -1,6 +1,6 @@
 //! `APIGroupDiscoveryList`, which tells all that is served in one answer.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, ListMeta, ObjectMeta};
 use serde::Serialize;
 
 use super::VERBS;
@@ -49,11 +49,14 @@ struct Kind<'a> {
 }
 
 impl<'a> List<'a> {
-    pub(super) fn new(groups: &[super::Group<'a>], version: &str) -> Self {
+    pub(super) fn new(groups: &'a [super::Group<'a>], version: &str) -> Self {
         let items = groups.iter().map(|group| {
             let versions = group.versions.iter().map(|(version, resources)| Version {
                 version,
-                resources: resources.iter().map(|&info| info.into()).collect(),
+                resources: resources
+                    .iter()
+                    .map(|own| Resource::new(group.name, version, own))
+                    .collect(),
                 freshness: "Current",
             });
             let name = Some(group.name.to_owned()).filter(|name| !name.is_empty());
@@ -69,16 +72,16 @@ impl<'a> List<'a> {
     }
 }
 
-impl<'a> From<&'a fleetwatch::ResourceInfo> for Resource<'a> {
-    fn from(info: &'a fleetwatch::ResourceInfo) -> Self {
+impl<'a> Resource<'a> {
+    fn new(group: &'a str, version: &'a str, resource: &'a APIResource) -> Self {
         Self {
-            resource: info.plural(),
-            response_kind: Kind { group: info.group(), version: info.version(), kind: info.kind() },
-            scope: if info.is_namespaced() { "Namespaced" } else { "Cluster" },
-            singular_resource: info.singular(),
+            resource: &resource.name,
+            response_kind: Kind { group, version, kind: &resource.kind },
+            scope: if resource.namespaced { "Namespaced" } else { "Cluster" },
+            singular_resource: &resource.singular_name,
             verbs: VERBS,
-            short_names: info.short_names(),
-            categories: info.categories(),
+            short_names: resource.short_names.as_deref().unwrap_or_default(),
+            categories: resource.categories.as_deref().unwrap_or_default(),
         }
     }
 }

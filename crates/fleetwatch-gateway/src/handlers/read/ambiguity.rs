@@ -3,13 +3,12 @@
 use std::{ops::ControlFlow, sync::Arc};
 
 use fleetwatch::Object;
-use http::StatusCode;
 
 use super::{Plan, Read, cursor::Cursor};
 use crate::{
+    backend::Backend,
     failure::Failure,
-    members::Members,
-    request::{Command, Verb, View},
+    request::{Command, ReadOptions, Selection, Verb, View},
     store::{Snapshot, Wanted},
 };
 
@@ -40,6 +39,25 @@ impl Read {
         }
     }
 
+    /// Refuses `kubectl logs deploy/web` and its like in the views where a selector finds the pods of
+    /// every member, since kubectl would take the first of them.
+    pub(super) fn check_command_can_connect(&self) -> Result<(), Failure> {
+        let resource = &self.options.target.resource.resource;
+        let is_safe = matches!((resource.group(), resource.plural()), ("", "pods" | "namespaces"))
+            || matches!(self.selection.view, View::Partitioned | View::Member(_));
+        if is_safe || self.options.command != Command::Connects {
+            return Ok(());
+        }
+        let member = self.selection.members.named().and_then(|named| named.first());
+        let member = member.map_or("CLUSTER", String::as_str);
+        let namespace = self.selection.namespace.as_deref().unwrap_or("NAMESPACE");
+        Err(Failure::conflict(format!(
+            "for {resource}, this command takes the first pod of a selector, which in this view may \
+             be in any member. Name a pod, or use --context fleet/{member}, or use --context \
+             fleet-partitioned with -n {namespace}@{member}"
+        )))
+    }
+
     /// Whether this is the list from which a kubectl command goes on to other requests.
     pub(super) fn is_start_of_a_command(&self) -> bool {
         let goes_on = match self.selection.view {
@@ -47,9 +65,9 @@ impl Read {
             View::Qualified => self.options.command == Command::FollowsSelectors,
             View::Partitioned | View::Member(_) => false,
         };
-        // Whoever may not read the whole fleet is refused the requests that follow.
+        // Whoever must name the members is refused the requests that follow.
         goes_on
-            && self.options.may_read_fleet
+            && self.options.fleet.is_some()
             && self.verb == Verb::List
             && self.selection.name.is_none()
             && self.options.params.continuation.is_none()
@@ -58,10 +76,10 @@ impl Read {
     /// Refuses a list from which the command would go on to another member's objects. To refuse only
     /// those later requests would do less good, since kubectl retries them until its timeout.
     pub(super) async fn check_command_can_follow(&self) -> Result<(), Failure> {
-        let (snapshot, all) = (Arc::new(self.snapshot()?), Members::default());
-        let fleet = self
-            .backend
-            .snapshot(Wanted { members: &all, ..self.options.wanted(&self.selection, true) });
+        let (snapshot, wanted) =
+            (Arc::new(self.snapshot()?), self.options.wanted(&self.selection, true));
+        let fleet = self.options.fleet.as_ref();
+        let fleet = fleet.and_then(|members| self.backend.snapshot(Wanted { members, ..wanted }));
         let sieve = self.scanner.search(&snapshot, self.plan(&snapshot)?.filter).await?;
         let (mut cursor, mut first_member, mut has_more) = (Cursor::default(), None, true);
         while has_more {
@@ -87,6 +105,33 @@ impl Read {
     }
 }
 
+/// The refusal of what only a member can do. It names the members that the request is about.
+pub(in crate::handlers) fn ask_member(
+    backend: &dyn Backend,
+    selection: &Selection,
+    options: &ReadOptions,
+) -> Failure {
+    let snapshot = backend.snapshot(options.wanted(selection, true));
+    let copies = snapshot.as_ref().zip(selection.name.as_deref()).into_iter();
+    let copies = copies.flat_map(|(own, name)| own.copies(selection.namespace.as_deref(), name));
+    let members: Vec<_> = match selection.members.named() {
+        Some(named) => named.iter().map(String::as_str).collect(),
+        None => copies.map(Object::cluster).take(NAMED).collect(),
+    };
+    let member = match members[..] {
+        [] => "the member itself".to_owned(),
+        [only] => format!("the member {only} itself"),
+        _ => format!("one of the members {} itself", members.join(", ")),
+    };
+    Failure::not_allowed(match &options.target.subresource {
+        Some(subresource) => {
+            let plural = options.target.resource.resource.plural();
+            format!("the gateway is read-only, so ask {member} for {plural}/{subresource}")
+        }
+        None => format!("the gateway is read-only, so write to {member}"),
+    })
+}
+
 /// The refusal to choose among several copies of one name.
 pub(super) fn conflict(copies: &[&Object]) -> Failure {
     let members: Vec<_> = copies.iter().take(NAMED).map(|copy| copy.cluster()).collect();
@@ -100,7 +145,7 @@ pub(super) fn conflict(copies: &[&Object]) -> Failure {
         if copies.len() > NAMED { " and others" } else { "" },
         first.cluster(),
     );
-    Failure::new(StatusCode::CONFLICT, "Conflict", message)
+    Failure::conflict(message)
 }
 
 fn selector_conflict(one: &str, other: &str) -> Failure {
@@ -108,5 +153,5 @@ fn selector_conflict(one: &str, other: &str) -> Failure {
         "this command would mix the objects that a selector finds in {one} and {other}. Run it with \
          -n NAMESPACE@CLUSTER under /partitioned, which is the context fleet-partitioned"
     );
-    Failure::new(StatusCode::CONFLICT, "Conflict", message)
+    Failure::conflict(message)
 }

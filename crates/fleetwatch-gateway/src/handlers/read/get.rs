@@ -1,6 +1,7 @@
 //! One object.
 
 use fleetwatch::Key;
+use http::HeaderValue;
 
 use super::{Plan, Read, ambiguity::conflict};
 use crate::{
@@ -8,14 +9,22 @@ use crate::{
     failure::Failure,
     render::Item,
     request::View,
-    store::Snapshot,
+    store::{Snapshot, Stored},
 };
 
 impl Read {
     pub(super) fn get(self) -> Result<Reply, Failure> {
         let snapshot = self.snapshot()?;
+        let ((stored, warnings), mut json) = (self.find(&snapshot)?, Vec::new());
+        self.encoder(&snapshot, stored.object.resource()).single(Item::from(&stored), &mut json);
+        json.push(b'\n');
+        Ok(Content::whole(json).into_reply(warnings))
+    }
+
+    /// The one object that the request means, and what to warn of.
+    pub(super) fn find(&self, snapshot: &Snapshot) -> Result<(Stored, Vec<HeaderValue>), Failure> {
         self.check_version(snapshot.version)?;
-        let Plan { coverage, .. } = self.plan(&snapshot)?;
+        let Plan { coverage, .. } = self.plan(snapshot)?;
         let (resource, asked) =
             (&snapshot.resource, self.options.target.name.as_deref().unwrap_or(""));
         let subject = format!("{} {asked:?}", resource.group_resource());
@@ -33,15 +42,11 @@ impl Read {
             )),
             [stored] => {
                 coverage.admit_objects(self.is_strict())?;
-                let mut json = Vec::new();
-                self.encoder(&snapshot, stored.object.resource())
-                    .single(Item::from(stored), &mut json);
-                json.push(b'\n');
-                return Ok(Content::whole(json).into_reply(coverage.warnings()));
+                return Ok((stored.clone(), coverage.warnings()));
             }
             [] => {
                 coverage.admit_absence(self.is_strict())?;
-                self.check_not_skipped(&snapshot, name)?;
+                self.check_not_skipped(snapshot, name)?;
                 match self.repeats_member(name) {
                     true => Failure::bad_request(format!(
                         "the member is already chosen, so leave the @CLUSTER out of {subject}"

@@ -97,9 +97,7 @@ impl Read {
             let _table = table;
             while has_more {
                 sink.send(&mut rows.out).await?;
-                let failed = |failure: Failure| {
-                    io::Error::other(failure.status().message.unwrap_or_default())
-                };
+                let failed = |failure: Failure| io::Error::other(failure.message());
                 (rows, has_more) = scanner.slice(rows).await.map_err(failed)?;
             }
             unseen.extend(rows.unseen());

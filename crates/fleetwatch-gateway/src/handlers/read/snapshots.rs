@@ -93,8 +93,12 @@ impl Snapshots {
                  for paging, each for {max_age:?}; list again from the start"
             )));
         };
-        if !resource.names(&paged.snapshot.resource) || paged.members != *members {
+        if !resource.names(&paged.snapshot.resource) || !paged.members.asks_for_same(members) {
             return Err(Failure::bad_request("the continue token belongs to another list"));
+        }
+        if paged.members.visibility != members.visibility {
+            let message = "your rights open other members than at the first page; list again";
+            return Err(Failure::expired(message));
         }
         Ok((paged, cursor))
     }

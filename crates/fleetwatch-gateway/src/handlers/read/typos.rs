@@ -25,8 +25,8 @@ pub(super) fn notes(
     let Selection { view, members, labels, .. } = selection;
     let has_label = view.member().is_some() && !labels.clone().split_off(CLUSTER_LABEL).is_empty();
     let notes = [
-        about_members(backend, members),
-        about_member_labels(backend, members),
+        about_members(backend, members).filter(|_| !members.hides_others()),
+        about_member_labels(backend, members).filter(|_| !members.hides_others()),
         about_operators(selection),
         about_listed_names(backend, snapshot, selection),
         about_names(snapshot, selection),
@@ -95,7 +95,7 @@ fn about_listed_names(
     ];
     groups.into_iter().find_map(|(fields, is_qualified)| {
         let terms = query.clone().split_off(|field| fields.contains(&field.as_str()));
-        let is_member = |suffix: &str| members.contains(suffix) && backend.has_member(suffix);
+        let is_member = |suffix: &str| backend.selects(members, suffix);
         let is_odd = |name: &&String| match is_qualified {
             true => !name.contains('@'),
             false => name.rsplit_once('@').is_some_and(|(_, suffix)| is_member(suffix)),
@@ -145,6 +145,9 @@ fn about_names(snapshot: &Snapshot, selection: &Selection) -> Option<String> {
         .next()
         .filter(|_| *view == View::Fleet && members.named().is_none());
     let cause = match suffix {
+        Some(suffix) if members.hides_others() => {
+            format!("your rights open no member {}", quote(suffix))
+        }
         Some(suffix) => format!("there is no member {}", quote(suffix)),
         None => "such names have no @CLUSTER in this view".to_owned(),
     };

@@ -103,7 +103,7 @@ impl Read {
         let params = &self.options.params;
         params.check_watch()?;
         if watches.draining.is_cancelled() {
-            return Err(Failure::unavailable("the gateway is shutting down"));
+            return Err(Failure::shutting_down());
         }
         let snapshot = Arc::new(self.snapshot()?);
         let plan = self.plan(&snapshot)?;

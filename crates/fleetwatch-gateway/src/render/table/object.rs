@@ -43,6 +43,7 @@ pub(super) struct Condition {
     r#type: String,
     status: String,
     pub(super) reason: String,
+    pub(super) message: String,
 }
 
 /// A kind without a table of its own.

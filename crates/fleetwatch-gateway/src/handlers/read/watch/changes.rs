@@ -26,7 +26,8 @@ impl Watcher {
         examined: &mut usize,
         sink: &Sink,
     ) -> Result<(), End> {
-        let admitted = entry.labels.each_ref().map(|own| self.filter.selection.members.admits(own));
+        let members = &self.filter.selection.members;
+        let admitted = entry.labels.each_ref().map(|own| members.admits(&entry.cluster, own));
         let is_relabelling = entry.labels[0] != entry.labels[1];
         if admitted == [false; 2] || (is_relabelling && admitted == [true; 2]) {
             return Ok(());

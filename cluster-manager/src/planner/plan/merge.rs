@@ -5,38 +5,38 @@ use std::collections::{BTreeMap, BTreeSet};
 use fleetwatch::{Error, GroupResource, Projection, Reason, Watch};
 use kube::core::GroupVersionResource;
 
-use crate::run::{catalog::Served, target::Rule};
+use crate::planner::{catalog::Served, target::Rule};
 
 #[derive(Clone, Copy)]
-pub(super) struct Claim<'a> {
+pub(super) struct TargetRule<'a> {
     pub(super) target: &'a str,
     pub(super) rule: &'a Rule,
 }
 
-/// The claims to one resource so far. Each that is added gives way to those before it.
-pub(super) struct Share<'a> {
+/// The rules for one resource so far. Where two conflict, the one that was added first applies.
+pub(super) struct MergedRules<'a> {
     resource: &'a GroupResource,
     /// It decides the version.
-    first: Claim<'a>,
+    first: TargetRule<'a>,
     preferred: Option<&'a str>,
     projection: Projection,
     /// Whose selectors apply in each namespace that was named.
-    named: BTreeMap<String, Claim<'a>>,
+    named: BTreeMap<String, TargetRule<'a>>,
     /// Whose apply everywhere else.
-    rest: Option<Claim<'a>>,
+    rest: Option<TargetRule<'a>>,
 }
 
-/// Where a claim gave way, and to which other.
-pub(super) enum Clash<'a> {
-    Version(Claim<'a>, &'a str),
-    Selectors(Claim<'a>, Option<String>),
+/// Where a rule does not apply, and which other one does.
+pub(super) enum Conflict<'a> {
+    Version(TargetRule<'a>, &'a str),
+    Selectors(TargetRule<'a>, Option<String>),
 }
 
-impl<'a> Share<'a> {
-    /// A share that `first` has yet to be added to.
+impl<'a> MergedRules<'a> {
+    /// `first` has yet to be [added](Self::add).
     pub(super) fn new(
         resource: &'a GroupResource,
-        first: Claim<'a>,
+        first: TargetRule<'a>,
         served: Option<&'a Served>,
     ) -> Self {
         let preferred = served.and_then(|served| served.versions.first()).map(String::as_str);
@@ -44,42 +44,42 @@ impl<'a> Share<'a> {
         Self { resource, first, preferred, projection, named: BTreeMap::new(), rest: None }
     }
 
-    /// Adds as much of a claim as can be had. With no namespaces, it claims all of them.
+    /// Adds a rule, as far as it conflicts with no earlier one. No namespaces means all of them.
     pub(super) fn add(
         &mut self,
-        claim: Claim<'a>,
+        source: TargetRule<'a>,
         namespaces: &BTreeSet<String>,
-    ) -> Result<(), Clash<'a>> {
-        let version = |claim: Claim<'a>| claim.rule.version.as_deref().or(self.preferred);
-        if let (Some(held), Some(wanted)) = (version(self.first), version(claim))
+    ) -> Result<(), Conflict<'a>> {
+        let version = |source: TargetRule<'a>| source.rule.version.as_deref().or(self.preferred);
+        if let (Some(held), Some(wanted)) = (version(self.first), version(source))
             && held != wanted
         {
-            return Err(Clash::Version(self.first, held));
+            return Err(Conflict::Version(self.first, held));
         }
-        // Each place that it claims, with whoever holds that now.
+        // Each namespace that it asks for, with the rule that applies there now.
         let mut places = Vec::new();
         if namespaces.is_empty() {
-            places.push((None, *self.rest.get_or_insert(claim)));
+            places.push((None, *self.rest.get_or_insert(source)));
             places.extend(self.named.iter().map(|(at, holder)| (Some(at.clone()), *holder)));
         }
         for namespace in namespaces {
-            let holder = self.named.entry(namespace.clone()).or_insert(self.rest.unwrap_or(claim));
+            let holder = self.named.entry(namespace.clone()).or_insert(self.rest.unwrap_or(source));
             places.push((Some(namespace.clone()), *holder));
         }
         let mut outcome = Ok(());
         for (namespace, holder) in places {
-            if holder.rule.selectors == claim.rule.selectors {
-                self.projection = self.projection.union(&claim.rule.projection);
+            if holder.rule.selectors == source.rule.selectors {
+                self.projection = self.projection.union(&source.rule.projection);
             } else if outcome.is_ok() {
-                outcome = Err(Clash::Selectors(holder, namespace));
+                outcome = Err(Conflict::Selectors(holder, namespace));
             }
         }
         outcome
     }
 
     pub(super) fn watches(&self) -> Vec<Watch> {
-        let stands_apart = |(_, claim): &(&String, &Claim<'_>)| {
-            self.rest.is_none_or(|rest| rest.rule.selectors != claim.rule.selectors)
+        let stands_apart = |(_, source): &(&String, &TargetRule<'_>)| {
+            self.rest.is_none_or(|rest| rest.rule.selectors != source.rule.selectors)
         };
         let apart = || self.named.iter().filter(stands_apart);
         let rest = self.rest.map(|rest| {
@@ -87,13 +87,13 @@ impl<'a> Share<'a> {
             let exclusions = apart().filter_map(|(namespace, _)| without(namespace));
             exclusions.fold(self.watch(rest), Watch::field_selector)
         });
-        let named = apart().map(|(namespace, claim)| self.watch(*claim).namespace(namespace));
+        let named = apart().map(|(namespace, source)| self.watch(*source).namespace(namespace));
         rest.into_iter().chain(named).collect()
     }
 
-    fn watch(&self, claim: Claim<'_>) -> Watch {
+    fn watch(&self, source: TargetRule<'_>) -> Watch {
         let version = self.first.rule.version.as_deref().unwrap_or_default();
-        let (resource, selectors) = (self.resource, claim.rule.selectors.clone());
+        let (resource, selectors) = (self.resource, source.rule.selectors.clone());
         Watch::new(GroupVersionResource::gvr(resource.group(), version, resource.plural()))
             .label_selector(selectors.labels)
             .field_selector(selectors.fields)
@@ -101,10 +101,10 @@ impl<'a> Share<'a> {
     }
 }
 
-impl Clash<'_> {
+impl Conflict<'_> {
     pub(super) fn explain(
         &self,
-        loser: Claim<'_>,
+        loser: TargetRule<'_>,
         resource: &GroupResource,
         member: &str,
     ) -> Error {

@@ -1,4 +1,4 @@
-//! A `WatchTarget`, parsed and held against the policy.
+//! What a `WatchTarget` or a command line asks for, parsed and checked against the policy.
 
 use std::collections::BTreeSet;
 
@@ -12,39 +12,39 @@ use super::policy::Policy;
 const ANY: &str = "*";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Target {
-    pub(super) name: String,
-    pub(super) clusters: ClusterSelector,
+pub(crate) struct Target {
+    pub(crate) name: String,
+    pub(crate) clusters: ClusterSelector,
     /// Those that are in force. A mistake in one entry stops no cache of another.
-    pub(super) rules: Vec<Rule>,
+    pub(crate) rules: Vec<Rule>,
     /// Why the rest are not.
-    pub(super) objections: Vec<Error>,
+    pub(crate) errors: Vec<Error>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Rule {
+pub(crate) struct Rule {
     /// Its place in `spec.resources`.
-    pub(super) index: usize,
+    pub(crate) index: usize,
     /// Either part may be `*`.
-    pub(super) pattern: GroupResource,
-    pub(super) version: Option<String>,
+    pub(crate) pattern: GroupResource,
+    pub(crate) version: Option<String>,
     /// Empty for all of them.
-    pub(super) namespaces: BTreeSet<String>,
-    pub(super) selectors: Selectors,
-    pub(super) projection: Projection,
+    pub(crate) namespaces: BTreeSet<String>,
+    pub(crate) selectors: Selectors,
+    pub(crate) projection: Projection,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Selectors {
-    pub(super) labels: LabelSelector,
-    pub(super) fields: FieldSelector,
+pub(crate) struct Selectors {
+    pub(crate) labels: LabelSelector,
+    pub(crate) fields: FieldSelector,
 }
 
 impl Target {
-    pub(super) fn new(name: &str, spec: &WatchTargetSpec, policy: &Policy) -> Self {
-        let (mut rules, mut objections) = (Vec::new(), Vec::new());
+    pub(crate) fn new(name: &str, spec: &WatchTargetSpec, policy: &Policy) -> Self {
+        let (mut rules, mut errors) = (Vec::new(), Vec::new());
         let mut object = |field: &str, error: Error| {
-            objections.push(Error::new(error.reason(), format!("{field}: {error}")));
+            errors.push(Error::new(error.reason(), format!("{field}: {error}")));
         };
         let clusters = match spec.cluster_selector.as_ref().map(LabelSelector::try_from) {
             None => ClusterSelector::all(),
@@ -60,7 +60,25 @@ impl Target {
                 Err(error) => object(&format!("spec.resources[{index}]"), error),
             }
         }
-        Self { name: name.to_owned(), clusters, rules, objections }
+        Self { name: name.to_owned(), clusters, rules, errors }
+    }
+
+    /// One that selects every member. Each pattern comes with a watch that has its scope and its
+    /// projection.
+    pub(crate) fn of_patterns(patterns: impl IntoIterator<Item = (GroupResource, Watch)>) -> Self {
+        let rule = |(index, (pattern, watch)): (usize, (_, Watch))| Rule {
+            index,
+            pattern,
+            version: None,
+            namespaces: watch.scope().namespaces().clone(),
+            selectors: Selectors {
+                labels: watch.scope().labels().clone(),
+                fields: watch.scope().fields().clone(),
+            },
+            projection: watch.projection().clone(),
+        };
+        let rules = patterns.into_iter().enumerate().map(rule).collect();
+        Self { name: String::new(), clusters: ClusterSelector::all(), rules, errors: Vec::new() }
     }
 }
 
@@ -86,15 +104,15 @@ impl Rule {
         })
     }
 
-    pub(super) fn is_wildcard(&self) -> bool {
+    pub(crate) fn is_wildcard(&self) -> bool {
         self.pattern.group() == ANY || self.pattern.plural() == ANY
     }
 
-    pub(super) fn matches_group(&self, group: &str) -> bool {
+    pub(crate) fn matches_group(&self, group: &str) -> bool {
         [ANY, group].contains(&self.pattern.group())
     }
 
-    pub(super) fn matches(&self, resource: &GroupResource) -> bool {
+    pub(crate) fn matches(&self, resource: &GroupResource) -> bool {
         self.matches_group(resource.group())
             && [ANY, resource.plural()].contains(&self.pattern.plural())
     }

@@ -1,6 +1,6 @@
 //! Which caches the targets need in one member. These are decisions alone, without effects.
 
-mod share;
+mod merge;
 #[cfg(test)]
 mod tests;
 
@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fleetwatch::{Error, GroupResource, Reason, Watch};
 
-use self::share::{Claim, Share};
+use self::merge::{MergedRules, TargetRule};
 use super::{
     catalog::{Catalog, Gaps, Served},
     policy::Policy,
@@ -17,129 +17,130 @@ use super::{
 
 /// What a plan depends on of its member.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Site {
-    pub(super) name: String,
-    pub(super) labels: BTreeMap<String, String>,
+pub(crate) struct MemberInfo {
+    pub(crate) name: String,
+    pub(crate) labels: BTreeMap<String, String>,
     /// The namespaces that it is confined to, if any.
-    pub(super) namespaces: BTreeSet<String>,
-    pub(super) catalog: Catalog,
+    pub(crate) namespaces: BTreeSet<String>,
+    pub(crate) catalog: Catalog,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Plan {
+pub(crate) struct Plan {
     /// Those of one resource have one version and projection, and no object in common.
-    pub(super) watches: Vec<Watch>,
+    pub(crate) watches: Vec<Watch>,
     /// By name, for each target that selects the member.
-    pub(super) stakes: BTreeMap<String, Stake>,
-    pub(super) has_wildcards: bool,
+    pub(crate) parts: BTreeMap<String, TargetPlan>,
+    pub(crate) has_wildcards: bool,
 }
 
 /// One target's part in a plan.
 #[derive(Debug, Default)]
-pub(super) struct Stake {
+pub(crate) struct TargetPlan {
     /// By the name of each resource, the namespaces of each rule for it: none for all of them.
-    pub(super) needs: BTreeMap<String, Vec<BTreeSet<String>>>,
-    /// The first place in which it gave way.
-    pub(super) conflict: Option<Error>,
+    pub(crate) needs: BTreeMap<String, Vec<BTreeSet<String>>>,
+    /// The first place in which an older rule applies instead of its own.
+    pub(crate) conflict: Option<Error>,
     /// Whether a wildcard may match more than is known.
-    pub(super) is_open: bool,
+    pub(crate) is_open: bool,
     /// A wildcard that certainly matches nothing.
-    pub(super) unmatched: Option<Error>,
+    pub(crate) unmatched: Option<Error>,
 }
 
 type Matches<'a> = BTreeMap<&'a GroupResource, &'a Served>;
 
 /// What each wildcard matches across the fleet, by its target's name and its index.
 #[derive(Default)]
-pub(super) struct Precedents(BTreeMap<(String, usize), Sightings>);
+pub(crate) struct WildcardMatches(BTreeMap<(String, usize), MemberCounts>);
 
 /// How many members serve each resource in each form.
-type Sightings = BTreeMap<(GroupResource, Served), usize>;
+type MemberCounts = BTreeMap<(GroupResource, Served), usize>;
 
-impl Precedents {
-    pub(super) fn new(fleet: &[&Site], targets: &[Target], policy: &Policy) -> Self {
-        let mut precedents = Self::default();
-        for site in fleet {
-            precedents.count(site, 1, targets, policy);
+impl WildcardMatches {
+    pub(crate) fn new(fleet: &[&MemberInfo], targets: &[Target], policy: &Policy) -> Self {
+        let mut fleet_matches = Self::default();
+        for info in fleet {
+            fleet_matches.count(info, 1, targets, policy);
         }
-        precedents
+        fleet_matches
     }
 
     /// Adds a member's matches, or with `-1` takes them away. Returns whether plans may differ now.
-    pub(super) fn count(
+    pub(crate) fn count(
         &mut self,
-        site: &Site,
+        info: &MemberInfo,
         change: isize,
         targets: &[Target],
         policy: &Policy,
     ) -> bool {
         let mut differs = false;
-        for target in targets.iter().filter(|target| site.is_selected_by(target)) {
+        for target in targets.iter().filter(|target| info.is_selected_by(target)) {
             for rule in target.rules.iter().filter(|rule| rule.is_wildcard()) {
-                let sightings = self.0.entry((target.name.clone(), rule.index)).or_default();
-                let before = sightings.len();
-                for (resource, served) in site.expand(rule, policy) {
-                    let count = sightings.entry((resource.clone(), served.clone())).or_default();
+                let counts = self.0.entry((target.name.clone(), rule.index)).or_default();
+                let before = counts.len();
+                for (resource, served) in info.expand(rule, policy) {
+                    let count = counts.entry((resource.clone(), served.clone())).or_default();
                     *count = count.saturating_add_signed(change);
                 }
-                sightings.retain(|_, count| *count > 0);
-                differs |= sightings.len() != before;
+                counts.retain(|_, count| *count > 0);
+                differs |= counts.len() != before;
             }
         }
         differs
     }
 
     fn matches(&self, target: &Target, wildcard: &Rule) -> Matches<'_> {
-        let sightings = self.0.get(&(target.name.clone(), wildcard.index));
-        let seen = sightings.into_iter().flat_map(Sightings::keys);
+        let counts = self.0.get(&(target.name.clone(), wildcard.index));
+        let seen = counts.into_iter().flat_map(MemberCounts::keys);
         seen.map(|(resource, served)| (resource, served)).collect()
     }
 }
 
 /// Combines `targets`, of which the oldest comes first.
 ///
-/// Where a member has never said what it serves, its wildcards follow the `precedents`. It then
-/// shows as having no data for those resources, rather than as empty.
-pub(super) fn plan(
-    site: &Site,
+/// Where a member has never said what it serves, its wildcards match what they match in the other
+/// members. It then shows as having no data for those resources, rather than as empty.
+pub(crate) fn plan(
+    info: &MemberInfo,
     targets: &[Target],
-    precedents: &Precedents,
+    fleet_matches: &WildcardMatches,
     policy: &Policy,
 ) -> Plan {
-    let mut shares = BTreeMap::<GroupResource, Share<'_>>::new();
-    let (mut stakes, mut has_wildcards) = (BTreeMap::new(), false);
-    for target in targets.iter().filter(|target| site.is_selected_by(target)) {
-        let mut stake = Stake::default();
+    let mut merged = BTreeMap::<GroupResource, MergedRules<'_>>::new();
+    let (mut parts, mut has_wildcards) = (BTreeMap::new(), false);
+    for target in targets.iter().filter(|target| info.is_selected_by(target)) {
+        let mut part = TargetPlan::default();
         for rule in &target.rules {
             let resources = match rule.is_wildcard() {
-                false => vec![(&rule.pattern, site.catalog.resources.get(&rule.pattern))],
+                false => vec![(&rule.pattern, info.catalog.resources.get(&rule.pattern))],
                 true => {
                     has_wildcards = true;
-                    let mut found = precedents.matches(target, rule);
-                    found.retain(|resource, _| site.catalog.unseen.covers(resource.group()));
-                    found.extend(site.expand(rule, policy));
-                    stake.note_wildcard(site, rule, found.is_empty(), policy);
+                    let mut found = fleet_matches.matches(target, rule);
+                    found.retain(|resource, _| info.catalog.unseen.covers(resource.group()));
+                    found.extend(info.expand(rule, policy));
+                    part.note_wildcard(info, rule, found.is_empty(), policy);
                     found.into_iter().map(|(resource, served)| (resource, Some(served))).collect()
                 }
             };
             for (resource, served) in resources {
-                let Some(namespaces) = site.confine(&rule.namespaces, served) else { continue };
-                let claim = Claim { target: &target.name, rule };
-                let new = || Share::new(resource, claim, site.catalog.resources.get(resource));
-                let share = shares.entry(resource.clone()).or_insert_with(new);
-                if let Err(clash) = share.add(claim, &namespaces) {
-                    let explain = || clash.explain(claim, resource, &site.name);
-                    stake.conflict.get_or_insert_with(explain);
+                let Some(namespaces) = info.confine(&rule.namespaces, served) else { continue };
+                let source = TargetRule { target: &target.name, rule };
+                let new =
+                    || MergedRules::new(resource, source, info.catalog.resources.get(resource));
+                let rules = merged.entry(resource.clone()).or_insert_with(new);
+                if let Err(conflict) = rules.add(source, &namespaces) {
+                    let explain = || conflict.explain(source, resource, &info.name);
+                    part.conflict.get_or_insert_with(explain);
                 }
-                stake.needs.entry(resource.to_string()).or_default().push(namespaces);
+                part.needs.entry(resource.to_string()).or_default().push(namespaces);
             }
         }
-        stakes.insert(target.name.clone(), stake);
+        parts.insert(target.name.clone(), part);
     }
-    Plan { watches: shares.values().flat_map(Share::watches).collect(), stakes, has_wildcards }
+    Plan { watches: merged.values().flat_map(MergedRules::watches).collect(), parts, has_wildcards }
 }
 
-impl Site {
+impl MemberInfo {
     fn expand(&self, wildcard: &Rule, policy: &Policy) -> Matches<'_> {
         let matches = |(resource, served): &(&GroupResource, &Served)| {
             wildcard.matches(resource)
@@ -150,7 +151,7 @@ impl Site {
         self.catalog.resources.iter().filter(matches).collect()
     }
 
-    pub(super) fn is_selected_by(&self, target: &Target) -> bool {
+    pub(crate) fn is_selected_by(&self, target: &Target) -> bool {
         target.clusters.matches(&self.name, &self.labels)
     }
 
@@ -170,9 +171,9 @@ impl Site {
     }
 }
 
-impl Stake {
-    fn note_wildcard(&mut self, site: &Site, rule: &Rule, is_empty: bool, policy: &Policy) {
-        let is_open = match &site.catalog.gaps {
+impl TargetPlan {
+    fn note_wildcard(&mut self, info: &MemberInfo, rule: &Rule, is_empty: bool, policy: &Policy) {
+        let is_open = match &info.catalog.gaps {
             Gaps::Anywhere => true,
             Gaps::In(groups) => {
                 groups.iter().any(|group| rule.matches_group(group) && policy.allows(group))

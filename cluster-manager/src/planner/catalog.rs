@@ -6,23 +6,23 @@ use fleetwatch::{Discovery, GroupResource};
 
 /// The watchable resources of one member, as far as they are known.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Catalog {
-    pub(super) resources: BTreeMap<GroupResource, Served>,
-    pub(super) gaps: Gaps,
+pub(crate) struct Catalog {
+    pub(crate) resources: BTreeMap<GroupResource, Served>,
+    pub(crate) gaps: Gaps,
     /// The gaps that there have always been, of which nothing is known.
-    pub(super) unseen: Gaps,
+    pub(crate) unseen: Gaps,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Served {
+pub(crate) struct Served {
     /// The preferred one first.
-    pub(super) versions: Vec<String>,
-    pub(super) namespaced: bool,
+    pub(crate) versions: Vec<String>,
+    pub(crate) namespaced: bool,
 }
 
 /// Where resources may be missing from a catalog.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) enum Gaps {
+pub(crate) enum Gaps {
     /// The member has not answered, or is still starting.
     #[default]
     Anywhere,
@@ -33,7 +33,7 @@ pub(super) enum Gaps {
 impl Catalog {
     /// The catalog that follows this one. Where discovery has gaps, what was known stands, so that
     /// a restarting server empties no cache.
-    pub(super) fn after(&self, discovery: Option<&Discovery>) -> Self {
+    pub(crate) fn after(&self, discovery: Option<&Discovery>) -> Self {
         let Some(discovery) = discovery else {
             return self.followed_by(BTreeMap::new(), Gaps::Anywhere);
         };
@@ -49,7 +49,7 @@ impl Catalog {
         self.followed_by(resources, gaps)
     }
 
-    pub(super) fn followed_by(
+    pub(crate) fn followed_by(
         &self,
         mut resources: BTreeMap<GroupResource, Served>,
         gaps: Gaps,
@@ -67,13 +67,13 @@ impl Catalog {
     }
 
     /// Whether there is a group of which the member has never said what it serves.
-    pub(super) fn has_unseen(&self) -> bool {
+    pub(crate) fn has_unseen(&self) -> bool {
         self.unseen != Gaps::In(BTreeSet::new())
     }
 }
 
 impl Gaps {
-    pub(super) fn covers(&self, group: &str) -> bool {
+    pub(crate) fn covers(&self, group: &str) -> bool {
         match self {
             Self::Anywhere => true,
             Self::In(groups) => groups.contains(group),

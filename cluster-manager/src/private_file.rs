@@ -12,14 +12,14 @@ use tempfile::NamedTempFile;
 
 const MAX_BYTES: u64 = 16 << 20;
 
-pub(super) struct Found {
-    pub(super) text: String,
+pub(crate) struct Found {
+    pub(crate) text: String,
     /// Whether no other user can have read it, or have put it there.
-    pub(super) is_private: bool,
+    pub(crate) is_private: bool,
 }
 
 /// `None` if the file is missing or empty, so that nothing is lost by writing it.
-pub(super) fn read(path: &Path) -> Result<Option<Found>> {
+pub(crate) fn read(path: &Path) -> Result<Option<Found>> {
     let read = || {
         let metadata = match fs::metadata(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -41,7 +41,7 @@ pub(super) fn read(path: &Path) -> Result<Option<Found>> {
 }
 
 /// Replaces the file, or what it links to, in one step and with mode 0600.
-pub(super) fn write(path: &Path, text: &str) -> Result<()> {
+pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
     let write = || {
         let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let folder = target.parent().context("it is not a file")?;

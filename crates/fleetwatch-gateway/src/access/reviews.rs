@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream};
 use k8s_openapi::api::{
     authentication::v1::UserInfo,
     authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
@@ -63,7 +63,7 @@ impl Reviews {
             let is_allowed = self.ask(user, right.clone()).await?;
             Ok(if is_allowed { Granted::All } else { Granted::default() })
         };
-        Ok(self.remember(user, &(user, right), ask).await? == Granted::All)
+        Ok(self.remember(user, &(user, right), ask.boxed()).await? == Granted::All)
     }
 
     /// In which of the `candidates` the user has a right whose `resourceNames` are members.
@@ -87,7 +87,7 @@ impl Reviews {
             let names = others.filter_map(|member| member.name.clone()).collect();
             Ok(by_label.union(&self.allowed_among(user, right, names).await?))
         };
-        self.remember(user, &(user, right, candidates), ask).await
+        self.remember(user, &(user, right, candidates), ask.boxed()).await
     }
 
     /// A rule in a ClusterRole confines itself to a namespace by naming `NAMESPACE@MEMBER`, so
@@ -118,7 +118,7 @@ impl Reviews {
         &self,
         user: &UserInfo,
         question: &(impl Serialize + Sync),
-        ask: impl Future<Output = Result<Granted, Failure>>,
+        ask: BoxFuture<'_, Result<Granted, Failure>>,
     ) -> Result<Granted, Failure> {
         let mut text = Vec::new();
         append(&mut text, question);
@@ -139,7 +139,11 @@ impl Reviews {
             non_resource_attributes: None,
         };
         let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
-        Ok(hub::review(&self.hub, &review).await?.status.is_some_and(|status| status.allowed))
+        Ok(hub::review(&self.hub, &review)
+            .boxed()
+            .await?
+            .status
+            .is_some_and(|status| status.allowed))
     }
 }
 

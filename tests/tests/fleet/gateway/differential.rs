@@ -183,6 +183,7 @@ async fn kubectl_prints_what_it_prints_for_the_member() {
 
     let list = async |kubectl: &Kubectl| kubectl.run(["api-resources", "--no-headers"]).await;
     let (real, ours) = (comparable_text(&list(&twins.real).await), list(&twins.ours).await);
+    let (ours, _its_own) = ours.split_once("memberclusters").unwrap();
     assert_eq!(ours.lines().count(), 5, "{ours}");
     assert!(ours.lines().all(|line| real.contains(&comparable_text(line))), "{ours}");
     let all = twins.ours.run(twins.args("get all -o name")).await;

@@ -147,7 +147,7 @@ async fn writes_and_subresources_are_refused() {
         answer.assert_refused(405, "read-only");
     }
     front.get("/api/v1/namespaces/default/pods/a/log").await.assert_refused(405, "pods/log");
-    front.get("/api/v1/namespaces/a/status").await.assert_refused(405, "namespaces/status");
+    front.get("/api/v1/namespaces/a/finalize").await.assert_refused(405, "namespaces/finalize");
     for path in
         ["/", "/clusters", "/api/v2", "/apis/none", "/api/v1/namespaces//configmaps", "/%ff"]
     {
@@ -165,9 +165,9 @@ async fn discovery_lists_what_each_view_caches_in_both_forms() {
     let listener = Listener::start(&front).await;
 
     for (view, expected) in [
-        ("", &["configmaps", "deployments"][..]),
-        ("/clusters/us", &["configmaps", "deployments"]),
-        ("/clusters/eu", &["configmaps"]),
+        ("", &["configmaps", "deployments", "memberclusters"][..]),
+        ("/clusters/us", &["configmaps", "deployments", "memberclusters"]),
+        ("/clusters/eu", &["configmaps", "memberclusters"]),
     ] {
         let discovery = || kube::Discovery::new(listener.kubeconfig(view).client());
         for found in [discovery().run().await, discovery().run_aggregated().await] {

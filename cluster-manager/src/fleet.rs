@@ -43,6 +43,16 @@ pub(crate) struct Limits {
     /// The memory that one member's objects may take; past it, its caches stop growing
     #[arg(long, value_name = "SIZE", default_value = "4Gi", value_parser = units::bytes)]
     max_member_bytes: usize,
+    /// The encoding to ask members for; custom resources are always read as JSON
+    #[arg(long, value_name = "ENCODING", value_enum, default_value_t, help_heading = "Clusters")]
+    wire: Wire,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+enum Wire {
+    #[default]
+    Protobuf,
+    Json,
 }
 
 /// Running caches.
@@ -59,6 +69,7 @@ impl Limits {
     pub(crate) fn options(&self) -> Options {
         Options::default()
             .max_member_bytes(self.max_member_bytes)
+            .protobuf(self.wire == Wire::Protobuf)
             .max_connections(Shares::get().members)
     }
 }

@@ -79,6 +79,7 @@ impl Scrape {
             ((Gauge, "fleetwatch_problems", "Faults in the list of members."), status.problems.len() as u64),
             ((Gauge, "fleetwatch_queued_events", "Events in subscribers' queues."), delivery.queued_events as u64),
             ((Counter, "fleetwatch_merged_events", "Events merged because a subscriber lagged."), delivery.merged_events),
+            ((Counter, "fleetwatch_protobuf_fallbacks", "Times that a resource of a member fell back to JSON."), delivery.protobuf_fallbacks),
             ((Counter, "fleetwatch_log_lost_lines", "Lines that stderr did not take."), STDERR.lost()),
             ((Counter, "fleetwatch_audit_lost_lines", "Lines that the audit log did not take."), *lost_audit_lines),
             ((Counter, "fleetwatch_gateway_requests", "Requests, watches included."), gateway.requests),

@@ -5,12 +5,15 @@ mod credentials;
 mod dial;
 mod failure;
 mod flight;
+mod gzip;
 mod http2;
 mod in_cluster;
 pub(crate) mod kubeconfig;
 mod pool;
 mod profile;
 mod proxy;
+pub(crate) mod refusal;
+pub(crate) mod request;
 mod settings;
 pub(crate) mod text;
 mod tls;
@@ -22,7 +25,7 @@ use std::{fmt, path::Path, sync::Arc};
 
 pub use self::trust::{ExecPolicy, Trust};
 pub(crate) use self::{
-    flight::Flight, pool::ResponseBody, settings::Settings, transport::Transport,
+    flight::Flight, pool::ResponseBody, refusal::Refusal, settings::Settings, transport::Transport,
 };
 use self::{kubeconfig::Kubeconfig, profile::Profile};
 use crate::{Error, Options, Reason, context::Tasks};

@@ -5,6 +5,7 @@ mod beat;
 mod budget;
 mod observed;
 mod options;
+mod schemas;
 mod signal;
 mod sockets;
 mod tasks;
@@ -16,6 +17,7 @@ use std::sync::{
 };
 
 pub use self::options::Options;
+use self::schemas::Schemas;
 pub(crate) use self::{
     backoff::{Backoff, Patience, jitter},
     beat::Beat,
@@ -31,6 +33,7 @@ use crate::object::DictionaryPool;
 pub(crate) struct Context {
     pub(crate) options: Options,
     pub(crate) dictionaries: Arc<DictionaryPool>,
+    pub(crate) schemas: Schemas,
     pub(crate) turns: Turns,
     pub(crate) counters: Arc<Counters>,
 }
@@ -39,6 +42,7 @@ impl Context {
     pub(crate) fn new(options: Options) -> Arc<Self> {
         Arc::new(Self {
             dictionaries: Arc::default(),
+            schemas: Schemas::default(),
             turns: Turns::new(options.max_concurrent_lists),
             counters: Arc::default(),
             options,
@@ -51,6 +55,7 @@ pub(crate) struct Counters {
     pub(crate) queued_events: AtomicUsize,
     pub(crate) merged_events: AtomicU64,
     pub(crate) handler_panics: AtomicU64,
+    pub(crate) protobuf_fallbacks: AtomicU64,
 }
 
 /// The counters of event delivery and of connections. Those of each cache are in its
@@ -66,6 +71,9 @@ pub struct Stats {
     pub handler_panics: u64,
     /// The connections to members that are open, or being opened.
     pub connections: usize,
+    /// How often a resource of a member has had to be read as JSON instead of as
+    /// [protobuf](Options::protobuf).
+    pub protobuf_fallbacks: u64,
 }
 
 impl Counters {
@@ -75,6 +83,7 @@ impl Counters {
             queued_events: self.queued_events.load(Relaxed),
             merged_events: self.merged_events.load(Relaxed),
             handler_panics: self.handler_panics.load(Relaxed),
+            protobuf_fallbacks: self.protobuf_fallbacks.load(Relaxed),
         }
     }
 }

@@ -25,6 +25,7 @@ pub struct Error {
     reason: Reason,
     message: Arc<str>,
     retry_after: Option<Duration>,
+    is_remedied: bool,
 }
 
 /// The kind of an [`Error`]. It displays and serializes as its name, which is also the `reason` of
@@ -71,7 +72,8 @@ pub enum Reason {
 impl Error {
     /// Makes an error. Control characters in `message` are escaped, and a long one is cut.
     pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
-        Self { reason, message: one_line(message.as_ref()).into(), retry_after: None }
+        let message = one_line(message.as_ref()).into();
+        Self { reason, message, retry_after: None, is_remedied: false }
     }
 
     /// What kind of failure this is.
@@ -100,6 +102,16 @@ impl Error {
     /// How long the server asked its clients to wait.
     pub(crate) fn retry_after(&self) -> Option<Duration> {
         self.retry_after
+    }
+
+    /// Says that the next request will ask for a plainer encoding, which cannot fail in this way.
+    /// So it should be sent at once, and nobody need hear of this failure.
+    pub(crate) fn remedied(self) -> Self {
+        Self { is_remedied: true, ..self }
+    }
+
+    pub(crate) fn is_remedied(&self) -> bool {
+        self.is_remedied
     }
 }
 

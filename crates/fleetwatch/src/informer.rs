@@ -6,16 +6,18 @@
 mod backlog;
 mod batches;
 mod cache;
+mod collection;
 mod events;
+mod frames;
 mod handler;
 mod host;
 mod index;
 mod lookup;
 mod mailbox;
 mod membership;
+mod protobuf;
 mod query;
 mod reflector;
-pub(crate) mod request;
 mod store;
 mod subscriber;
 mod view;
@@ -35,6 +37,7 @@ pub use self::{
 };
 pub(crate) use self::{
     cache::Cache,
+    collection::Collection,
     host::Host,
     membership::Membership,
     reflector::{Allowance, Interruption, Reflector, Upstream},

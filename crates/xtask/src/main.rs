@@ -9,6 +9,7 @@ mod e2e;
 mod generate;
 mod go;
 mod lint;
+mod protobuf;
 mod soak;
 
 use anyhow::Result;
@@ -26,6 +27,8 @@ enum Task {
     E2e(e2e::Args),
     /// Write the chart's CRDs and the plain manifests.
     Generate(generate::Args),
+    /// Write the tables for protobuf, and compare its conversion with Go's. This needs Go.
+    Protobuf(protobuf::Args),
     /// Check the chart, the GitHub Actions workflow, and the licences and sources of dependencies.
     Lint,
     /// Test the gateway with client-go's informers. This needs Go.
@@ -41,6 +44,7 @@ impl Task {
             Self::Bench(args) => bench::run(&args).await,
             Self::E2e(args) => e2e::run(&args).await,
             Self::Generate(args) => generate::run(&args).await,
+            Self::Protobuf(args) => protobuf::run(&args).await,
             Self::Lint => lint::run().await,
             Self::ClientGo(args) => client_go::run(&args).await,
             Self::Soak(args) => soak::run(&args).await,

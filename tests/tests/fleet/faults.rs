@@ -10,6 +10,7 @@ mod links;
 mod lists;
 mod observer;
 mod outages;
+mod protobuf;
 mod proxies;
 mod script;
 mod servers;

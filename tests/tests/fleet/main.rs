@@ -22,4 +22,5 @@ mod reconciler;
 mod resources;
 mod transport;
 mod watch_sets;
+mod wire;
 mod witness;

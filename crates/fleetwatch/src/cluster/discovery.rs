@@ -82,6 +82,11 @@ impl Discovery {
         self.find(name, None).cloned().ok_or_else(|| self.explain(name))
     }
 
+    /// The 34 of `v1.34.3-eks-4096722`.
+    pub(super) fn minor_version(&self) -> Option<u32> {
+        self.kubernetes_version()?.strip_prefix("v1.")?.split_once('.')?.0.parse().ok()
+    }
+
     pub(super) fn is_server_starting(&self) -> bool {
         self.0.server.is_starting
     }

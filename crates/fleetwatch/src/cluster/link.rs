@@ -16,12 +16,13 @@ use tokio::time::Instant;
 pub(super) use crate::connect::stopped;
 use crate::{
     Connection, Error, Reason,
-    connect::{ResponseBody, Settings, Transport},
-    context::{Beat, Observed},
-    informer::{
-        Interruption,
-        request::{self, MAX_STATUS_BYTES},
+    connect::{
+        ResponseBody, Settings, Transport,
+        refusal::{self, MAX_STATUS_BYTES},
+        request,
     },
+    context::{Beat, Observed},
+    informer::Interruption,
 };
 
 #[derive(Debug)]
@@ -193,8 +194,8 @@ impl Link {
         // A page that a pod serves through the API server can have any size.
         if body.size_hint().exact().is_some_and(|size| size <= MAX_STATUS_BYTES as u64) {
             let bytes = request::read(body, MAX_STATUS_BYTES).await?;
-            let status = serde_json::from_slice(&bytes).ok();
-            let subject = status.as_ref().and_then(request::subject);
+            let status = refusal::status(&head.headers, &bytes);
+            let subject = status.as_deref().and_then(refusal::subject);
             names_it = uri.path().split('/').any(|segment| Some(segment) == subject);
             body = Full::new(bytes).map_err(|never| match never {}).boxed_unsync();
         }

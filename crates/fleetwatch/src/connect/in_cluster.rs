@@ -47,6 +47,7 @@ fn describe(
         authority: Authority::Certificates(Pem::File(account.join("ca.crt"))),
         login: Login { token_file: Some(token), ..Login::default() },
         impersonation: Vec::new(),
+        disable_compression: false,
     };
     Ok(Connection::described(profile, "the pod's service account", namespace.trim()))
 }

@@ -14,6 +14,7 @@ pub(super) struct Profile {
     pub(super) authority: Authority,
     pub(super) login: Login,
     pub(super) impersonation: Vec<(HeaderName, HeaderValue)>,
+    pub(super) disable_compression: bool,
 }
 
 /// Where to connect.

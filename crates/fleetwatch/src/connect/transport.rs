@@ -11,7 +11,9 @@ use super::{
     Connection, Kind, Settings,
     credentials::{Credentials, Presented},
     dial::Route,
-    failure, invalid,
+    failure,
+    gzip::Gzip,
+    invalid,
     pool::{Pool, ResponseBody},
     profile::{Authority, Profile},
     stopped,
@@ -40,6 +42,7 @@ struct Own {
     origin: Arc<str>,
     credentials: Credentials,
     pool: Pool,
+    gzip: Gzip,
     tasks: Tasks,
 }
 
@@ -54,6 +57,7 @@ impl Transport {
                         origin: origin.clone(),
                         credentials: Credentials::new(profile, &route, &settings.issuers),
                         pool: Pool::new(route),
+                        gzip: Gzip::new(!profile.disable_compression),
                         tasks: settings.dial.tasks.clone(),
                     })),
                     Err(error) => Via::Nothing(error),
@@ -141,8 +145,15 @@ impl Own {
                 head.headers.append(name, value.clone());
             }
         }
-        let request = Request::from_parts(head, body);
+        let asks_for_gzip = self.gzip.ask(&mut head.headers);
+        let response = self.send_authenticated(Request::from_parts(head, body)).await?;
+        Ok(if asks_for_gzip { self.gzip.expand(response) } else { response })
+    }
 
+    async fn send_authenticated(
+        &self,
+        request: Request<Bytes>,
+    ) -> Result<Response<ResponseBody>, Error> {
         let presented = self.credentials.current().await?;
         if request.headers().contains_key(header::AUTHORIZATION) {
             return self.pool.send(&request, presented.tls.as_ref()).await;

@@ -22,6 +22,7 @@ pub struct Options {
     pub(crate) max_connections: usize,
     pub(crate) page_size: usize,
     pub(crate) streaming_lists: bool,
+    pub(crate) protobuf: bool,
     pub(crate) list_timeout: Duration,
     pub(crate) connect_timeout: Duration,
     pub(crate) ping_interval: Duration,
@@ -43,6 +44,7 @@ impl Default for Options {
             max_connections: usize::MAX,
             page_size: 500,
             streaming_lists: true,
+            protobuf: true,
             list_timeout: Duration::from_mins(30),
             connect_timeout: Duration::from_secs(6),
             ping_interval: Duration::from_secs(10),
@@ -100,6 +102,12 @@ impl Options {
     /// Whether to try a streaming list before asking for pages. Default: yes.
     pub fn streaming_lists(self, enabled: bool) -> Self {
         Self { streaming_lists: enabled, ..self }
+    }
+
+    /// Whether to ask for built-in kinds as protobuf, which costs a server less than JSON. The
+    /// caches hold the same either way. Default: yes.
+    pub fn protobuf(self, enabled: bool) -> Self {
+        Self { protobuf: enabled, ..self }
     }
 
     /// How long a whole list may take. Default: 30 minutes.

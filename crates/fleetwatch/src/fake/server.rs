@@ -27,7 +27,7 @@ use super::{
     store::Store,
     write,
 };
-use crate::{Error, Reason, informer::request::JSON};
+use crate::{Error, Reason, connect::request::JSON};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 

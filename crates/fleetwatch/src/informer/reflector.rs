@@ -38,9 +38,9 @@ use self::{
     check::{Checks, Differences, Finding},
     follow::Stream,
 };
-use super::{Cache, request::Collection};
+use super::{Cache, Collection, protobuf::Negotiator};
 use crate::{
-    CacheState, Error, Reason, ResourceInfo,
+    CacheState, Error, Reason, ResourceInfo, Watch,
     connect::ResponseBody,
     context::{Backoff, Budget, Claim, Context, Patience, Turns},
     object::Packer,
@@ -59,6 +59,9 @@ pub(crate) trait Upstream: Send + Sync + 'static {
 
     /// Waits until the server answers, and is the same cluster. Tells of each failure meanwhile.
     fn ready(&self, failed: impl FnMut(&Error) + Send) -> impl Future<Output = ()> + Send;
+
+    /// The minor version of the server's Kubernetes, if that is known.
+    fn minor_version(&self) -> Option<u32>;
 
     /// How often the member's address has changed.
     fn moves(&self) -> u64;
@@ -96,6 +99,7 @@ pub(crate) struct Allowance {
     budget: Budget,
     /// Cleared once the server has refused a streaming list and then served pages.
     streams_lists: AtomicBool,
+    negotiator: Arc<Negotiator>,
 }
 
 impl Allowance {
@@ -105,6 +109,7 @@ impl Allowance {
             turns: context.turns.for_member(),
             budget: Budget::new(context.options.max_member_bytes),
             streams_lists: context.options.streaming_lists.into(),
+            negotiator: Negotiator::new(context),
         })
     }
 }
@@ -133,7 +138,7 @@ enum History {
 struct Source<U> {
     upstream: U,
     cache: Arc<Cache>,
-    collection: Collection,
+    resource: ResourceInfo,
     allowance: Arc<Allowance>,
 }
 
@@ -166,8 +171,8 @@ impl<U: Upstream> Reflector<U> {
         resource: ResourceInfo,
         allowance: Arc<Allowance>,
     ) -> Self {
-        let (cluster, watch) = (Arc::clone(&cache.spec().cluster), cache.spec().watch.clone());
-        let (context, projection) = (&allowance.context, watch.projection().clone());
+        let (context, cluster) = (&allowance.context, Arc::clone(&cache.spec().cluster));
+        let projection = cache.spec().watch.projection().clone();
         Self {
             packer: Packer::new(&context.dictionaries, cluster, resource.clone(), projection),
             claim: allowance.budget.claim(),
@@ -180,12 +185,7 @@ impl<U: Upstream> Reflector<U> {
             backoff: Backoff::default(),
             failed_resumes: 0,
             checks: Checks::default(),
-            source: Arc::new(Source {
-                upstream,
-                cache,
-                collection: Collection { resource, watch },
-                allowance,
-            }),
+            source: Arc::new(Source { upstream, cache, resource, allowance }),
         }
     }
 
@@ -230,7 +230,9 @@ impl<U: Upstream> Reflector<U> {
                         State::Waiting
                     }
                 },
-                next = Box::pin(self.step(state)) => next.unwrap_or_else(State::Failed),
+                next = Box::pin(self.step(state)) => next.unwrap_or_else(|error| {
+                    if error.is_remedied() { State::Waiting } else { State::Failed(error) }
+                }),
             };
         }
     }
@@ -338,7 +340,15 @@ impl<U: Upstream> Reflector<U> {
     }
 }
 
-impl<U> Source<U> {
+impl<U: Upstream> Source<U> {
+    /// What to ask for next. The encoding may change from one request to the next.
+    fn collection(&self, watch: Watch) -> Collection {
+        let Self { upstream, cache, resource, allowance } = self;
+        let (cluster, minor) = (&cache.spec().cluster, upstream.minor_version());
+        let protobuf = allowance.negotiator.choose(cluster, minor, resource, watch.projection());
+        Collection { resource: resource.clone(), watch, protobuf }
+    }
+
     /// Awaits `work`, during which no watch runs. If that lasts, the cache stops saying `Synced`.
     async fn without_watch<T>(&self, work: impl Future<Output = T>) -> T {
         let (mut work, limit) = (pin!(work), self.allowance.context.options.ping_timeout);

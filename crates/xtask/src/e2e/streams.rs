@@ -1,6 +1,9 @@
 //! Logs, shells and ports, from kubectl through the gateway to real kubelets.
 
-use std::{fs, process::Stdio};
+use std::{
+    fs,
+    process::{Output, Stdio},
+};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -174,9 +177,9 @@ impl Session<'_> {
         let (remote, [sent, back]) =
             (format!("{pod}:/scratch/.copy"), [&sent, &back].map(|path| path.to_string_lossy()));
         for [from, to] in [[&*sent, &remote], [&remote, &back]] {
-            let status =
-                within("kubectl cp", self.command(&["cp", "-cshell", from, to]).status()).await?;
-            ensure!(status.success(), "cp {from} {to} failed");
+            let copy = self.command(&["cp", "-cshell", from, to]).output();
+            let Output { status, stderr, .. } = within("kubectl cp", copy).await?;
+            ensure!(status.success(), "cp {from} {to}: {}", String::from_utf8_lossy(&stderr));
         }
         ensure!(fs::read(&*back)? == content, "cp has changed the file");
 

@@ -12,10 +12,8 @@ use super::Core;
 use crate::{
     Error, Reason, ResourceInfo,
     cluster::{caches::Runner, link::Epoch},
-    connect::ResponseBody,
-    informer::{
-        Allowance, Cache, Host, Interruption, Reflector, Upstream, request::GRANT_THE_RIGHT,
-    },
+    connect::{ResponseBody, refusal::GRANT_THE_RIGHT},
+    informer::{Allowance, Cache, Host, Interruption, Reflector, Upstream},
 };
 
 impl Runner for Arc<Core> {
@@ -77,6 +75,10 @@ impl Upstream for Supply {
 
     async fn ready(&self, failed: impl FnMut(&Error) + Send) {
         self.core.link.ready(self.epoch, failed).await;
+    }
+
+    fn minor_version(&self) -> Option<u32> {
+        self.core.state.lock().discovery.as_ref()?.minor_version()
     }
 
     fn moves(&self) -> u64 {

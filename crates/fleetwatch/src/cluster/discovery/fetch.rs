@@ -13,7 +13,10 @@ use super::{
 use crate::{
     Error, Reason,
     cluster::link::{Epoch, Link},
-    informer::request::{self, JSON, within},
+    connect::{
+        refusal,
+        request::{self, JSON, within},
+    },
 };
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
@@ -133,7 +136,7 @@ impl Root {
             if response.status() == StatusCode::NOT_MODIFIED && self.etag.is_some() {
                 return Ok(None);
             }
-            let (head, body) = request::success(response).await?.into_parts();
+            let (head, body) = refusal::success(response).await?.into_parts();
             Ok(Some((head.headers, request::read(body, MAX_DOCUMENT_BYTES).await?)))
         });
         let Some((headers, body)) = changed.await? else { return Ok(()) };
@@ -216,7 +219,7 @@ impl Api<'_> {
     async fn json<T: DeserializeOwned>(self, path: &str, limit: usize) -> Result<T, Error> {
         within(self.timeout, async {
             let response = self.link.send(self.epoch, request::get(path.into(), JSON)?).await?;
-            parse(path, &request::read(request::success(response).await?.into_body(), limit).await?)
+            parse(path, &request::read(refusal::success(response).await?.into_body(), limit).await?)
         })
         .await
     }

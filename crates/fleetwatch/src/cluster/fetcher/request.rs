@@ -5,7 +5,10 @@ use std::time::Duration;
 use crate::{
     Error, InformerManager, Object, Projection, Reason, ResourceInfo, ResourceName,
     cluster::link::Epoch,
-    informer::request::{self, JSON, Refusal, within},
+    connect::{
+        Refusal,
+        request::{self, JSON, within},
+    },
     object::{MAX_OBJECT_BYTES, Packer},
 };
 

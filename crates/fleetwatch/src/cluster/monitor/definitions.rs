@@ -11,11 +11,9 @@ use super::discovery::IDLE_INTERVALS;
 use crate::{
     Error, GroupResource, Reason, ResourceInfo, Watch,
     cluster::{Core, link::Epoch},
+    connect::{Refusal, refusal, request::within},
     context::Backoff,
-    informer::{
-        request::{self, Collection, Refusal, within},
-        wire::Frame,
-    },
+    informer::{Collection, wire::Frame},
     resource::Served,
 };
 
@@ -105,9 +103,10 @@ async fn watch_definitions(
         namespaced: false,
         watchable: true,
     });
-    let definitions = Collection { watch: Watch::new(&resource).metadata_only(), resource };
+    let watch = Watch::new(&resource).metadata_only();
+    let definitions = Collection { resource, watch, protobuf: None };
     let send =
-        |request| async move { request::success(core.link.send(epoch, request).await?).await };
+        |request| async move { refusal::success(core.link.send(epoch, request).await?).await };
 
     // One item is enough to learn the version to watch from.
     let open = async {

@@ -8,7 +8,10 @@ use tokio::time::{Instant, sleep_until};
 use crate::{
     Error, Reason,
     cluster::link::{Link, Probe},
-    informer::request::{self, JSON, Refusal},
+    connect::{
+        Refusal, refusal,
+        request::{self, JSON},
+    },
 };
 
 /// The namespace whose UID identifies a cluster.
@@ -72,7 +75,7 @@ async fn ask(probe: &Probe) -> Result<Identity, Error> {
         // A proxy that lets only some requests through answers like this, and so does one that has
         // lost its cluster. Only the first kind serves discovery.
         (400 | 403..=405, _) if refusal.status.is_some() => {
-            match request::success(get("/api".into()).await?).await {
+            match refusal::success(get("/api".into()).await?).await {
                 Ok(_) => Ok(Identity::Hidden),
                 Err(error) if error.reason() == Reason::NotServed => Err(lost_by_proxy(&error)),
                 Err(error) => Err(error),

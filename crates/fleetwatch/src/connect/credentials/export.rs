@@ -124,6 +124,7 @@ fn write(profile: &Profile, namespace: Option<String>) -> Result<String, Error> 
         },
         insecure_skip_tls_verify: (loaded.roots == Roots::Unchecked).then_some(true),
         proxy_url: profile.server.proxy.as_ref().map(proxy_url),
+        disable_compression: profile.disable_compression.then_some(true),
         extensions: extension
             .map(|extension| vec![NamedExtension { name: EXEC_EXTENSION.into(), extension }]),
         ..Cluster::default()

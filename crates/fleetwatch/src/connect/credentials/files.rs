@@ -147,6 +147,7 @@ mod tests {
             )),
             login: Login::default(),
             impersonation: Vec::new(),
+            disable_compression: false,
         };
         let whole = load(&profile, None).unwrap();
         folder.write("ca", first + &second[..100]).unwrap();

@@ -70,8 +70,13 @@ impl Kubeconfig {
         let cluster = Part::find(&self.clusters, "cluster", &context.cluster, entry, trust)?;
         let (server, password) = cluster.server().map_err(|fault| cluster.blame(fault))?;
         let authority = cluster.authority(&server).map_err(|fault| cluster.blame(fault))?;
-        let mut profile =
-            Profile { server, authority, login: Login::default(), impersonation: Vec::new() };
+        let mut profile = Profile {
+            server,
+            authority,
+            login: Login::default(),
+            impersonation: Vec::new(),
+            disable_compression: cluster.value.disable_compression.unwrap_or_default(),
+        };
 
         let user = text(&context.user);
         let is_anonymous = user.is_empty() || !profile.server.address.is_tls();

@@ -22,7 +22,6 @@ use crate::{
     CacheState, Error, Reason,
     context::jitter,
     informer::{
-        request::Collection,
         store::{Name, name_of},
         wire::Frame,
     },
@@ -119,6 +118,10 @@ impl Checks {
                 Ok(found) if found.are_explained().await => return None,
                 Ok(found) if found.is_watch_behind() => return Some(Finding::Silent(found)),
                 Ok(_) => return Some(restored()),
+                Err(error) if error.is_remedied() => {
+                    *self.0.lock() = None;
+                    continue;
+                }
                 Err(error) => error.during("cannot check the cache"),
             };
             let cache = source.cache.spec();
@@ -140,9 +143,8 @@ impl Checks {
         source: &Source<U>,
         resumed_from: Option<u128>,
     ) -> Result<Differences, Error> {
-        let Source { upstream, cache, collection, allowance } = source;
-        let watch = collection.watch.clone().metadata_only();
-        let collection = Collection { resource: collection.resource.clone(), watch };
+        let Source { upstream, cache, allowance, .. } = source;
+        let collection = source.collection(cache.spec().watch.clone().metadata_only());
         let options = &allowance.context.options;
         let mut turn = allowance.turns.take().await;
 

@@ -7,10 +7,11 @@ use tokio::time::{Instant, sleep_until};
 use super::{History, Reflector, Source, Upstream, pages::SILENCE};
 use crate::{
     CacheState, Error, Reason,
+    connect::{Refusal, refusal, request::within},
     context::jitter,
     informer::{
         cache::Write,
-        request::{self, Frames, Refusal, within},
+        frames::Frames,
         store::Name,
         wire::{Change, Frame},
     },
@@ -49,9 +50,10 @@ impl<U: Upstream> Source<U> {
     /// Opens a watch at `version`, or else a streaming list.
     pub(super) async fn open(&self, version: Option<&str>) -> Result<Stream, Error> {
         let time = WATCH_TIME + jitter(WATCH_TIME);
-        let request = self.collection.follow(version, time)?;
-        let answer = async { request::success(self.upstream.send(request).await?).await };
-        let frames = self.collection.watch_frames(within(SILENCE, answer).await?);
+        let collection = self.collection(self.cache.spec().watch.clone());
+        let request = collection.follow(version, time)?;
+        let answer = async { refusal::success(self.upstream.send(request).await?).await };
+        let frames = collection.watch_frames(within(SILENCE, answer).await?);
         let opened = Instant::now();
         Ok(Stream { frames, opened, deadline: opened + time + OVERTIME })
     }

@@ -7,10 +7,10 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::{History, Reflector, Source, Upstream, follow::Stream, pages};
 use crate::{
     Error, Reason,
+    connect::Refusal,
     context::{Claim, Turn},
     informer::{
         Cache,
-        request::Refusal,
         store::{Skipped, Store, is_version, name_of},
         wire::{Change, Frame},
     },
@@ -107,7 +107,8 @@ impl<U: Upstream> Source<U> {
     ) -> Result<(Staged, Option<String>), Error> {
         let mut staged = self.stage();
         let each = |frame: Frame<'_>| staged.take(frame, &self.cache, packer);
-        let version = pages::read(&self.upstream, &self.collection, size, turn, each).await?;
+        let collection = self.collection(self.cache.spec().watch.clone());
+        let version = pages::read(&self.upstream, &collection, size, turn, each).await?;
         Ok((staged, version))
     }
 
@@ -164,7 +165,8 @@ impl<U: Upstream> Source<U> {
 /// Servers refuse streaming lists with a 422, a 400 or a 500, or by ignoring the request.
 fn may_work_in_pages(error: &Error) -> bool {
     use Reason::{Expired, InvalidResponse, Rejected, ServerError};
-    matches!(error.reason(), Rejected | ServerError | InvalidResponse | Expired)
+    !error.is_remedied()
+        && matches!(error.reason(), Rejected | ServerError | InvalidResponse | Expired)
 }
 
 impl Staged {

@@ -5,11 +5,9 @@ use std::time::Duration;
 use super::Upstream;
 use crate::{
     Error, Reason,
+    connect::{Refusal, refusal, request::within},
     context::Turn,
-    informer::{
-        request::{self, Collection, Refusal, within},
-        wire::Frame,
-    },
+    informer::{Collection, wire::Frame},
 };
 
 /// A server gives a request a minute, and then says so itself.
@@ -26,7 +24,7 @@ pub(super) async fn read(
     let mut token = None;
     loop {
         let request = collection.list(page_size, token.as_deref())?;
-        let answer = async { request::success(upstream.send(request).await?).await };
+        let answer = async { refusal::success(upstream.send(request).await?).await };
         let mut frames = collection.list_frames(turn.during(within(SILENCE, answer)).await?);
         while let Some(bytes) = turn.during(within(SILENCE, frames.receive())).await? {
             turn.progress(bytes);

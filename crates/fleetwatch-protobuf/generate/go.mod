@@ -1,0 +1,3 @@
+module fleetwatch.dev/generate
+
+go 1.26.0

@@ -262,3 +262,19 @@ fn a_secret_never_holds_on_to_another() {
     let json = br#"{"metadata":{"name":"a"},"data":{"k":"aHVudGVy"}}"#;
     assert!(!shares_template(&packer.pack_json(json).unwrap(), &packer.pack_json(json).unwrap()));
 }
+
+#[test]
+fn objects_of_one_owner_or_of_like_owners_share_a_template_whatever_their_names() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let spec = String::from_iter((0..2000).map(|_| random.alphanumeric()));
+    let mut packer = packer(Projection::default());
+    let mut pod = |name: &str, owner: &str| {
+        let metadata = json!({"name": name, "ownerReferences": [{"name": owner}]});
+        let json = json!({"metadata": metadata, "spec": spec}).to_string();
+        packer.pack_json(json.as_bytes()).unwrap()
+    };
+    let first = pod("backup-2891-xk7", "backup-2891");
+    assert!(shares_template(&first, &pod("worker0", "backup-2891")));
+    assert!(shares_template(&first, &pod("backup-2892-p2m", "backup-2892")));
+    assert!(!shares_template(&first, &pod("worker1", "other")));
+}

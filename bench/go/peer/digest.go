@@ -36,7 +36,7 @@ func (f *fleet) digest() (digest, error) {
 			if err := json.Unmarshal(text, &tree); err != nil {
 				return sum, err
 			}
-			for _, part := range []string{"metadata", "spec", "status"} {
+			for _, part := range []string{"metadata", "spec", "status", "data", "message"} {
 				sum.Contents += leaves(uid+"/"+part, tree[part])
 			}
 		}

@@ -7,21 +7,39 @@ import (
 	"sync/atomic"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
-	typed "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
 )
 
+type resource struct {
+	schema.GroupVersionResource
+	// An empty object. A custom resource has none.
+	example runtime.Object
+}
+
+var resources = map[string]resource{
+	"pods":        {corev1.SchemeGroupVersion.WithResource("pods"), &corev1.Pod{}},
+	"nodes":       {corev1.SchemeGroupVersion.WithResource("nodes"), &corev1.Node{}},
+	"configmaps":  {corev1.SchemeGroupVersion.WithResource("configmaps"), &corev1.ConfigMap{}},
+	"events":      {corev1.SchemeGroupVersion.WithResource("events"), &corev1.Event{}},
+	"deployments": {appsv1.SchemeGroupVersion.WithResource("deployments"), &appsv1.Deployment{}},
+	"releases":    {schema.GroupVersionResource{Group: "corpus.example.com", Version: "v1", Resource: "releases"}, nil},
+}
+
 type fleet struct {
 	kubeconfig string
+	resource   resource
 	typed      bool
 	clusters   []*cluster
 
@@ -50,7 +68,7 @@ func (f *fleet) sync() error {
 		if err != nil {
 			return err
 		}
-		config.QPS, config.DisableCompression = -1, true
+		config.QPS = -1
 		informer, err := f.informer(config)
 		if err != nil {
 			return err
@@ -82,24 +100,29 @@ func (f *fleet) sync() error {
 func (f *fleet) informer(config *rest.Config) (cache.SharedIndexInformer, error) {
 	if f.typed {
 		config.ContentType = runtime.ContentTypeProtobuf
-		client, err := typed.NewForConfig(config)
+		config.APIPath, config.GroupVersion = "/apis", new(f.resource.GroupVersion())
+		if f.resource.Group == "" {
+			config.APIPath = "/api"
+		}
+		config.NegotiatedSerializer = rest.CodecFactoryForGeneratedClient(scheme.Scheme, scheme.Codecs).WithoutConversion()
+		client, err := rest.RESTClientFor(config)
 		if err != nil {
 			return nil, err
 		}
-		source := cache.NewListWatchFromClient(client.RESTClient(), "pods", "", fields.Everything())
-		return cache.NewSharedIndexInformer(source, &corev1.Pod{}, 0, nil), nil
+		source := cache.NewListWatchFromClient(client, f.resource.Resource, "", fields.Everything())
+		return cache.NewSharedIndexInformer(source, f.resource.example, 0, nil), nil
 	}
 	client, err := dynamic.NewForConfig(config)
 	if err != nil {
 		return nil, err
 	}
-	pods := client.Resource(corev1.SchemeGroupVersion.WithResource("pods"))
+	objects := client.Resource(f.resource.GroupVersionResource)
 	source := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			return pods.List(ctx, options)
+			return objects.List(ctx, options)
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return pods.Watch(ctx, options)
+			return objects.Watch(ctx, options)
 		},
 	}
 	return cache.NewSharedIndexInformer(source, &unstructured.Unstructured{}, 0, nil), nil

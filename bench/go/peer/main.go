@@ -1,4 +1,4 @@
-// Command peer caches the pods of every context in a kubeconfig with client-go's informers.
+// Command peer caches one resource of every context in a kubeconfig with client-go's informers.
 // It obeys the benchmark's commands, which bench/rust/src/protocol.rs describes.
 package main
 
@@ -10,6 +10,7 @@ import (
 	"log"
 	"os"
 	"runtime/debug"
+	"slices"
 	"time"
 )
 
@@ -19,12 +20,14 @@ type command struct {
 }
 
 func main() {
-	client := flag.String("client", "", "go-dynamic or go-typed")
+	client := flag.String("client", "", "go-dynamic, go-typed or go-streaming")
+	resource := flag.String("resource", "pods", "the resource to watch")
 	kubeconfig := flag.String("kubeconfig", "", "the file whose contexts are watched")
 	paged := flag.Bool("paged", false, "do not ask for streaming lists")
 	flag.Parse()
-	if *client != "go-dynamic" && *client != "go-typed" {
-		log.Fatal("--client must be go-dynamic or go-typed")
+	watched, isKnown := resources[*resource]
+	if !isKnown || !slices.Contains([]string{"go-dynamic", "go-typed", "go-streaming"}, *client) {
+		log.Fatal("--client or --resource is not known")
 	}
 	if *paged {
 		// client-go reads its feature gates on first use.
@@ -33,7 +36,7 @@ func main() {
 		}
 	}
 
-	fleet := &fleet{kubeconfig: *kubeconfig, typed: *client == "go-typed"}
+	fleet := &fleet{kubeconfig: *kubeconfig, resource: watched, typed: *client != "go-dynamic"}
 	lines, replies := bufio.NewScanner(os.Stdin), json.NewEncoder(os.Stdout)
 	for lines.Scan() {
 		var next command

@@ -25,7 +25,7 @@ impl Digest {
         self.identities = self.identities.wrapping_add(hash(&identity.join("/")));
         if uid.starts_with('0') {
             let tree = tree()?;
-            let parts = ["metadata", "spec", "status"]
+            let parts = ["metadata", "spec", "status", "data", "message"]
                 .map(|part| leaves(&format!("{uid}/{part}"), &tree[part]));
             self.contents = parts.into_iter().fold(self.contents, u64::wrapping_add);
         }

@@ -14,6 +14,8 @@ pub enum Client {
     Fleetwatch,
     /// client-go's informers, with `Pod` and protobuf.
     GoTyped,
+    /// The same with streaming lists, which are client-go's default.
+    GoStreaming,
     /// kube's reflector, with `Pod`.
     KubeTyped,
     /// kube's reflector, with `DynamicObject`.
@@ -32,6 +34,7 @@ impl fmt::Display for Client {
         f.pad(match self {
             Self::Fleetwatch => "Fleetwatch",
             Self::GoTyped => "client-go typed, protobuf",
+            Self::GoStreaming => "client-go typed, streaming",
             Self::KubeTyped => "kube typed",
             Self::KubeDynamic => "kube dynamic",
             Self::GoDynamic => "client-go dynamic",
@@ -45,7 +48,7 @@ impl fmt::Display for Client {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(tag = "do", rename_all = "kebab-case")]
 pub enum Command {
-    /// Watch the pods of every context, and wait until the handlers have had the first lists.
+    /// Watch the resource in every context, and wait until the handlers have had the first lists.
     Sync,
     /// Collect garbage, and return free memory to the system.
     Collect,

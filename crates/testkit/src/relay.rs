@@ -17,13 +17,17 @@ use tokio::{
         TcpListener, TcpStream,
         tcp::{ReadHalf, WriteHalf},
     },
-    time::sleep,
+    time::{Instant, sleep, sleep_until},
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::Port;
 
 const TRICKLE_TICKS_PER_SECOND: u32 = 20;
+const TRICKLE_TICK: Duration = Duration::from_millis(1000 / TRICKLE_TICKS_PER_SECOND as u64);
+
+/// A timer fires late, and a fast trickle makes up for this much of that.
+const TIMER_SLACK: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mode {
@@ -253,7 +257,7 @@ async fn forward(
     count: &AtomicU64,
     pace: Option<&Mutex<Mode>>,
 ) -> io::Result<()> {
-    let mut buffer = vec![0; 16 << 10];
+    let (mut buffer, mut due) = (vec![0; 16 << 10], Instant::now());
     loop {
         let length = from.read(&mut buffer).await?;
         if length == 0 {
@@ -264,7 +268,9 @@ async fn forward(
             let mut portion = rest.len();
             if let Some(Mode::Trickle { bytes_per_tick }) = pace.map(|mode| *mode.lock()) {
                 portion = portion.min(bytes_per_tick);
-                sleep(Duration::from_secs(1) / TRICKLE_TICKS_PER_SECOND).await;
+                let ticks = portion as f64 / bytes_per_tick as f64;
+                due = due.max(Instant::now() - TIMER_SLACK) + TRICKLE_TICK.mul_f64(ticks);
+                sleep_until(due).await;
             }
             count.fetch_add(portion as u64, SeqCst);
             to.write_all(&rest[..portion]).await?;

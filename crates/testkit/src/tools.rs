@@ -23,6 +23,7 @@ pub const KUBERNETES_VERSION: &str = "1.34.3";
 const PACKAGED_MINOR: u32 = 34;
 /// The newest minor version that is supported. The gateway imitates it.
 pub const NEWEST_MINOR: u32 = 37;
+const NEWEST_VERSION: &str = "1.37.2";
 const VERSION_VARIABLE: &str = "FLEETWATCH_TEST_KUBERNETES";
 const ETCD_PACKAGE: &str = "etcd=3.4.16";
 
@@ -43,6 +44,11 @@ impl Binaries {
     /// from conda-forge; the official envtest bundle, checked by its SHA-512.
     pub fn find() -> Result<Self> {
         Finder::from_env().binaries()
+    }
+
+    /// The newest release that is supported, with its own etcd. They are built once, with Go.
+    pub fn newest() -> Result<Self> {
+        Finder::from_env().kubernetes_from_source(NEWEST_VERSION)
     }
 
     /// The `34` of the server's `v1.34.3`.

@@ -6,9 +6,7 @@ use fleetwatch::{Informer, InformerManager, Query, Reason, ResourceInfo, Wait, W
 use fleetwatch_tests::{manager, member, quick, synced};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
-use testkit::{
-    Cluster, ControlPlane, Kubeconfig, PAGED, corpus::Corpus, eventually_eq,
-};
+use testkit::{Cluster, ControlPlane, Kubeconfig, PAGED, corpus::Corpus, eventually_eq};
 
 /// Between them they have every form of value, and the fields that JSON names or omits oddly.
 async fn populate(cluster: &Cluster, seed: u64) {

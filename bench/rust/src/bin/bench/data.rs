@@ -133,23 +133,24 @@ pub(crate) fn digest(fleet: &Fleet) -> Result<Digest> {
     Ok(digest)
 }
 
-/// Adds a pod as a client would hold it: without `managedFields`.
+/// Adds an object as a client would hold it: without `managedFields`.
 pub(crate) fn add(digest: &mut Digest, cluster: &str, json: &[u8]) -> Result<()> {
     #[derive(Deserialize)]
-    struct Pod<'a> {
+    struct Object<'a> {
         #[serde(borrow)]
         metadata: Metadata<'a>,
     }
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Metadata<'a> {
+        #[serde(default)]
         namespace: &'a str,
         name: &'a str,
         uid: &'a str,
         resource_version: &'a str,
     }
 
-    let Pod { metadata } = serde_json::from_slice(json)?;
+    let Object { metadata } = serde_json::from_slice(json)?;
     let Metadata { namespace, name, uid, resource_version } = metadata;
     digest.add([cluster, namespace, name, uid, resource_version], || {
         let mut tree: Value = serde_json::from_slice(json)?;

@@ -4,6 +4,7 @@ mod data;
 mod measure;
 mod meter;
 mod peer;
+mod real_server;
 mod report;
 mod results;
 mod scenario;
@@ -18,7 +19,9 @@ use clap::{Parser, ValueEnum};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use testkit::Scratch;
 
-use self::{data::Data, results::Results, scenario::Scenario, sizes::Sizes};
+use self::{
+    data::Data, real_server::RealServer, results::Results, scenario::Scenario, sizes::Sizes,
+};
 
 /// Measures Fleetwatch beside client-go and kube. It needs Linux, Go and 10 GB of memory.
 #[derive(Parser)]
@@ -61,6 +64,8 @@ struct Bench {
     scratch: Scratch,
     data: Data,
     results: Results,
+    /// It is kept from one scenario to the next, since filling it takes minutes.
+    real: Option<RealServer>,
 }
 
 #[tokio::main]
@@ -76,6 +81,7 @@ async fn main() -> Result<()> {
     if scenarios.is_empty() && !args.report {
         scenarios.extend(Scenario::value_variants());
         scenarios.retain(|&scenario| scenario != Scenario::Corpus || args.corpus.is_some());
+        scenarios.retain(|&scenario| scenario != Scenario::Huge || args.tiny);
     }
     // Each simulated cluster takes a listener and a connection.
     let files = getrlimit(Resource::Nofile);
@@ -89,6 +95,7 @@ async fn main() -> Result<()> {
         data: Data::new(programs.join("go-protobuf"), state.clone(), args.corpus.as_deref())?,
         results: Results::open(state.join("results.json"))?,
         scratch: Scratch::new()?,
+        real: None,
         programs,
         args,
     };

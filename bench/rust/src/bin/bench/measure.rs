@@ -18,6 +18,8 @@ use crate::{Bench, data::Variety, scenario::Scenario};
 const EVERY_CLIENT: [Client; 6] = [Fleetwatch, GoTyped, KubeTyped, KubeDynamic, GoDynamic, Floor];
 
 pub(crate) async fn run(scenario: Scenario, bench: &mut Bench) -> Result<()> {
+    // It would take a little of the cores from a scenario that has no use for it.
+    bench.real.take_if(|_| scenario.real_kind().is_none());
     match scenario {
         Scenario::Peers => side_by_side::every_phase(bench).await,
         Scenario::Large => side_by_side::large(bench).await,
@@ -29,6 +31,7 @@ pub(crate) async fn run(scenario: Scenario, bench: &mut Bench) -> Result<()> {
         Scenario::Idle => served::idle(bench).await,
         Scenario::Isolation => isolation::run(bench).await,
         Scenario::Query => query::run(bench).await,
-        Scenario::ApiServer => api_server::run(bench).await,
+        Scenario::Huge => served::huge(bench).await,
+        _ => api_server::run(bench, scenario).await,
     }
 }

@@ -24,12 +24,13 @@ pub(crate) struct Settings {
     pub(crate) client: Client,
     pub(crate) paged: bool,
     pub(crate) handlers: usize,
+    pub(crate) resource: &'static str,
 }
 
 impl From<Client> for Settings {
     fn from(client: Client) -> Self {
         // Its streaming lists take more CPU than its pages, though they lower its peak.
-        Self { client, paged: client == Client::GoTyped, handlers: 1 }
+        Self { client, paged: client == Client::GoTyped, handlers: 1, resource: "pods" }
     }
 }
 
@@ -58,14 +59,14 @@ pub(crate) struct Usage {
 
 impl Peer {
     pub(crate) async fn start(bench: &Bench, settings: Settings, kubeconfig: &str) -> Result<Self> {
-        let Settings { client, paged, handlers } = settings;
-        let is_go = matches!(client, Client::GoTyped | Client::GoDynamic);
+        let Settings { client, paged, handlers, resource } = settings;
+        let is_go = matches!(client, Client::GoTyped | Client::GoStreaming | Client::GoDynamic);
         // Huge pages spare it most of its page faults, and its heap is large enough to fill them.
         let is_kube = matches!(client, Client::KubeTyped | Client::KubeDynamic);
         let program = bench.programs.join(if is_go { "go-peer" } else { "peer" });
         let name = client.to_possible_value().context("it is not a peer")?;
         let mut child = process::Command::new(&program)
-            .args(["--client", name.get_name(), "--kubeconfig"])
+            .args(["--client", name.get_name(), "--resource", resource, "--kubeconfig"])
             .arg(bench.scratch.write("kubeconfig", kubeconfig)?)
             .args(bench.args.paged.unwrap_or(paged).then_some("--paged"))
             .args((handlers != 1).then(|| format!("--handlers={handlers}")))

@@ -49,10 +49,15 @@ fn title(scenario: Scenario, sizes: &Sizes) -> String {
         Scenario::Idle => format!("`idle`: {} clusters of 5 resources", count(sizes.idle_clusters)),
         Scenario::Isolation => format!("`isolation`: the gateway of {}", fleet(2, sizes.pods)),
         Scenario::Query => format!("`query`: {}", fleet(sizes.queried_clusters, sizes.served_pods)),
-        Scenario::ApiServer => {
-            let (pods, names) = (count(sizes.real_pods), sizes.real_clusters);
-            format!("`api-server`: {pods} pods on a real server, watched as {names} clusters")
+        Scenario::Huge => {
+            let (clusters, objects) = (count(sizes.huge_clusters), count(sizes.pods));
+            format!("`huge`: {clusters} clusters of {objects} pods and nodes")
         }
+        Scenario::Gzip => "`gzip`: the pods of `api-server`, compressed".into(),
+        Scenario::SlowLink => "`slow-link`: those pods, compressed, at 100 Mbit/s".into(),
+        _ => scenario.real_kind().map_or_else(String::new, |kind| {
+            format!("`{scenario}`: {} {} on a real server", count(kind.count(sizes)), kind.plural())
+        }),
     }
 }
 

@@ -16,6 +16,7 @@ pub(crate) enum Metric {
     RelistPeak,
     SyncCpu,
     SyncTime,
+    ServerCpu,
     RelistCpu,
     UpdateCpu,
     MedianDelay,

@@ -14,12 +14,16 @@ pub(crate) struct Sizes {
     pub(crate) served_clusters: usize,
     pub(crate) served_pods: usize,
     pub(crate) served_nodes: usize,
+    /// Each has `pods` objects, of which one in twenty is a node.
+    pub(crate) huge_clusters: usize,
     pub(crate) idle_clusters: usize,
     /// Long enough for a bookmark on every watch, and for every periodic probe.
     pub(crate) idle_time: Duration,
     pub(crate) real_pods: usize,
-    /// The real server is watched under this many names.
-    pub(crate) real_clusters: usize,
+    /// Of each other kind on the real server. It has five times as many Events.
+    pub(crate) real_objects: usize,
+    /// On the real server that kubectl asks.
+    pub(crate) questioned_pods: usize,
     /// Each is as large as a served one.
     pub(crate) queried_clusters: usize,
     pub(crate) gateway_lists: usize,
@@ -37,12 +41,14 @@ impl Sizes {
         served_clusters: 100,
         served_pods: 20_000,
         served_nodes: 5_000,
+        huge_clusters: 1_000,
         idle_clusters: 1_000,
         idle_time: Duration::from_secs(65),
-        real_pods: 3_000,
-        real_clusters: 4,
+        real_pods: 20_000,
+        real_objects: 2_000,
+        questioned_pods: 3_000,
         queried_clusters: 50,
-        gateway_lists: 5,
+        gateway_lists: 2,
         gateway_samples: 2_000,
     };
 
@@ -55,10 +61,12 @@ impl Sizes {
         served_clusters: 3,
         served_pods: 20,
         served_nodes: 3,
+        huge_clusters: 3,
         idle_clusters: 5,
         idle_time: Duration::from_millis(100),
         real_pods: 20,
-        real_clusters: 2,
+        real_objects: 4,
+        questioned_pods: 20,
         queried_clusters: 2,
         gateway_lists: 1,
         gateway_samples: 10,

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use bench::digest::Digest;
 use fleetwatch::{
     CacheState, ClusterRegistry, Event, Federation, Handler, Informer, Kubeconfigs, Object,
-    Options, Query, Registration, Wait, Watch,
+    Options, Query, Registration, ResourceName, Wait, Watch,
 };
 use k8s_openapi::api::core::v1::Pod;
 use kube::config::Kubeconfig;
@@ -24,7 +24,8 @@ pub(crate) async fn sync(args: &Args, progress: &Arc<Progress>) -> Result<Pods> 
     let contexts = Kubeconfig::read_from(&args.kubeconfig)?.contexts;
     let registry = ClusterRegistry::new(Options::default().streaming_lists(!args.paged));
     Kubeconfigs::new().path(&args.kubeconfig).feed(&registry);
-    let informer = Federation::new(registry).informer(Watch::of::<Pod>());
+    let informer =
+        Federation::new(registry).informer(Watch::new(args.resource.parse::<ResourceName>()?));
 
     let synced = Arc::new(Semaphore::new(0));
     let register = |_| {

@@ -37,6 +37,9 @@ struct Args {
     /// Do not ask for streaming lists.
     #[arg(long)]
     paged: bool,
+    /// What Fleetwatch watches. The other clients have only pods.
+    #[arg(long, default_value = "pods")]
+    resource: String,
     /// How many handlers Fleetwatch calls.
     #[arg(long, default_value_t = 1)]
     handlers: usize,

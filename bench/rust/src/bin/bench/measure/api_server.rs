@@ -1,72 +1,67 @@
 //! A real kube-apiserver: the clients sync from it, and the gateway answers the same lists.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use bench::{digest::Digest, protocol::Client};
-use futures::{StreamExt, stream};
+use bench::protocol::Client::{self, Fleetwatch, GoDynamic, GoStreaming, GoTyped};
 use kube::core::ObjectMeta;
 use serde::Deserialize;
-use serde_json::{json, value::RawValue};
-use testkit::{
-    Cluster, ControlPlane, Kubeconfig,
-    corpus::{Corpus, Item},
-};
+use serde_json::value::RawValue;
+use testkit::Cluster;
 
 use super::{EVERY_CLIENT, Scenario, side_by_side::first_sync};
 use crate::{
-    Bench, data,
+    Bench,
     meter::Meter,
     peer::{Peer, Settings},
+    real_server::{Kind, List, RealServer},
     results::Metric,
     serve::{Serve, get},
 };
 
+/// 100 Mbit/s.
+const SLOW_LINK_BYTES_PER_SECOND: usize = 12_500_000;
+
 /// The server answers version 0 from its watch cache, which is its cheapest way.
 const PODS: &str = "/api/v1/pods?resourceVersion=0";
 
-#[derive(Deserialize)]
-struct List<T> {
-    items: Vec<T>,
-}
-
-pub(super) async fn run(bench: &mut Bench) -> Result<()> {
-    let mut plane = ControlPlane::builder().name("real").try_start().await?;
-    let server = Meter { pid: plane.pid().context("the server is not running")? };
-    load(&plane, &Corpus::new(1).pods(bench.sizes.real_pods)).await;
-
-    // A consistent list: the watch cache may still lag behind the last write.
-    let list = get(&plane.client(), "/api/v1/pods").await?;
-    let pods = serde_json::from_slice::<List<&RawValue>>(&list)?.items;
-    let (mut expected, mut contexts) = (Digest::default(), Vec::new());
-    for name in (0..bench.sizes.real_clusters).map(|index| format!("c{index}")) {
-        pods.iter().try_for_each(|pod| data::add(&mut expected, &name, pod.get().as_bytes()))?;
-        contexts.push(plane.kubeconfig().named(&name));
-    }
-    for client in bench.turns(&EVERY_CLIENT) {
-        // With an etcd that is too old for streaming lists, kube has nothing to fall back on.
-        let paged = matches!(client, Client::KubeTyped | Client::KubeDynamic);
-        let settings = Settings { paged, ..client.into() };
-        let mut peer = Peer::start(bench, settings, &Kubeconfig::merge(&contexts)).await?;
-        let values = first_sync(&mut peer, expected.objects as f64).await?;
-        peer.verify(expected).await?;
-        bench.results.add(Scenario::ApiServer, client, &values);
-    }
-    compare_lists(bench, &plane, server, &commonest_label(&list)?).await
-}
-
-pub(super) async fn load(cluster: &Cluster, pods: &[Item]) {
-    for name in pods.iter().filter_map(Item::namespace).collect::<BTreeSet<_>>() {
-        let metadata = json!({"name": name});
-        cluster
-            .create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))
-            .await;
-    }
-    let create = async |pod: &Item| {
-        let manifest = pod.manifest();
-        cluster.patch_status(&cluster.create(&manifest).await, manifest["status"].clone()).await;
+pub(super) async fn run(bench: &mut Bench, scenario: Scenario) -> Result<()> {
+    let kind = scenario.real_kind().context("it does not use the real server")?;
+    let mut server = match bench.real.take() {
+        Some(server) => server,
+        None => RealServer::start(!bench.args.tiny).await?,
     };
-    stream::iter(pods).for_each_concurrent(8, create).await;
+    let expected = server.fill(kind, &bench.sizes).await?;
+    let (relay, relayed) = server.plane.relay();
+    relay.trickle(SLOW_LINK_BYTES_PER_SECOND);
+    let kubeconfig = match scenario {
+        Scenario::Gzip => server.plane.kubeconfig().clone(),
+        Scenario::SlowLink => relayed,
+        _ => server.plane.kubeconfig().with_cluster_field("disable-compression", true),
+    };
+    let clients = match (scenario, kind) {
+        (Scenario::ApiServer, _) => [&EVERY_CLIENT[..], &[GoStreaming]].concat(),
+        (_, Kind::Release) => vec![Fleetwatch, GoDynamic],
+        _ => vec![Fleetwatch, GoTyped, GoStreaming],
+    };
+    for client in bench.turns(&clients) {
+        let mut settings = Settings { resource: kind.plural(), ..client.into() };
+        // With an etcd that is too old for streaming lists, kube has nothing to fall back on.
+        settings.paged |=
+            bench.args.tiny && matches!(client, Client::KubeTyped | Client::KubeDynamic);
+        let mut peer = Peer::start(bench, settings, &kubeconfig.text()).await?;
+        let (objects, before) = (expected.objects as f64, server.meter.cpu()?);
+        let mut values = first_sync(&mut peer, objects).await?;
+        values.push((Metric::ServerCpu, (server.meter.cpu()? - before) / objects));
+        peer.verify(expected).await?;
+        bench.results.add(scenario, client, &values);
+    }
+    if scenario == Scenario::ApiServer {
+        let label = commonest_label(&get(&server.plane.client(), PODS).await?)?;
+        compare_lists(bench, &server.plane, server.meter, &label).await?;
+    }
+    bench.real = Some(server);
+    Ok(())
 }
 
 async fn compare_lists(
@@ -75,7 +70,7 @@ async fn compare_lists(
     server: Meter,
     label: &str,
 ) -> Result<()> {
-    let turns = bench.turns(&[Client::Fleetwatch]);
+    let turns = bench.turns(&[Fleetwatch]);
     if turns.is_empty() {
         return Ok(());
     }
@@ -83,7 +78,7 @@ async fn compare_lists(
     let gateway = Serve::start(bench, &real.kubeconfig().text(), &args).await?;
     let sides = [
         (Client::ApiServer, server, real.client(), ""),
-        (Client::Fleetwatch, gateway.meter, gateway.client.clone(), "/clusters/real"),
+        (Fleetwatch, gateway.meter, gateway.client.clone(), "/clusters/real"),
     ];
     let selected = format!("{PODS}&labelSelector={}", label.replace('=', "%3D"));
     for (metric, path) in [(Metric::ListCpu, PODS), (Metric::SelectedListCpu, &selected)] {

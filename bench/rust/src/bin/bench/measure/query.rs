@@ -13,12 +13,17 @@ use http_body_util::BodyExt;
 use k8s_openapi::api::core::v1::Pod;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use testkit::{ControlPlane, corpus::Corpus, fleet::Kind, tools};
+use testkit::{
+    ControlPlane,
+    corpus::{Corpus, Item},
+    fleet::Kind,
+    tools,
+};
 use tokio::{process::Command, task::spawn_blocking, time::Instant};
 use tower::ServiceExt;
 
-use super::{Scenario, api_server, served};
-use crate::{Bench, data::records, meter::Meter, results::Metric, serve::Serve};
+use super::{Scenario, served};
+use crate::{Bench, data::records, meter::Meter, real_server, results::Metric, serve::Serve};
 
 const TOKEN: &str = "reader";
 const ROWS: &str = "application/json;as=Rows;g=fleetwatch.dev;v=v1";
@@ -130,9 +135,9 @@ async fn ask(gateway: &Gateway, name: &str, value: &str) -> Result<usize> {
 async fn beside_jq(bench: &mut Bench) -> Result<()> {
     let (plane, pods) = (
         ControlPlane::builder().name("real").try_start().await?,
-        Corpus::new(1).pods(bench.sizes.real_pods),
+        Corpus::new(1).pods(bench.sizes.questioned_pods),
     );
-    api_server::load(&plane, &pods).await;
+    real_server::create(&plane, &Vec::from_iter(pods.iter().map(Item::manifest))).await;
     let gateway = Serve::start(bench, &plane.kubeconfig().text(), &["pods"]).await?;
     let jq = spawn_blocking(|| tools::tool("jq", "jq=1.8.1")).await??;
     let kubectl = spawn_blocking(tools::Binaries::find).await??.kubectl;

@@ -1,5 +1,7 @@
 //! Whole fleets under `cluster-manager serve`. Nothing forces a collection here.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use bench::protocol::Client::Fleetwatch;
 use serde::{Deserialize, de::IgnoredAny};
@@ -22,13 +24,29 @@ const DISTINCT_CLUSTERS: u64 = 5;
 
 pub(super) async fn large(bench: &mut Bench) -> Result<()> {
     let sizes = &bench.sizes;
-    let (clusters, pods, nodes) = (sizes.served_clusters, sizes.served_pods, sizes.served_nodes);
-    let fleet = start(clusters, |corpus| {
-        let (pods, nodes) = (corpus.pods(pods), corpus.nodes(nodes));
-        [(Kind::Pod, records(&pods)), (Kind::Node, records(&nodes))].into()
-    });
-    let fleet = fleet.await?;
-    for client in bench.turns(&[Fleetwatch]) {
+    let fleet = [sizes.served_clusters, sizes.served_pods, sizes.served_nodes];
+    hold(bench, Scenario::Serve, fleet, bench.runs()).await
+}
+
+pub(super) async fn huge(bench: &mut Bench) -> Result<()> {
+    let (objects, nodes) = (bench.sizes.pods, bench.sizes.pods / 20);
+    hold(bench, Scenario::Huge, [bench.sizes.huge_clusters, objects - nodes, nodes], 1).await
+}
+
+async fn hold(
+    bench: &mut Bench,
+    scenario: Scenario,
+    [clusters, pods, nodes]: [usize; 3],
+    runs: usize,
+) -> Result<()> {
+    let mut distinct = Vec::<Contents>::new();
+    for corpus in (1..=DISTINCT_CLUSTERS).map(Corpus::new) {
+        let (mut pods, nodes) = (records(&corpus.pods(pods)), records(&corpus.nodes(nodes)));
+        bench.data.add_protobuf(Arc::make_mut(&mut pods).as_mut_slice())?;
+        distinct.push([(Kind::Pod, pods), (Kind::Node, nodes)].into());
+    }
+    let fleet = Fleet::start(distinct.into_iter().cycle().take(clusters)).await?;
+    for client in bench.turns(&[Fleetwatch]).into_iter().take(runs) {
         let start = Instant::now();
         let serve = Serve::start(bench, &fleet.kubeconfig(), &["pods", "nodes"]).await?;
         let objects = (clusters * (pods + nodes)) as f64;
@@ -42,7 +60,7 @@ pub(super) async fn large(bench: &mut Bench) -> Result<()> {
         get(&serve.client, "/qualified/api/v1/nodes?labelSelector=none").await?;
         expect(&serve, &format!("/clusters/c{}/api/v1/pods", clusters - 1), pods).await?;
         expect(&serve, "/clusters/c0/api/v1/nodes", nodes).await?;
-        bench.results.add(Scenario::Serve, client, &values);
+        bench.results.add(scenario, client, &values);
     }
     Ok(())
 }

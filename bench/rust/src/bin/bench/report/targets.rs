@@ -1,17 +1,17 @@
 //! What Fleetwatch aims for, and whether it gets there.
 
 use bench::protocol::Client::{
-    self, ApiServer, Fleetwatch, GoDynamic, GoTyped, KubeDynamic, KubeTyped,
+    self, ApiServer, Fleetwatch, GoDynamic, GoStreaming, GoTyped, KubeDynamic, KubeTyped,
 };
 
 use super::units::Unit::{self, Times};
 use crate::{
     results::{Metric, Results, Spread},
-    scenario::Scenario::{self, Churn, Idle, Large, Peers, Query, Scale, Serve},
+    scenario::Scenario::{self, Churn, Huge, Idle, Large, Peers, Query, Scale, Serve, Unique},
     sizes::Sizes,
 };
 
-const PEERS: &[Client] = &[GoTyped, KubeTyped, KubeDynamic, GoDynamic];
+const PEERS: &[Client] = &[GoTyped, GoStreaming, KubeTyped, KubeDynamic, GoDynamic];
 const MIB: f64 = (1 << 20) as f64;
 
 struct Row {
@@ -41,7 +41,12 @@ impl Targets<'_> {
         let real = ("kube-apiserver", &[ApiServer][..]);
         let large = (sizes.large_clusters * sizes.pods) as f64;
         vec![
-            self.lead(Peers, Memory, best, 12.0),
+            self.lead(Scenario::ApiServer, SyncTime, best, 1.0 / 0.8),
+            self.lead(Scenario::ApiServer, SyncCpu, best, 2.0),
+            self.lead(Scenario::ApiServer, ServerCpu, best, 1.0 / 1.05),
+            self.lead(Scenario::ApiServer, Memory, best, 22.0),
+            self.lead(Peers, Memory, best, 22.0),
+            self.lead(Unique, Memory, best, 12.0),
             self.lead(Large, Memory, best, 12.0),
             self.lead(Peers, Memory, dynamic, 50.0),
             self.peak(SyncPeak, large),
@@ -52,6 +57,8 @@ impl Targets<'_> {
             self.lead(Peers, UpdateCpu, best, 1.5),
             self.lead(Peers, TailDelay, best, 1.0),
             self.limit(Serve, PeakResident, 3.5 * 1024.0 * MIB),
+            self.limit(Huge, PeakResident, 8.0 * 1024.0 * MIB),
+            self.limit(Peers, ReadFieldsCpu, 2.8e-6),
             self.limit(Idle, ClusterMemory, 400.0 * 1024.0),
             self.limit(Idle, Connections, 1.0),
             self.limit(Idle, IdleCpu, 0.03),

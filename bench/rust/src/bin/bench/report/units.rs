@@ -27,11 +27,12 @@ impl Metric {
     fn describe(self) -> (&'static str, Unit) {
         use Unit::{Bytes, Count, Percent, Seconds, Times};
         match self {
-            Self::Memory => ("Memory per pod", Bytes),
-            Self::SyncPeak => ("Peak per pod, first sync", Bytes),
+            Self::Memory => ("Memory per object", Bytes),
+            Self::SyncPeak => ("Peak per object, first sync", Bytes),
             Self::RelistPeak => ("Peak per pod, relist", Bytes),
             Self::SyncCpu => ("CPU per object synced", Seconds),
             Self::SyncTime => ("Time to sync", Seconds),
+            Self::ServerCpu => ("The server's CPU per object synced", Seconds),
             Self::RelistCpu => ("CPU per pod relisted", Seconds),
             Self::UpdateCpu => ("CPU per update", Seconds),
             Self::MedianDelay => ("Delay to the handler, median", Seconds),

@@ -45,6 +45,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(mut args: Args, shutdown: CancellationToken) -> Result<Exit> {
     args.sources.check()?;
+    let options = args.serving.options()?;
     let providers = args.policy.access_providers()?;
     let (trust, connection) = (args.policy.trust()?, args.hub.connection().await?);
     let namespace = args.hub.namespace();
@@ -63,7 +64,7 @@ pub(crate) async fn run(mut args: Args, shutdown: CancellationToken) -> Result<E
         shared?;
     }
 
-    let registry = ClusterRegistry::new(args.serving.options());
+    let registry = ClusterRegistry::new(options);
     let member_clusters = args.sources.feed(&hub, &registry);
     let manager = hub.manager().clone();
     let lacking = prerequisites::lacking(&manager, member_clusters.is_some());
@@ -75,7 +76,7 @@ pub(crate) async fn run(mut args: Args, shutdown: CancellationToken) -> Result<E
 
     // Reviews get sockets of their own, so that a flood of them cannot cost the Lease.
     let hub = Some(serving::Hub { reviews: connection.client(), manager: manager.clone() });
-    let served = Served { registry, informer, hub, hold_until };
+    let served = Served { registry: registry.clone(), informer: informer.clone(), hub, hold_until };
     let serve = serving::serve(&args.serving, served, shutdown.clone());
     // Whatever ends the command also hands over the Lease.
     let resign = shutdown.child_token();
@@ -88,5 +89,7 @@ pub(crate) async fn run(mut args: Args, shutdown: CancellationToken) -> Result<E
         }
     };
     let (outcome, ()) = tokio::join!(work, election.run(|| writer.run(), &resign));
+    // The informer outlives this, so that its caches are saved.
+    registry.stop().await;
     outcome.map(|()| Exit::Success)
 }

@@ -28,12 +28,14 @@ pub(crate) async fn run(args: Args, shutdown: CancellationToken) -> Result<Exit>
         );
         return Err(Usage(message).into());
     }
-    let start = args.fleet.start(args.serving.options(), true);
+    let start = args.fleet.start(args.serving.options()?, true);
     let Some(fleet) = shutdown.run_until_cancelled(start).await else { return Ok(Exit::Success) };
     let fleet = fleet?;
     let (hold_until, Fleet { registry, informer, .. }) = (fleet.planned().boxed(), fleet);
-    let served = Served { registry: registry.clone(), informer, hub: None, hold_until };
+    let served =
+        Served { registry: registry.clone(), informer: informer.clone(), hub: None, hold_until };
     let outcome = serving::serve(&args.serving, served, shutdown).await;
+    // The informer outlives this, so that its caches are saved.
     registry.stop().await;
     outcome.map(|()| Exit::Success)
 }

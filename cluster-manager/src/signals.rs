@@ -3,6 +3,7 @@
 use std::{process, time::Duration};
 
 use anyhow::{Context, Result};
+use rustix::process::Signal;
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::timeout,
@@ -13,6 +14,8 @@ use tokio_util::sync::CancellationToken;
 /// end of `grace`, since a command that is blocked on its output cannot heed the token.
 pub(crate) fn shutdown(grace: Duration) -> Result<CancellationToken> {
     let listen = |kind| signal(kind).context("cannot listen for signals");
+    // With a handler, a write past `ulimit -f` fails as on a full disk. The handler outlives this.
+    drop(listen(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
     let (mut interrupt, mut terminate) =
         (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     let mut next = async move || {

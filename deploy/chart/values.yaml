@@ -78,6 +78,15 @@ bindAddress: 0.0.0.0
 # A replica becomes ready without the caches that are still listing, once none has finished for this long.
 readyTimeout: 30s
 
+# Saves the caches, so that a replica starts warm; see docs/restarts.md. The replicas are then a
+# StatefulSet, and each has a volume of its own.
+stateDir:
+  enabled: false
+  # The files take less than the replica's memory. A StatefulSet's size and class cannot be changed.
+  size: 4Gi
+  # By default, the hub's default class.
+  storageClassName: ""
+
 # Where a line of JSON for each request goes: "-" for the container's stdout, or a file in one of
 # the extraVolumeMounts. By default, nowhere.
 auditLog: ""

@@ -24,6 +24,9 @@ pub enum Client {
     GoDynamic,
     /// Reads one list of each cluster, and discards it.
     Floor,
+    /// Fleetwatch, where it starts from saved caches.
+    #[value(skip)]
+    Warm,
     /// kube-apiserver, where it is compared with the gateway.
     #[value(skip)]
     ApiServer,
@@ -39,6 +42,7 @@ impl fmt::Display for Client {
             Self::KubeDynamic => "kube dynamic",
             Self::GoDynamic => "client-go dynamic",
             Self::Floor => "Read and discard",
+            Self::Warm => "Fleetwatch, warm",
             Self::ApiServer => "kube-apiserver",
         })
     }

@@ -8,8 +8,9 @@ use std::{
     time::Duration,
 };
 
+use anyhow::Result;
 use clap::ValueHint;
-use fleetwatch::Options;
+use fleetwatch::{Options, StateDir};
 use fleetwatch_gateway::{GatewayBuilder, PassThrough};
 use http::Uri;
 
@@ -57,6 +58,9 @@ pub(crate) struct Args {
     /// Append a line of JSON for each request to this file, or with - to stdout
     #[arg(long, value_name = "FILE|-", value_hint = ValueHint::FilePath)]
     pub(super) audit_log: Option<PathBuf>,
+    /// Save the caches in this folder, and serve them from there after a restart while they catch up
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    state_dir: Option<PathBuf>,
     #[command(flatten)]
     members: fleet::Limits,
     #[command(flatten)]
@@ -97,9 +101,10 @@ struct Limits {
 }
 
 impl Args {
-    /// The options of the registry that is to be served.
-    pub(crate) fn options(&self) -> Options {
-        self.members.options()
+    /// The options of the registry that is to be served. This locks the state folder.
+    pub(crate) fn options(&self) -> Result<Options> {
+        let folder = self.state_dir.as_ref().map(StateDir::open).transpose()?;
+        Ok(folder.into_iter().fold(self.members.options(), Options::state_dir))
     }
 
     /// Where the kubeconfig is to be written.

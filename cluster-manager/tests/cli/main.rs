@@ -13,6 +13,7 @@ mod open_files;
 mod output;
 mod program;
 mod query;
+mod restarts;
 mod run;
 mod serve;
 mod server;

@@ -21,7 +21,7 @@ use crate::{
 /// Where a method takes an optional `member`, `None` is the whole fleet.
 pub(crate) trait Backend: Send + Sync {
     /// Refuses a view that is not served yet, or no longer.
-    fn check_ready(&self, member: Option<&str>) -> Result<(), Failure>;
+    fn check_ready(&self, member: Option<&str>, takes_saved_data: bool) -> Result<(), Failure>;
 
     fn has_member(&self, name: &str) -> bool;
 

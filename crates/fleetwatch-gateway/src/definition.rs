@@ -1,32 +1,32 @@
 //! The parts of a CustomResourceDefinition that shape how its objects are read.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// A custom resource's printer columns and selectable fields, for each of its versions.
 ///
 /// Decodes from a whole `apiextensions.k8s.io/v1` CustomResourceDefinition, and ignores the rest of
 /// it. The default stands in for a definition that cannot be read: a resource with an age column
 /// and no selectable fields.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Definition {
     spec: Spec,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 struct Spec {
     names: Names,
     versions: Vec<Version>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Names {
     list_kind: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Version {
     name: String,
@@ -34,7 +34,7 @@ struct Version {
     selectable_fields: Vec<SelectableField>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct PrinterColumn {
     pub(crate) name: String,
@@ -45,7 +45,7 @@ pub(crate) struct PrinterColumn {
     pub(crate) json_path: String,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct SelectableField {
     json_path: String,

@@ -48,7 +48,11 @@ impl Handlers {
             Action::Refuse(failure, _) => Err(failure),
             Action::Connect(..) => Err(Failure::no_route()),
             Action::AskMember(options) => Err(read::ask_member(backend, &selection, &options)),
-            Action::Health => check_open(backend, view).map(|()| healthy()),
+            Action::Health => {
+                // Saved data opens the fleet view early, but does not make the gateway ready.
+                backend.check_ready(view.member(), false)?;
+                check_open(backend, view).map(|()| healthy())
+            }
             Action::Discovery(document, aggregated) => {
                 check_open(backend, view)?;
                 discovery::answer(backend, view, &document, aggregated)
@@ -59,7 +63,7 @@ impl Handlers {
             }
             // No right is needed for a review, so it does not tell whether its member exists.
             Action::Review(review) => {
-                backend.check_ready(view.member())?;
+                backend.check_ready(view.member(), !view.is_strict())?;
                 let (authorizer, pass_through) = (&*self.authorizer, &self.pass_through);
                 let reviewer =
                     Reviewer { backend, authorizer, pass_through, identity: &identity, view };
@@ -83,7 +87,7 @@ impl Handlers {
 
 /// Refuses a view that is not served now, or whose member does not exist.
 pub(crate) fn check_open(backend: &dyn Backend, view: &View) -> Result<(), Failure> {
-    backend.check_ready(view.member())?;
+    backend.check_ready(view.member(), !view.is_strict())?;
     let Some(name) = view.member().filter(|name| !backend.has_member(name)) else {
         return Ok(());
     };

@@ -10,6 +10,8 @@ pub(crate) enum Phase {
     Loading,
     /// The view of a member is served once that member has answered.
     Syncing,
+    /// As `Syncing`, and the fleet view is served too, since some cache has been restored.
+    Restored,
     Serving,
     /// The store no longer follows the caches, for this reason.
     Stopped(&'static str),

@@ -13,6 +13,8 @@ mod member;
 mod monitor;
 mod plan;
 mod rounds;
+mod saved;
+pub(crate) mod saver;
 
 pub(crate) use self::{bindings::Demand, core::Core};
 pub use self::{

@@ -27,13 +27,14 @@ pub(crate) use self::{
     tasks::Tasks,
     turns::{Turn, Turns},
 };
-use crate::object::DictionaryPool;
+use crate::{object::DictionaryPool, state_dir::Folder};
 
 #[derive(Debug)]
 pub(crate) struct Context {
     pub(crate) options: Options,
     pub(crate) dictionaries: Arc<DictionaryPool>,
     pub(crate) schemas: Schemas,
+    pub(crate) folder: Option<Arc<Folder>>,
     pub(crate) turns: Turns,
     pub(crate) counters: Arc<Counters>,
 }
@@ -43,6 +44,7 @@ impl Context {
         Arc::new(Self {
             dictionaries: Arc::default(),
             schemas: Schemas::default(),
+            folder: options.state_dir.as_ref().and_then(|folder| folder.take()),
             turns: Turns::new(options.max_concurrent_lists),
             counters: Arc::default(),
             options,

@@ -67,6 +67,8 @@ pub enum Reason {
     Stopped,
     /// A source has yet to say which members there are.
     Loading,
+    /// The data comes from a [`StateDir`](crate::StateDir), and is catching up with the server.
+    Restored,
 }
 
 impl Error {

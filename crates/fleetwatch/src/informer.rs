@@ -36,7 +36,7 @@ pub use self::{
     wait::{SyncReport, Wait},
 };
 pub(crate) use self::{
-    cache::Cache,
+    cache::{Cache, CacheFile, Unsaved},
     collection::Collection,
     host::Host,
     membership::Membership,

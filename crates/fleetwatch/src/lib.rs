@@ -84,6 +84,7 @@ mod query;
 mod reconcile;
 mod resource;
 mod selector;
+mod state_dir;
 mod watch;
 mod watch_set;
 
@@ -107,5 +108,6 @@ pub use crate::query::{Column, Field, Filter, JsonPath, Matcher, Rank, Reader, V
 pub use crate::reconcile::{Action, Reconciler, ReconcilerBuilder, ReconcilerStats};
 pub use crate::resource::{GroupResource, Key, ResourceInfo, ResourceName};
 pub use crate::selector::{ClusterSelector, FieldSelector, LabelSelector};
+pub use crate::state_dir::StateDir;
 pub use crate::watch::{Scope, Watch};
 pub use crate::watch_set::{Declaration, Replacement, WatchSet};

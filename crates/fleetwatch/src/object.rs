@@ -5,6 +5,7 @@
 //! none it makes a new template, compressed with a dictionary from the [`DictionaryPool`]. The
 //! patch shares one allocation with the fields that are read most.
 
+pub(crate) mod archive;
 mod codec;
 mod dictionary;
 mod excerpt;
@@ -265,7 +266,7 @@ fn text(bytes: &[u8]) -> &str {
     str::from_utf8(bytes).unwrap_or_default()
 }
 
-fn is_secret(resource: &ResourceInfo) -> bool {
+pub(crate) fn is_secret(resource: &ResourceInfo) -> bool {
     resource.group().is_empty() && resource.plural() == "secrets"
 }
 

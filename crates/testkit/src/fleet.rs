@@ -114,6 +114,7 @@ pub struct Member {
     kubeconfig: Kubeconfig,
     collections: HashMap<Kind, Collection>,
     connections: AtomicUsize,
+    sent: AtomicUsize,
 }
 
 impl Member {
@@ -125,6 +126,11 @@ impl Member {
     /// Its objects of one kind.
     pub fn collection(&self, kind: Kind) -> &Collection {
         &self.collections[&kind]
+    }
+
+    /// How many bytes of bodies it has sent.
+    pub fn bytes_sent(&self) -> usize {
+        self.sent.load(Relaxed)
     }
 
     /// How many connections are open.
@@ -157,6 +163,7 @@ impl Fleet {
                 kubeconfig: kubeconfig.with_ca(&authority.pem()).with_token("simulated"),
                 collections: collections.into(),
                 connections: AtomicUsize::new(0),
+                sent: AtomicUsize::new(0),
             });
             let serve = server::serve(listener, tls.clone(), Arc::clone(&member), stop.clone());
             tokio::spawn(stop.clone().run_until_cancelled_owned(serve));

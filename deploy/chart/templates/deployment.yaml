@@ -1,14 +1,33 @@
 {{- $config := include "fleetwatch.config" . -}}
 {{- $service := printf "cluster-manager.%s.svc" .Release.Namespace -}}
+{{- $state := .Values.stateDir | default dict -}}
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ ternary "StatefulSet" "Deployment" (not (empty $state.enabled)) }}
 {{ include "fleetwatch.metadata" (list . "cluster-manager" .Release.Namespace) }}
 spec:
   replicas: {{ .Values.replicas }}
+  {{- if $state.enabled }}
+  serviceName: cluster-manager-admin
+  podManagementPolicy: Parallel
+  # What is saved can always be listed again.
+  persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete, whenScaled: Delete}
+  volumeClaimTemplates:
+  - metadata:
+      name: state
+    spec:
+      accessModes: [ReadWriteOnce]
+      {{- with $state.storageClassName }}
+      storageClassName: {{ quote . }}
+      {{- end }}
+      resources:
+        requests:
+          storage: {{ $state.size | default "4Gi" | quote }}
+  {{- else }}
   strategy:
     rollingUpdate:
       maxSurge: 1
       maxUnavailable: 0
+  {{- end }}
   selector:
     matchLabels:
       {{- include "fleetwatch.selector" . | nindent 6 }}
@@ -23,8 +42,16 @@ spec:
     spec:
       serviceAccountName: cluster-manager
       enableServiceLinks: false
+      {{- $security := deepCopy (.Values.podSecurityContext | default dict) }}
+      {{- if $state.enabled }}
+      # A stop drains the requests, and then saves the caches.
+      terminationGracePeriodSeconds: 90
+      {{- with $security.runAsGroup }}
+      {{- $security = merge $security (dict "fsGroup" . "fsGroupChangePolicy" "OnRootMismatch") }}
+      {{- end }}
+      {{- end }}
       securityContext:
-        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+        {{- toYaml $security | nindent 8 }}
       containers:
       - name: cluster-manager
         image: {{ printf "%s:%s" .Values.image.repository (default .Chart.AppVersion .Values.image.tag) | quote }}
@@ -38,6 +65,9 @@ spec:
         - --log-level={{ .Values.logging.level }}
         {{- with .Values.readyTimeout }}
         - --ready-timeout={{ . }}
+        {{- end }}
+        {{- if $state.enabled }}
+        - --state-dir=/var/lib/fleetwatch/state
         {{- end }}
         {{- with .Values.auditLog }}
         - {{ print "--audit-log=" . | quote }}
@@ -127,8 +157,11 @@ spec:
           capabilities:
             drop: [ALL]
         terminationMessagePolicy: FallbackToLogsOnError
-      {{- if or $config .Values.tls.existingSecret .Values.extraVolumeMounts }}
+      {{- if or $config $state.enabled .Values.tls.existingSecret .Values.extraVolumeMounts }}
         volumeMounts:
+        {{- if $state.enabled }}
+        - {name: state, mountPath: /var/lib/fleetwatch}
+        {{- end }}
         {{- if $config }}
         - {name: config, mountPath: /etc/fleetwatch/config, readOnly: true}
         {{- end }}

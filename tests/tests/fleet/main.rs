@@ -20,6 +20,7 @@ mod plugin;
 mod reads;
 mod reconciler;
 mod resources;
+mod restarts;
 mod transport;
 mod watch_sets;
 mod wire;

@@ -65,6 +65,19 @@ fn the_guarantees_hold_for_every_seed() {
     }
 }
 
+#[test]
+fn the_guarantees_hold_through_stops_crashes_and_damaged_files() {
+    let verbose = env::var_os("FLEETWATCH_JOURNAL").is_some();
+    // These runs take longer, so by default there are fewer.
+    let count = if seeds() == DEFAULT_SEEDS { 100 } else { usize::MAX };
+    for seed in seeds().take(count) {
+        let outcome = run::run_with(seed, verbose, true);
+        print!("{}", outcome.journal);
+        assert_eq!(outcome.failure, None, "with FLEETWATCH_SEEDS={seed}");
+    }
+    assert!(seeds().count() < 100 || reader::RESTORED_SEEN.get() > 100, "little was restored");
+}
+
 /// Tokio wakes the gateway's watches in an order of its own, which has no effect on any of them. So
 /// the lines of each of its clients are set apart.
 fn by_actor(journal: &str) -> impl Iterator<Item = &str> {

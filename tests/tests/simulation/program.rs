@@ -6,12 +6,13 @@ use std::{
     time::Duration,
 };
 
+use fleetwatch::Federation;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::{
     consumer::Consumer,
     gateway::Front,
-    reader::Reader,
+    reader::{Origin, Reader},
     site::Site,
     world::{Seat, World},
 };
@@ -32,6 +33,39 @@ impl Program {
     pub(crate) fn check(&self) {
         self.readers.iter().for_each(|reader| reader.check(&self.world));
         self.front.iter().for_each(Front::check);
+    }
+
+    /// Stops or crashes, lets the clusters change, and starts again from what was saved.
+    pub(crate) async fn restart(&mut self) {
+        // Some of the time this is long enough for a save in the background.
+        sleep(Duration::from_millis(self.world.rng.u64(..8000))).await;
+        self.check();
+        let is_clean = self.world.rng.bool();
+        note!("restart, clean: {is_clean}");
+        (self.consumers, self.front) = (Vec::new(), None);
+        if is_clean {
+            self.world.registry.stop().await;
+        }
+        let origins = Vec::from_iter(self.readers.drain(..).map(|reader| reader.origin));
+        let meanwhile = |world: &mut World| {
+            for site in world.sites() {
+                let writes = world.rng.choice([0, 2, 20]).unwrap();
+                site.change(|state| {
+                    (0..writes).for_each(|_| state.server.etcd.write(&mut world.rng))
+                });
+            }
+            if world.rng.u8(..4) == 0 {
+                world.damage_a_file();
+            }
+        };
+        self.world.restart(meanwhile).await;
+        for origin in origins {
+            if let Origin::Federation(region, wish) = origin {
+                let fleet = Federation::new(self.world.registry.clone()).select(region.selector());
+                let informer = fleet.informer(wish.watch());
+                self.readers.push(Rc::new(Reader { informer, origin, ended: false.into() }));
+            }
+        }
     }
 
     /// Returns once the faults are over.

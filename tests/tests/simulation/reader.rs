@@ -13,6 +13,11 @@ use crate::{
 /// How far a healthy member's caches may be behind it, however sick the others are.
 const LONGEST_LAG: Duration = Duration::from_millis(200);
 
+thread_local! {
+    /// How often a check has met a restored cache.
+    pub(crate) static RESTORED_SEEN: Cell<usize> = const { Cell::new(0) };
+}
+
 pub(crate) struct Reader {
     pub(crate) informer: Informer,
     pub(crate) origin: Origin,
@@ -62,6 +67,8 @@ impl Reader {
             assert!(!is_synced || !world.must_have_noticed_outage(seat), "in an outage: {status}");
             assert!(status.state().has_data() || status.objects() == 0, "has objects: {status}");
             assert!(seat.site.state().explains(status), "untrue: {status}");
+            assert!(!is_synced || !status.is_restored(), "restored: {status}");
+            RESTORED_SEEN.set(RESTORED_SEEN.get() + usize::from(status.is_restored()));
             let Some(wish) = self.wish() else { continue };
             let held: Vec<_> = snapshot.objects().iter().filter(|o| holds(status, o)).collect();
             assert_eq!(held.len(), status.objects(), "miscounts: {status}");
@@ -76,6 +83,9 @@ impl Reader {
             if status.state().has_data() && etcd.history == 0 {
                 let mut revisions = world.revisions.borrow_mut();
                 let last = revisions.entry(status.id().clone()).or_insert(site.first_revision);
+                if !status.is_restored() {
+                    *last = site.restart_revision.max(*last);
+                }
                 let is_quiet = site.last_change.max(seat.connected).elapsed() > LONGEST_LAG;
                 if is_quiet && !site.is_sick && site.latency == 0 {
                     *last = etcd.revision();

@@ -12,7 +12,12 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{action::Action, journal, program::Program, world::World};
+use crate::{
+    action::{Action, ProgramAction},
+    journal,
+    program::Program,
+    world::World,
+};
 
 /// How long after the last fault everything must have converged.
 const CONVERGENCE: Duration = Duration::from_mins(1);
@@ -27,6 +32,11 @@ pub(crate) struct Outcome {
 }
 
 pub(crate) fn run(seed: u64, with_journal: bool) -> Outcome {
+    run_with(seed, with_journal, false)
+}
+
+/// Files are read and written on other threads, so a run with restarts may not repeat step for step.
+pub(crate) fn run_with(seed: u64, with_journal: bool, has_restarts: bool) -> Outcome {
     record_panics();
     // The library draws its jitter and its hash seeds from this generator.
     fastrand::seed(seed);
@@ -36,7 +46,8 @@ pub(crate) fn run(seed: u64, with_journal: bool) -> Outcome {
             if with_journal {
                 journal::open();
             }
-            simulate(Program::new(World::new(fastrand::Rng::with_seed(!seed)))).await;
+            let world = World::new(fastrand::Rng::with_seed(!seed), has_restarts);
+            simulate(Program::new(world), has_restarts).await;
         });
     }));
     let journal = journal::close();
@@ -63,7 +74,7 @@ fn has_failed() -> bool {
     FIRST_PANIC.with_borrow(Option::is_some)
 }
 
-async fn simulate(mut program: Program) {
+async fn simulate(mut program: Program, has_restarts: bool) {
     let rng = &mut program.world.rng;
     let (opening, repertoire) = match rng.u8(..8) {
         0 => Action::migration(),
@@ -81,6 +92,9 @@ async fn simulate(mut program: Program) {
         if has_failed() {
             return;
         }
+        if has_restarts && program.world.rng.u8(..8) == 0 {
+            restart(&mut program).await;
+        }
         program.world.rng.choice(&repertoire).unwrap().take(&mut program);
     }
     program.calm_down().await;
@@ -95,6 +109,19 @@ async fn simulate(mut program: Program) {
     let sites = program.end().await;
     assert_eq!(Handle::current().metrics().num_alive_tasks(), 0, "tasks are left");
     assert!(sites.iter().all(|site| site.open_watches() == 0), "watches are left");
+}
+
+async fn restart(program: &mut Program) {
+    let had_gateway = program.front.is_some();
+    program.restart().await;
+    Action::Program(ProgramAction::Consume).take(program);
+    if had_gateway {
+        Action::Program(ProgramAction::Serve).take(program);
+    }
+    for pause in [1, 10, 100, 200] {
+        sleep(Duration::from_millis(pause)).await;
+        program.check();
+    }
 }
 
 async fn converge(program: &mut Program) {

@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use fastrand::Rng;
-use fleetwatch::{CacheStatus, Connection};
+use fleetwatch::{CacheStatus, Connection, Reason};
 use futures::{StreamExt, stream};
 use http::{Request, Response, header};
 use http_body_util::StreamBody;
@@ -44,6 +44,8 @@ pub(crate) struct State {
     pub(crate) last_change: Instant,
     /// The revision at which the run began, and which no cache can be older than.
     pub(crate) first_revision: usize,
+    /// The revision at the last restart of the program. Only a restored cache can be older.
+    pub(crate) restart_revision: usize,
     pub(crate) rng: Rng,
     open_watches: usize,
 }
@@ -81,7 +83,8 @@ impl State {
     /// Whether a cache has any cause to show `status`.
     pub(crate) fn explains(&self, status: &CacheStatus) -> bool {
         if !status.is_not_served() {
-            return status.error().is_none() || self.is_sick;
+            return status.error().is_none_or(|error| error.reason() == Reason::Restored)
+                || self.is_sick;
         }
         let (name, served) =
             (status.watch().to_string(), self.server.etcd.served(Resource::Widgets));
@@ -119,6 +122,7 @@ impl Site {
             is_sick: false,
             last_change: now,
             first_revision: 1,
+            restart_revision: 1,
             rng,
             open_watches: 0,
         };

@@ -3,15 +3,17 @@
 use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet, HashMap},
+    fs,
     sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
 use fastrand::Rng;
 use fleetwatch::{
-    CacheId, ClusterRegistry, Connection, Federation, Index, Member, Options, WatchSet,
+    CacheId, ClusterRegistry, Connection, Federation, Index, Member, Options, StateDir, WatchSet,
 };
-use tokio::time::Instant;
+use testkit::Scratch;
+use tokio::time::{Instant, sleep};
 
 use crate::{
     etcd::Form,
@@ -39,6 +41,9 @@ pub(crate) struct World {
     pub(crate) revisions: RefCell<HashMap<CacheId, usize>>,
     /// Whether consumers have stopped dawdling.
     pub(crate) is_calm: Arc<AtomicBool>,
+    options: Options,
+    /// In runs with restarts.
+    folder: Option<Scratch>,
     numbers: usize,
 }
 
@@ -56,7 +61,7 @@ pub(crate) struct Seat {
 }
 
 impl World {
-    pub(crate) fn new(mut rng: Rng) -> Self {
+    pub(crate) fn new(mut rng: Rng, has_restarts: bool) -> Self {
         let max_queued_events = rng.choice([1, 2, 8, 4096]).unwrap();
         let options = Options::default()
             .max_queued_events(max_queued_events)
@@ -68,7 +73,8 @@ impl World {
             .retry_interval(Duration::from_secs(2))
             .check_interval(Duration::from_secs(5))
             .discovery_interval(Duration::from_secs(5));
-        let registry = ClusterRegistry::new(options);
+        let folder = has_restarts.then(|| Scratch::new().unwrap());
+        let registry = start(&options, folder.as_ref());
         let names = ["one", "two", "three"].into_iter().take(rng.choice([1, 1, 2, 2, 3]).unwrap());
         Self {
             seats: names.map(|name| Seat::new(name, &mut rng)).collect(),
@@ -80,7 +86,40 @@ impl World {
             index: None,
             revisions: RefCell::default(),
             is_calm: Arc::default(),
+            options,
+            folder,
             numbers: 0,
+        }
+    }
+
+    /// Ends the library as a crash would, and starts it again with the same members and declarations.
+    /// Nothing else may hold it any more.
+    pub(crate) async fn restart(&mut self, meanwhile: impl FnOnce(&mut Self)) {
+        self.registry = ClusterRegistry::default();
+        self.set = WatchSet::new(Federation::new(self.registry.clone()));
+        sleep(Duration::from_millis(1)).await;
+        meanwhile(self);
+        self.registry = start(&self.options, self.folder.as_ref());
+        self.set = WatchSet::new(Federation::new(self.registry.clone()));
+        for seat in &mut self.seats {
+            let mut site = seat.site.state();
+            (seat.connected, site.restart_revision) = (Instant::now(), site.server.etcd.revision());
+            drop(site);
+            seat.member().into_iter().for_each(|member| self.registry.insert(member));
+        }
+        for (owner, (wishes, region)) in &self.declared {
+            let watches = wishes.iter().map(|wish| wish.watch());
+            self.set.declare(*owner, watches, region.selector()).unwrap();
+        }
+    }
+
+    /// Cuts one saved file short.
+    pub(crate) fn damage_a_file(&mut self) {
+        let entries = self.folder.iter().flat_map(|folder| fs::read_dir(folder.path()).unwrap());
+        let files = BTreeSet::from_iter(entries.map(|entry| entry.unwrap().path()));
+        if let Some(file) = self.rng.choice(files.iter().collect::<Vec<_>>()) {
+            let bytes = fs::read(file).unwrap();
+            fs::write(file, &bytes[..self.rng.usize(..=bytes.len())]).unwrap();
         }
     }
 
@@ -123,6 +162,11 @@ impl World {
         let (faults, now) = (&seat.site.state().faults, Instant::now());
         now < faults.dark_until() && now > faults.dark_since.max(seat.connected) + DETECTION
     }
+}
+
+fn start(options: &Options, folder: Option<&Scratch>) -> ClusterRegistry {
+    let folder = folder.map(|folder| StateDir::open(folder.path()).unwrap());
+    ClusterRegistry::new(folder.into_iter().fold(options.clone(), Options::state_dir))
 }
 
 impl Seat {

@@ -1,7 +1,8 @@
 //! Keeps the definitions of each member's cached custom resources at hand.
 //!
 //! Each is read in the background, and again when the member's manager says that it has changed. A
-//! member that refuses them loses only its printer columns and selectable fields.
+//! member that refuses them loses only its printer columns and selectable fields. Each is also noted
+//! with the manager, so that a restored cache has its columns while its member is down.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -140,7 +141,10 @@ impl Reader {
         attempts: &mut BTreeMap<GroupResource, Attempt>,
     ) {
         let wanted = self.wanted.borrow_and_update().clone();
-        attempts.retain(|resource, _| wanted.contains(resource));
+        for (resource, _) in attempts.extract_if(.., |resource, _| !wanted.contains(resource)) {
+            manager.set_note(&note_key(&resource), None);
+        }
+        self.restore(manager, &wanted);
         for resource in wanted {
             let revision = manager.definition_revision(&resource);
             if attempts.get(&resource).is_some_and(|attempt| attempt.revision == revision) {
@@ -154,12 +158,30 @@ impl Reader {
                 tracing::debug!(cluster, %resource, %error, "cannot read a definition");
                 None
             });
+            if let Some(definition) = &definition {
+                manager.set_note(&note_key(&resource), serde_json::to_string(definition).ok());
+            }
             if let Some(mut own) = self.definitions.0.get_mut(&self.cluster) {
                 let known = own.entry(resource).or_default();
                 *known = definition.or(known.take());
             }
         }
     }
+
+    fn restore(&self, manager: &InformerManager, wanted: &Resources) {
+        for resource in wanted.iter().filter(|own| self.definitions.awaits(&self.cluster, own)) {
+            let noted = manager.note(&note_key(resource));
+            if let Some(definition) = noted.and_then(|json| serde_json::from_str(&json).ok())
+                && let Some(mut own) = self.definitions.0.get_mut(&self.cluster)
+            {
+                own.insert(resource.clone(), Some(definition));
+            }
+        }
+    }
+}
+
+fn note_key(resource: &GroupResource) -> String {
+    format!("definition/{resource}")
 }
 
 /// `None` if there is no such definition, as for a resource of an aggregated server.

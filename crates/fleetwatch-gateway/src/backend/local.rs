@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fleetwatch::{
     CacheState, CacheStatus, ClusterRegistry, GroupResource, Informer, InformerManager, Key,
-    Lookup, ResourceInfo,
+    Lookup, Reason, ResourceInfo,
 };
 use parking_lot::RwLock;
 use tokio::sync::watch;
@@ -73,13 +73,17 @@ impl Local {
 }
 
 impl Backend for Local {
-    fn check_ready(&self, member: Option<&str>) -> Result<(), Failure> {
-        let has_answered =
-            |name| self.caches(name).iter().any(|cache| cache.state() != CacheState::Syncing);
+    fn check_ready(&self, member: Option<&str>, takes_saved_data: bool) -> Result<(), Failure> {
+        let is_settled = |cache: &CacheStatus| {
+            cache.state() != CacheState::Syncing
+                && cache.error().is_none_or(|error| error.reason() != Reason::Restored)
+        };
+        let has_answered = |name| self.caches(name).iter().any(is_settled);
         match self.readiness.phase() {
             Phase::Serving => Ok(()),
-            Phase::Syncing if member.is_some_and(has_answered) => Ok(()),
-            Phase::Loading | Phase::Syncing => {
+            Phase::Restored if takes_saved_data => Ok(()),
+            Phase::Syncing | Phase::Restored if member.is_some_and(has_answered) => Ok(()),
+            Phase::Loading | Phase::Syncing | Phase::Restored => {
                 Err(Failure::unavailable("the first sync has not settled yet"))
             }
             Phase::Stopped(cause) => Err(Failure::unavailable(cause)),

@@ -237,7 +237,9 @@ impl Read {
         let deadline = Instant::now() + limit;
         loop {
             holdings.retain(|own| {
-                own.caches.iter().any(|cache| cache.state() == CacheState::Synced)
+                own.caches
+                    .iter()
+                    .any(|cache| cache.state() == CacheState::Synced || cache.is_restored())
                     && self.backend.awaits_definition(&own.cluster, resource)
             });
             if holdings.is_empty() || Instant::now() >= deadline {

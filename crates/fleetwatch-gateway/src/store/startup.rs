@@ -19,11 +19,14 @@ pub(super) struct Progress {
     /// A cache that replaces another is no progress, or one member could prolong the wait for ever.
     listed: HashSet<(String, Watch)>,
     signal: watch::Sender<()>,
+    pub(super) has_restored: bool,
 }
 
 impl Progress {
     pub(super) fn note(&mut self, cache: &CacheStatus) {
+        self.has_restored |= cache.is_restored();
         if cache.state().has_data()
+            && !cache.is_restored()
             && self.listed.insert((cache.cluster().to_owned(), cache.watch().clone()))
         {
             self.signal.send_replace(());

@@ -69,6 +69,7 @@ impl Writer {
         let known = pin!(members_known(self.registry.clone()));
         self.follow_until(select(known, first_sync.clone())).await?;
         self.readiness.enter(Phase::Syncing);
+        self.open_fleet_view_if_restored();
         self.follow_until(first_sync).await?;
         self.progress = None;
         self.readiness.enter(Phase::Serving);
@@ -163,6 +164,16 @@ impl Writer {
         let trimmed = store.log.trim();
         drop(store);
         drop((updates, trimmed));
+        self.open_fleet_view_if_restored();
+    }
+
+    fn open_fleet_view_if_restored(&self) {
+        if self.readiness.phase() == Phase::Syncing
+            && self.progress.as_ref().is_some_and(|own| own.has_restored)
+        {
+            tracing::info!("serving saved data in the fleet view while the caches catch up");
+            self.readiness.enter(Phase::Restored);
+        }
     }
 
     async fn prepare(

@@ -13,7 +13,7 @@ use super::{
     plan,
 };
 use crate::{
-    CacheState, Error, GroupResource, ResourceInfo, Watch,
+    Error, GroupResource, ResourceInfo, Watch,
     event::Spec,
     informer::{Allowance, Cache, Exchange, View},
 };
@@ -35,6 +35,8 @@ pub(super) struct State {
     round: Option<u64>,
     pub(super) caches: Caches,
     pub(super) denied: plan::Denied,
+    /// What users of the member want saved with its caches.
+    pub(super) notes: BTreeMap<String, String>,
     bindings: BTreeMap<Watch, Binding>,
 }
 
@@ -72,6 +74,7 @@ impl State {
             round: None,
             caches: Caches::new(allowance),
             denied: BTreeSet::new(),
+            notes: BTreeMap::new(),
             bindings: BTreeMap::new(),
         }
     }
@@ -172,6 +175,12 @@ impl Pass<'_> {
         self.state.caches.judge_placeholders(round, Ok(discovery));
     }
 
+    /// Resolves the watches by a saved discovery, which cannot tell that anything is not served.
+    pub(super) fn restore(&mut self, discovery: Discovery, notes: BTreeMap<String, String>) {
+        (self.state.discovery, self.state.notes) = (Some(discovery), notes);
+        self.rebind_all();
+    }
+
     /// Forgets the cluster and stops every cache. The watches stay, bound to nothing.
     pub(super) fn forget_cluster(&mut self) {
         let state = &mut *self.state;
@@ -181,6 +190,7 @@ impl Pass<'_> {
         }
         (state.discovery, state.discovery_error, state.round) = (None, None, None);
         state.denied.clear();
+        state.notes.clear();
         state.caches = Caches::new(Allowance::new(&self.runner.host().context));
     }
 
@@ -245,8 +255,10 @@ impl Pass<'_> {
 
 /// Whether readers are better served by `wanted` than by `shown`.
 fn is_ready(shown: &[Arc<Cache>], wanted: &[Arc<Cache>], shown_answers_404: bool) -> bool {
-    let with_data = |caches: &[Arc<Cache>]| caches.iter().filter(|c| c.state().has_data()).count();
-    let settled = wanted.iter().all(|cache| cache.state() != CacheState::Syncing);
+    // A restored cache may be older than the one that it would replace.
+    let has_data = |cache: &&Arc<Cache>| cache.state().has_data() && !cache.is_restored();
+    let with_data = |caches: &[Arc<Cache>]| caches.iter().filter(has_data).count();
+    let settled = wanted.iter().all(|cache| cache.condition().is_settled());
     with_data(shown) == 0
         || (settled
             && (shown_answers_404 || with_data(wanted) >= with_data(shown).min(wanted.len())))

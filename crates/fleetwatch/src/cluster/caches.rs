@@ -58,6 +58,10 @@ impl Caches {
         self.entries.get(spec).map(|entry| &entry.cache)
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<Cache>> {
+        self.entries.values().map(|entry| &entry.cache)
+    }
+
     /// The cache for `spec`, started if it is new. Each call needs a [`release`](Self::release).
     pub(super) fn acquire(&mut self, runner: &dyn Runner, spec: Spec) -> Arc<Cache> {
         let allowance = &self.allowance;

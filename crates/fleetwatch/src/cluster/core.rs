@@ -2,9 +2,12 @@
 
 mod runner;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use parking_lot::Mutex;
@@ -21,6 +24,7 @@ use crate::{
     connect::Settings,
     event::Spec,
     informer::{Allowance, Host, View},
+    state_dir::FileName,
 };
 
 pub(crate) struct Core {
@@ -34,6 +38,8 @@ pub(crate) struct Core {
     pub(super) state: Mutex<State>,
     /// How many callers follow discovery.
     pub(super) followers: AtomicUsize,
+    /// A hash of what the member's file holds.
+    pub(super) saved_digest: AtomicU64,
     health: Mutex<Health>,
 }
 
@@ -47,6 +53,7 @@ impl Core {
             all: View::new(&host),
             state: Mutex::new(State::new(member, Allowance::new(&host.context))),
             followers: AtomicUsize::new(0),
+            saved_digest: AtomicU64::new(0),
             health: Mutex::new(Health::unknown()),
             host,
         })
@@ -128,6 +135,25 @@ impl Core {
         }
         *health = now;
         self.host.signal.raise();
+    }
+
+    /// What tells this cluster from any other that has had the member's name: its UID, or failing
+    /// that a hash of its address.
+    pub(super) fn identity(&self, state: &State) -> String {
+        let address = state.member.connection.server().unwrap_or_default();
+        let by_address = || format!("address-{:016x}", FileName::id(address.as_bytes()));
+        self.health.lock().cluster_id().map_or_else(by_address, str::to_owned)
+    }
+
+    /// Takes in what was known of the member before a restart.
+    pub(super) fn restore(
+        self: &Arc<Self>,
+        cluster_id: Option<Arc<str>>,
+        discovery: Discovery,
+        notes: BTreeMap<String, String>,
+    ) {
+        self.health.lock().expect(cluster_id);
+        self.change(|pass| pass.restore(discovery, notes));
     }
 
     /// Starts afresh, because another cluster answers.

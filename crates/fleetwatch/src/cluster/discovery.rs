@@ -41,6 +41,8 @@ struct Server {
     version: Option<String>,
     /// A server that is starting leaves out its custom resources.
     is_starting: bool,
+    /// It was read before this program was restarted.
+    is_saved: bool,
 }
 
 impl Discovery {
@@ -66,9 +68,10 @@ impl Discovery {
     }
 
     /// Whether a resource of `group` that is missing here is certain not to be served. It is not
-    /// if the group's discovery failed, nor for any group while the server is starting.
+    /// if the group's discovery failed, nor for any group while the server is starting, or while
+    /// this is a saved copy from a [`StateDir`](crate::StateDir).
     pub fn is_complete_for(&self, group: &str) -> bool {
-        !self.0.server.is_starting && !self.0.failures.contains_key(group)
+        self.uncertainty().is_none() && !self.0.failures.contains_key(group)
     }
 
     /// The resource that `name` means in this cluster. That also maps a GVK to its GVR, and back.
@@ -80,6 +83,24 @@ impl Discovery {
     /// is still starting.
     pub fn resolve(&self, name: &ResourceName) -> Result<ResourceInfo, Error> {
         self.find(name, None).cloned().ok_or_else(|| self.explain(name))
+    }
+
+    pub(super) fn saved(resources: Vec<ResourceInfo>, version: Option<String>) -> Self {
+        let server = Server { version, is_starting: false, is_saved: true };
+        Self(Arc::new(Catalog { resources, failures: BTreeMap::new(), server }))
+    }
+
+    pub(super) fn is_saved(&self) -> bool {
+        self.0.server.is_saved
+    }
+
+    /// Why a resource of any group may be missing here.
+    fn uncertainty(&self) -> Option<&'static str> {
+        match self.0.server {
+            Server { is_starting: true, .. } => Some("the server is starting"),
+            Server { is_saved: true, .. } => Some("the server has not answered since the restart"),
+            _ => None,
+        }
     }
 
     /// The 34 of `v1.34.3-eks-4096722`.
@@ -111,8 +132,8 @@ impl Discovery {
         }
         let hint = self.suggest(name).map(|other| format!("; did you mean {other}?"));
         let hint = hint.unwrap_or_default();
-        if self.0.server.is_starting {
-            let message = format!("cannot tell whether {name} is served: the server is starting");
+        if let Some(cause) = self.uncertainty() {
+            let message = format!("cannot tell whether {name} is served: {cause}");
             return Error::new(Reason::ServerError, message);
         }
         match self.failures().find(|(group, _)| name.may_be_in(group)) {

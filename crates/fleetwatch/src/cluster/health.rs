@@ -27,6 +27,11 @@ impl Health {
         Self { verdict: None, since: SystemTime::now(), cluster_id: None, is_current: false }
     }
 
+    /// The next probe compares the cluster with this one.
+    pub(super) fn expect(&mut self, cluster_id: Option<Arc<str>>) {
+        self.cluster_id = cluster_id;
+    }
+
     /// The health that follows this one. An identity that cannot be read now is taken to stand.
     pub(super) fn after(&self, probe: &Result<Option<Arc<str>>, Error>) -> Self {
         let verdict = probe.as_ref().map(drop).map_err(Error::clone);

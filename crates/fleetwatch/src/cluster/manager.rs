@@ -6,11 +6,15 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use futures::{StreamExt, future::ready, stream::BoxStream};
+use futures::{
+    StreamExt,
+    future::{OptionFuture, ready},
+    stream::BoxStream,
+};
 use http_body_util::BodyExt;
 use kube::{Api, Client, api::DynamicObject};
 
-use super::{Core, Demand, Discovery, Health, Member, link, monitor};
+use super::{Core, Demand, Discovery, Health, Member, link, monitor, saver};
 use crate::{
     CacheState, ClusterSelector, Error, GroupResource, Handler, Informer, Key, Options,
     ResourceInfo, ResourceName, Stats, SyncReport, Wait, Watch,
@@ -71,7 +75,10 @@ impl InformerManager {
     pub fn new(member: Member, options: Options) -> Self {
         let host = Host::new(Context::new(options));
         let settings = Settings::new(&host.context.options, &host.tasks);
-        Self::start(member, host, &settings)
+        let manager = Self::start(member, host, &settings);
+        let core = Arc::clone(manager.core());
+        saver::start(&manager.core().host, move || vec![Arc::clone(&core)]);
+        manager
     }
 
     pub(crate) fn start(member: Member, host: Arc<Host>, settings: &Settings) -> Self {
@@ -210,6 +217,23 @@ impl InformerManager {
         self.core().definitions.lock().of(&resource.to_string())
     }
 
+    /// Keeps a small text with the member's caches in the [`StateDir`](crate::StateDir), or with
+    /// `None` removes it. It is for what a program has read from the cluster, and needs in order to use
+    /// restored caches. Without a state folder this does nothing.
+    pub fn set_note(&self, key: &str, text: Option<String>) {
+        let notes = &mut self.core().state.lock().notes;
+        match text.filter(|_| self.core().host.context.folder.is_some()) {
+            Some(text) => notes.insert(key.to_owned(), text),
+            None => notes.remove(key),
+        };
+    }
+
+    /// The last [note](Self::set_note) under `key`. Saved notes are there once a cache has been
+    /// restored. They are forgotten when another cluster answers.
+    pub fn note(&self, key: &str) -> Option<String> {
+        self.core().state.lock().notes.get(key).cloned()
+    }
+
     /// A client that shares the member's connection, and goes on working when its credentials or
     /// address change. While the member is down its requests fail at once. Those under way,
     /// watches too, fail when the member is found to be down, is stopped, or is another cluster.
@@ -280,8 +304,12 @@ impl InformerManager {
     /// A registry no longer lists a stopped manager, and starts a new one if the member is inserted
     /// again.
     pub async fn stop(&self) {
-        self.core().shut_down();
-        self.core().host.tasks.finished().await;
+        let core = self.core();
+        // A registry's folder goes on serving its other members.
+        let saving = core.host.is_root().then(|| saver::finish(&core.host, &[Arc::clone(core)]));
+        core.shut_down();
+        OptionFuture::from(saving).await;
+        core.host.tasks.finished().await;
     }
 
     /// Whether it has been stopped, or has left its registry.

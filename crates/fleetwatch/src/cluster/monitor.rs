@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep};
 
 use self::identity::{Identity, identify};
-use super::Core;
+use super::{Core, saved};
 use crate::context::{Backoff, Patience, jitter};
 
 /// Doubts that come this close together share a probe.
@@ -19,6 +19,7 @@ const PROBE_SPACING: Duration = Duration::from_millis(50);
 const QUIET_INTERVALS: u32 = 3;
 
 pub(super) async fn run(core: Arc<Core>) {
+    Box::pin(saved::restore(&core)).await;
     loop {
         let epoch = core.link.epoch();
         tokio::select! {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::StateDir;
+
 /// Limits and intervals. The defaults suit a fleet of any size.
 ///
 /// A value out of range is moved into it. Counts other than bytes are at least one. Intervals other
@@ -32,6 +34,7 @@ pub struct Options {
     pub(crate) check_interval: Duration,
     pub(crate) discovery_interval: Duration,
     pub(crate) role: &'static str,
+    pub(crate) state_dir: Option<StateDir>,
 }
 
 impl Default for Options {
@@ -54,6 +57,7 @@ impl Default for Options {
             check_interval: Duration::from_mins(1),
             discovery_interval: Duration::from_secs(10),
             role: "member",
+            state_dir: None,
         }
     }
 }
@@ -155,6 +159,11 @@ impl Options {
     /// Default: 10 s.
     pub fn discovery_interval(self, period: Duration) -> Self {
         Self { discovery_interval: interval(period), ..self }
+    }
+
+    /// Where caches are saved, so that they start warm. Default: nowhere.
+    pub fn state_dir(self, folder: StateDir) -> Self {
+        Self { state_dir: Some(folder), ..self }
     }
 
     /// What the log calls the cluster, as in "hub is not ready". Default: `member`.

@@ -51,6 +51,10 @@ impl Tasks {
         }
     }
 
+    pub(crate) fn has_parent(&self) -> bool {
+        self.parent.is_some()
+    }
+
     /// Panics if there is no runtime, neither now nor when the owner was made.
     pub(crate) fn runtime(&self) -> Handle {
         self.runtime.clone().unwrap_or_else(Handle::current)

@@ -20,7 +20,8 @@ pub enum CacheState {
     Syncing,
     /// It holds a whole list and follows the server's changes.
     Synced,
-    /// It holds what it last knew, but has lost contact.
+    /// It holds what it last knew, but has lost contact, or has been
+    /// [restored](CacheStatus::is_restored) and is yet to catch up.
     Stale,
     /// It has no data, for a known reason. It keeps trying.
     Unavailable,
@@ -52,6 +53,7 @@ pub(crate) struct Condition {
     pub(crate) state: CacheState,
     pub(crate) since: SystemTime,
     pub(crate) error: Option<Error>,
+    pub(crate) is_restored: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -138,7 +140,7 @@ impl CacheStatus {
         self.0.condition.state
     }
 
-    /// When it entered that state.
+    /// When it entered that state. For a [restored](Self::is_restored) cache it is the time of the data.
     pub fn since(&self) -> SystemTime {
         self.0.condition.since
     }
@@ -146,6 +148,19 @@ impl CacheStatus {
     /// Why it is `Stale` or `Unavailable`. In the other states there is no error.
     pub fn error(&self) -> Option<&Error> {
         self.0.condition.error.as_ref()
+    }
+
+    /// Whether its objects come from a [`StateDir`](crate::StateDir), and it has yet to catch up with
+    /// its server. They may then be older than what this program saw before it was restarted.
+    ///
+    /// Such a cache is `Stale`. Its error has the reason [`Restored`](Reason::Restored), unless
+    /// something keeps it from catching up.
+    pub fn is_restored(&self) -> bool {
+        self.0.condition.is_restored
+    }
+
+    pub(crate) fn condition(&self) -> &Condition {
+        &self.0.condition
     }
 
     /// Whether the cluster is known not to serve the resource.
@@ -214,7 +229,22 @@ impl Spec {
 
 impl Condition {
     pub(crate) fn syncing() -> Self {
-        Self { state: CacheState::Syncing, since: SystemTime::now(), error: None }
+        Self {
+            state: CacheState::Syncing,
+            since: SystemTime::now(),
+            error: None,
+            is_restored: false,
+        }
+    }
+
+    /// Whether it has been restored, and nothing has gone wrong since.
+    pub(crate) fn is_catching_up(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| error.reason() == Reason::Restored)
+    }
+
+    /// Whether it has synced or failed.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.state != CacheState::Syncing && !self.is_catching_up()
     }
 }
 

@@ -10,8 +10,11 @@ use super::{
     source_state::{self, SourceState},
 };
 use crate::{
-    ClusterSelector, Error, InformerManager, Member, Options, Reason, cluster::Demand,
-    connect::Settings, context::Context, informer::Host,
+    ClusterSelector, Error, InformerManager, Member, Options, Reason,
+    cluster::{Core, Demand},
+    connect::Settings,
+    context::Context,
+    informer::Host,
 };
 
 /// The source of the members that are inserted directly. It outranks all others.
@@ -60,6 +63,13 @@ impl Fleet {
             selector.matches(&member.name, &member.labels) && !manager.is_stopped()
         });
         selected.map(|seat| seat.manager.clone()).collect()
+    }
+
+    pub(super) fn cores(&self) -> Vec<Arc<Core>> {
+        self.members(&ClusterSelector::all())
+            .iter()
+            .map(|member| Arc::clone(member.core()))
+            .collect()
     }
 
     /// Adds and removes interests, in one step for each member.

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     ClusterSelector, Error, Informer, InformerManager, Key, Member, Options, Reason, Stats,
+    cluster::saver,
 };
 
 /// One [`InformerManager`] for each member of a fleet.
@@ -44,8 +45,17 @@ pub struct ClusterRegistry(Arc<Fleet>);
 
 impl ClusterRegistry {
     /// An empty registry. Its tasks run on the current tokio runtime, if there is one.
+    ///
+    /// # Panics
+    ///
+    /// If it has a [state folder](Options::state_dir), and there is no tokio runtime.
     pub fn new(options: Options) -> Self {
-        Self(Arc::new(Fleet::new(options)))
+        let fleet = Arc::new(Fleet::new(options));
+        let weak = Arc::downgrade(&fleet);
+        saver::start(&fleet.host, move || {
+            weak.upgrade().map(|fleet| fleet.cores()).unwrap_or_default()
+        });
+        Self(fleet)
     }
 
     pub(crate) fn fleet(&self) -> &Fleet {
@@ -162,8 +172,11 @@ impl ClusterRegistry {
     }
 
     /// Stops every source and every member, for good, as [`InformerManager::stop`] describes.
+    /// With a [state folder](Options::state_dir), it saves the caches that have changed.
     pub async fn stop(&self) {
+        let saving = saver::finish(&self.0.host, &self.0.cores());
         self.0.shut_down();
+        saving.await;
         self.0.host.tasks.finished().await;
     }
 

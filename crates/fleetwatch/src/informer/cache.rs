@@ -4,12 +4,17 @@
 //! keeps states in order with events, and lets a late subscriber start without gap or repeat.
 
 mod read;
+mod saved;
 mod write;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, atomic::AtomicBool},
+};
 
 use parking_lot::RwLock;
 
+pub(crate) use self::saved::{CacheFile, Unsaved};
 pub(super) use self::write::Write;
 use super::{
     backlog::Delta,
@@ -39,6 +44,10 @@ struct Inner {
     counts: Counts,
     /// Whether it stands in for a cluster-wide list that is forbidden.
     is_fallback: bool,
+    /// A watch from this version would bring all that the objects lack.
+    version: Option<String>,
+    /// Whether it has changed since it was saved.
+    is_unsaved: AtomicBool,
 }
 
 /// What a subscriber knew of a cache when it stopped listening.
@@ -57,6 +66,8 @@ impl Cache {
             condition: Condition::syncing(),
             counts: Counts::default(),
             is_fallback: false,
+            version: None,
+            is_unsaved: false.into(),
         };
         Self { id: CacheId::new(spec), inner: RwLock::new(inner), signal }
     }
@@ -71,6 +82,14 @@ impl Cache {
 
     pub(crate) fn state(&self) -> CacheState {
         self.inner.read().condition.state
+    }
+
+    pub(crate) fn condition(&self) -> Condition {
+        self.inner.read().condition.clone()
+    }
+
+    pub(crate) fn is_restored(&self) -> bool {
+        self.inner.read().condition.is_restored
     }
 
     pub(crate) fn status(&self) -> CacheStatus {

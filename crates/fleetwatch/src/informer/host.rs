@@ -52,6 +52,11 @@ impl Host {
         })
     }
 
+    /// Whether it is that of a registry, or of a manager outside any.
+    pub(crate) fn is_root(&self) -> bool {
+        !self.tasks.has_parent()
+    }
+
     /// Has `view` closed when the host stops, or now if it has.
     pub(super) fn adopt(&self, view: &Arc<impl Close>) {
         let mut views = self.views.lock();

@@ -9,6 +9,8 @@
 //!  └─── a pause ─── Failed ◀── any error
 //! ```
 //!
+//! A cache that is restored from a file starts with a version, and so resumes.
+//!
 //! A resource whose lists have no version never resumes. Its `Listing` opens a watch and then lists.
 //!
 //! Two things can cut a step short: an [`Interruption`] from the member, and a [`check`]
@@ -38,7 +40,7 @@ use self::{
     check::{Checks, Differences, Finding},
     follow::Stream,
 };
-use super::{Cache, Collection, protobuf::Negotiator};
+use super::{Cache, CacheFile, Collection, protobuf::Negotiator};
 use crate::{
     CacheState, Error, Reason, ResourceInfo, Watch,
     connect::ResponseBody,
@@ -59,6 +61,9 @@ pub(crate) trait Upstream: Send + Sync + 'static {
 
     /// Waits until the server answers, and is the same cluster. Tells of each failure meanwhile.
     fn ready(&self, failed: impl FnMut(&Error) + Send) -> impl Future<Output = ()> + Send;
+
+    /// What tells this cluster from any other that has had the member's name.
+    fn identity(&self) -> String;
 
     /// The minor version of the server's Kubernetes, if that is known.
     fn minor_version(&self) -> Option<u32>;
@@ -154,8 +159,8 @@ pub(crate) struct Reflector<U> {
     has_bookmarks: bool,
     /// [`Upstream::moves`] when the cache was last listed or watched.
     moves: u64,
-    /// Whether a watch was refused without that showing in the cache's state.
-    was_put_off: bool,
+    /// Whether the cache has been without a watch in a way that its state does not show as a failure.
+    needs_check: bool,
     /// Lasts until the first watch is open.
     patience: Patience,
     backoff: Backoff,
@@ -171,26 +176,26 @@ impl<U: Upstream> Reflector<U> {
         resource: ResourceInfo,
         allowance: Arc<Allowance>,
     ) -> Self {
-        let (context, cluster) = (&allowance.context, Arc::clone(&cache.spec().cluster));
-        let projection = cache.spec().watch.projection().clone();
+        let source = Arc::new(Source { upstream, cache, resource, allowance });
         Self {
-            packer: Packer::new(&context.dictionaries, cluster, resource.clone(), projection),
-            claim: allowance.budget.claim(),
+            packer: source.packer(),
+            claim: source.allowance.budget.claim(),
             version: None,
             history: History::Unknown,
             has_bookmarks: false,
             moves: 0,
-            was_put_off: false,
+            needs_check: false,
             patience: Patience::default(),
             backoff: Backoff::default(),
             failed_resumes: 0,
             checks: Checks::default(),
-            source: Arc::new(Source { upstream, cache, resource, allowance }),
+            source,
         }
     }
 
     /// Runs until it is dropped.
     pub(crate) async fn run(mut self) {
+        Box::pin(self.restore()).await;
         let mut state = State::Waiting;
         let mut interruption = None;
         let mut check = pending().boxed();
@@ -209,7 +214,7 @@ impl<U: Upstream> Reflector<U> {
                 }
                 State::Watching(_) => {
                     if let Some(differences) = unexplained.take() {
-                        check = differences.judge();
+                        check = differences.judge(&self.source);
                     }
                 }
                 State::Failed(_) => {
@@ -224,6 +229,11 @@ impl<U: Upstream> Reflector<U> {
                 },
                 finding = &mut check => match finding {
                     Finding::Wrong(error) => State::Failed(error),
+                    Finding::Equal(version) => {
+                        (check, self.version) = (pending().boxed(), Some(version.to_string()));
+                        self.source.confirm(self.version.clone());
+                        State::Waiting
+                    }
                     Finding::Silent(differences) => {
                         (check, unexplained) = (pending().boxed(), Some(differences));
                         self.source.upstream.doubt();
@@ -237,6 +247,19 @@ impl<U: Upstream> Reflector<U> {
         }
     }
 
+    /// Fills the cache from its file, if it has one.
+    async fn restore(&mut self) -> Option<()> {
+        let Source { upstream, cache, allowance, .. } = &*self.source;
+        let folder = allowance.context.folder.as_ref()?;
+        let file = CacheFile::of(cache.spec(), &upstream.identity())?;
+        let restored = file.restore(folder, self.source.packer()).await?;
+        self.claim.set(restored.store.bytes()).ok()?;
+        (self.packer, self.version) = (restored.packer, Some(restored.version.clone()));
+        (self.history, self.needs_check) = (History::Versioned, true);
+        cache.restore(restored.store, restored.version, restored.time);
+        Some(())
+    }
+
     async fn step(&mut self, state: State) -> Result<State, Error> {
         match state {
             State::Waiting => {
@@ -244,7 +267,7 @@ impl<U: Upstream> Reflector<U> {
                 Ok(self.version.clone().map_or(State::Listing, State::Resuming))
             }
             State::Listing => {
-                (self.moves, self.was_put_off) = (self.source.upstream.moves(), false);
+                (self.moves, self.needs_check) = (self.source.upstream.moves(), false);
                 let (version, stream) = self.list().await?;
                 self.history =
                     if version.is_some() { History::Versioned } else { History::Unversioned };
@@ -286,9 +309,9 @@ impl<U: Upstream> Reflector<U> {
     fn has_lost_contact(&mut self) -> bool {
         let moves = self.source.upstream.moves();
         let has_moved = std::mem::replace(&mut self.moves, moves) != moves;
-        std::mem::take(&mut self.was_put_off)
-            || has_moved
-            || self.source.cache.state() != CacheState::Synced
+        let condition = self.source.cache.condition();
+        let has_failed = condition.state != CacheState::Synced && !condition.is_catching_up();
+        std::mem::take(&mut self.needs_check) || has_moved || has_failed
     }
 
     async fn wait_for_server(&mut self) {
@@ -313,8 +336,14 @@ impl<U: Upstream> Reflector<U> {
     /// Shows the failure, decides how to go on, and returns how long to pause first.
     async fn fail(&mut self, mut error: Error) -> Duration {
         let Source { upstream, cache, allowance, .. } = &*self.source;
+        // Saved data has often expired. It is then listed as at a cold start, which is no failure.
+        if error.reason() == Reason::Expired && cache.is_restored() && self.version.take().is_some()
+        {
+            cache.recover();
+            return Duration::ZERO;
+        }
         if let Some(pause) = self.patience.excuse(&error) {
-            self.was_put_off = true;
+            self.needs_check = true;
             return pause;
         }
         upstream.doubt();
@@ -341,6 +370,18 @@ impl<U: Upstream> Reflector<U> {
 }
 
 impl<U: Upstream> Source<U> {
+    /// Ends a restore, and perhaps moves the cache to a later version.
+    fn confirm(&self, version: Option<String>) {
+        self.cache.confirm(version);
+        self.upstream.settled(true);
+    }
+
+    fn packer(&self) -> Packer {
+        let (spec, dictionaries) = (self.cache.spec(), &self.allowance.context.dictionaries);
+        let (cluster, projection) = (Arc::clone(&spec.cluster), spec.watch.projection().clone());
+        Packer::new(dictionaries, cluster, self.resource.clone(), projection)
+    }
+
     /// What to ask for next. The encoding may change from one request to the next.
     fn collection(&self, watch: Watch) -> Collection {
         let Self { upstream, cache, resource, allowance } = self;

@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use super::Membership;
-use crate::{CacheState, CacheStatus, Error};
+use crate::{CacheState, CacheStatus, Error, event::Condition};
 
 /// What a sync wait waits for, and for how long. Without a timeout it waits for ever.
 ///
@@ -36,8 +36,9 @@ impl Wait {
         Self { accept_failure: false, timeout: None }
     }
 
-    /// Until every cache has synced or failed, so that none is `Syncing`. A source that has answered
-    /// with a failure does not keep this waiting, and shows in the
+    /// Until every cache has synced or failed, so that none is `Syncing` or catching up after a
+    /// [restore](CacheStatus::is_restored). A source that has answered with a failure
+    /// does not keep this waiting, and shows in the
     /// [report](SyncReport::membership_error).
     pub fn settled() -> Self {
         Self { accept_failure: true, timeout: None }
@@ -52,8 +53,8 @@ impl Wait {
         matches!(membership, Membership::Known) || (self.accept_failure && membership.is_settled())
     }
 
-    pub(super) fn accepts(&self, state: CacheState) -> bool {
-        state == CacheState::Synced || (self.accept_failure && state != CacheState::Syncing)
+    pub(super) fn accepts(&self, cache: &Condition) -> bool {
+        cache.state == CacheState::Synced || (self.accept_failure && cache.is_settled())
     }
 }
 
@@ -79,7 +80,7 @@ impl SyncReport {
         self.meets(&Wait::synced())
     }
 
-    /// Whether no source is loading and no cache is `Syncing`. Either may have failed.
+    /// Whether no source is loading and every cache has synced or failed, as [`Wait::settled`] asks.
     pub fn is_settled(&self) -> bool {
         self.meets(&Wait::settled())
     }
@@ -102,7 +103,7 @@ impl SyncReport {
 
     pub(super) fn meets(&self, wait: &Wait) -> bool {
         wait.accepts_membership(&self.membership)
-            && self.caches.iter().all(|cache| wait.accepts(cache.state()))
+            && self.caches.iter().all(|cache| wait.accepts(cache.condition()))
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::{cell::Cell, io::Cursor, sync::Arc, thread::LocalKey};
 
+use xxhash_rust::xxh3::xxh3_64;
 use zstd::zstd_safe::{
     self, CCtx, CDict, CParameter, DCtx, DDict, DParameter, FrameFormat, SafeResult,
 };
@@ -20,7 +21,20 @@ thread_local! {
 }
 
 /// What it takes to unpack a body. Every object packed with a dictionary keeps it alive.
-pub(super) struct Dictionary(DDict<'static>);
+pub(super) struct Dictionary {
+    tables: DDict<'static>,
+    /// As it was trained, so that it can be saved.
+    pub(super) bytes: Box<[u8]>,
+    /// A hash of those bytes.
+    pub(super) id: u64,
+}
+
+impl Dictionary {
+    pub(super) fn new(trained: &[u8]) -> Option<Arc<Self>> {
+        let tables = DDict::try_create(trained)?;
+        Some(Arc::new(Self { tables, bytes: trained.into(), id: xxh3_64(trained) }))
+    }
+}
 
 /// What it takes to pack a body. It is several times larger, so objects do not hold it.
 pub(super) struct Encoder {
@@ -29,11 +43,8 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    pub(super) fn new(trained: &[u8]) -> Option<Self> {
-        Some(Self {
-            tables: CDict::try_create(trained, LEVEL)?,
-            dictionary: Arc::new(Dictionary(DDict::try_create(trained)?)),
-        })
+    pub(super) fn new(dictionary: Arc<Dictionary>) -> Option<Self> {
+        Some(Self { tables: CDict::try_create(&dictionary.bytes, LEVEL)?, dictionary })
     }
 
     pub(super) fn dictionary(&self) -> &Arc<Dictionary> {
@@ -42,7 +53,7 @@ impl Encoder {
 
     /// The memory that it and its dictionary take.
     pub(super) fn size(&self) -> usize {
-        self.tables_size() + self.dictionary.0.sizeof()
+        self.tables_size() + self.dictionary.tables.sizeof() + self.dictionary.bytes.len()
     }
 
     /// The memory that goes with it, even if objects hold on to its dictionary.
@@ -69,7 +80,7 @@ impl Packed<'_> {
         out.reserve(self.len);
         with_context(&DECOMPRESSOR, decompressor, |context| match self.dictionary {
             Some(dictionary) => {
-                context.decompress_using_ddict(&mut end(out), self.bytes, &dictionary.0)
+                context.decompress_using_ddict(&mut end(out), self.bytes, &dictionary.tables)
             }
             None => context.decompress(&mut end(out), self.bytes),
         })

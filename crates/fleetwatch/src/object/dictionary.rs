@@ -116,6 +116,31 @@ impl Shelf {
         origins.push(Arc::downgrade(origin));
     }
 
+    /// The live dictionary with this id, if there is one.
+    pub(super) fn find(&self, id: u64) -> Option<Arc<Dictionary>> {
+        self.state.lock().find(id)
+    }
+
+    /// Takes in a saved dictionary, and returns the one copy of it that all members share.
+    pub(super) fn restore(&self, dictionary: Arc<Dictionary>) -> Arc<Dictionary> {
+        let mut state = self.state.lock();
+        state.find(dictionary.id).unwrap_or_else(|| {
+            state.dictionaries.push(Arc::downgrade(&dictionary));
+            dictionary
+        })
+    }
+
+    /// Packs with a restored dictionary from now on, unless there is a current one.
+    pub(super) fn resume_with(&self, dictionary: Arc<Dictionary>, ratio: f64) {
+        if self.current().is_none()
+            && let Some(encoder) = Encoder::new(dictionary).map(Arc::new)
+        {
+            let mut state = self.state.lock();
+            state.schedule.conclude(ratio, true);
+            state.current.get_or_insert(Current { encoder, ratio });
+        }
+    }
+
     /// Takes note of a newly packed body, and starts training if that is due.
     pub(super) fn observe(self: &Arc<Self>, body: Packed<'_>) {
         let mut state = self.state.lock();
@@ -190,6 +215,10 @@ impl Shelf {
 }
 
 impl State {
+    fn find(&self, id: u64) -> Option<Arc<Dictionary>> {
+        self.dictionaries.iter().filter_map(Weak::upgrade).find(|dictionary| dictionary.id == id)
+    }
+
     /// Brings the counts up to date, and returns whether training is due.
     fn review(&mut self, occasion: Occasion) -> bool {
         self.since_review = 0;

@@ -64,6 +64,20 @@ impl Families {
 
     /// Makes the template of `scanned` that of its families.
     pub(super) fn found(&mut self, scanned: &Scanned<'_>, template: &Arc<Template>) {
+        self.insert(keys(scanned), scanned.name(), template);
+    }
+
+    /// The same for a restored object. Finding its owner would take unpacking it.
+    pub(super) fn restore(
+        &mut self,
+        namespace: Option<&str>,
+        name: &str,
+        template: &Arc<Template>,
+    ) {
+        self.insert(iter::once(hash((namespace, stem(name)))), name, template);
+    }
+
+    fn insert(&mut self, keys: impl Iterator<Item = u32>, founder: &str, template: &Arc<Template>) {
         if template.len > MAX_SHARED_BYTES {
             return;
         }
@@ -73,8 +87,8 @@ impl Families {
             self.0.reserve(self.0.len() / 2);
             self.0.shrink_to(self.0.len() * 2);
         }
-        let founder = hash(scanned.name());
-        for key in keys(scanned) {
+        let founder = hash(founder);
+        for key in keys {
             self.0.insert(key, Family { template: Arc::downgrade(template), founder });
         }
     }

@@ -26,11 +26,11 @@ const USUAL_BYTES: usize = 1024;
 
 /// Packs the objects of one resource of one cluster. It holds no buffer and no dictionary itself.
 pub(crate) struct Packer {
-    origin: Arc<Origin>,
+    pub(super) origin: Arc<Origin>,
     /// `None` for Secrets: a dictionary or a shared template would keep pieces of them long after
     /// they are deleted.
-    shelf: Option<Arc<Shelf>>,
-    families: Families,
+    pub(super) shelf: Option<Arc<Shelf>>,
+    pub(super) families: Families,
 }
 
 impl Packer {

@@ -44,6 +44,12 @@ impl Template {
         Self { origin, labels: labels.into(), len: body.len(), frame }
     }
 
+    /// One whose body is packed already.
+    pub(super) fn from_packed(origin: Arc<Origin>, labels: &[u8], packed: Packed<'_>) -> Self {
+        let frame = Frame { bytes: packed.bytes.into(), dictionary: packed.dictionary.cloned() };
+        Self { origin, labels: labels.into(), len: packed.len, frame: RwLock::new(frame) }
+    }
+
     /// The memory that it takes, with its reference counts.
     pub(super) fn size(&self) -> usize {
         let bytes = self.labels.len() + self.frame.read().bytes.len();

@@ -156,6 +156,10 @@ async fn forward(mut feed: Feed, queue: Arc<Queue>) {
 }
 
 fn standing(informer: &Informer, key: &Key) -> Standing {
+    // A restored cache may be behind the writes that this program made before it was restarted.
+    if informer.view().is_restored(key) {
+        return Standing::NotSynced;
+    }
     match informer.get(key) {
         Lookup::Found(_) => Standing::Found,
         Lookup::Absent => Standing::Absent,

@@ -7,6 +7,7 @@ use crate::scripted;
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const MAGIC: &[u8] = b"k8s\0";
+const METADATA_LIST: &str = "PartialObjectMetadataList";
 const INITIAL_EVENTS_END: &str = "k8s.io/initial-events-end";
 
 /// How one response is written.
@@ -14,13 +15,16 @@ const INITIAL_EVENTS_END: &str = "k8s.io/initial-events-end";
 pub(super) struct Encoding {
     kind: Kind,
     protobuf: bool,
+    /// Only lists in protobuf can be.
+    metadata_only: bool,
 }
 
 impl Encoding {
     /// Protobuf if the client prefers it and the records have it.
     pub(super) fn negotiate(kind: Kind, accept: &str, records: &[Record]) -> Self {
         let encoded = records.first().is_some_and(|record| record.protobuf.is_some());
-        Self { kind, protobuf: encoded && accept.starts_with(PROTOBUF) }
+        let protobuf = encoded && accept.starts_with(PROTOBUF);
+        Self { kind, protobuf, metadata_only: protobuf && accept.contains(METADATA_LIST) }
     }
 
     pub(super) fn media_type(self, watch: bool) -> String {
@@ -41,15 +45,15 @@ impl Encoding {
             return format!(r#"{head}{metadata},"items":["#).into();
         }
         let metadata = field(1, [field(2, version), field(3, token)].concat());
-        let lens = page.iter().map(|record| message(record).len());
+        let lens = page.iter().map(|record| self.message(record).len());
         let items: usize = lens.map(|len| tag(2, len).len() + len).sum();
         [self.envelope(&kind, metadata.len() + items), metadata].concat()
     }
 
     pub(super) fn list_item(self, record: &Record, first: bool, out: &mut Vec<u8>) {
         if self.protobuf {
-            out.extend(tag(2, message(record).len()));
-            return out.extend_from_slice(message(record));
+            out.extend(tag(2, self.message(record).len()));
+            return out.extend_from_slice(self.message(record));
         }
         out.extend_from_slice(if first { b"{" } else { b",{" });
         // As from a real server, items of a built-in kind do not state their kind.
@@ -63,7 +67,7 @@ impl Encoding {
     }
 
     pub(super) fn event(self, event_type: &str, record: &Record, out: &mut Vec<u8>) {
-        let object = if self.protobuf { message(record) } else { &record.json };
+        let object = if self.protobuf { self.message(record) } else { &record.json };
         self.frame(event_type, &format!("{:?}", self.kind), object, out);
     }
 
@@ -111,13 +115,24 @@ impl Encoding {
 
     /// A `runtime.Unknown`, up to the `len` bytes of its object.
     fn envelope(self, kind: &str, len: usize) -> Vec<u8> {
-        let type_meta = [field(1, self.kind.api_version()), field(2, kind)].concat();
+        let type_meta = match self.metadata_only {
+            true => [field(1, "meta.k8s.io/v1"), field(2, METADATA_LIST)].concat(),
+            false => [field(1, self.kind.api_version()), field(2, kind)].concat(),
+        };
         [MAGIC, &field(1, type_meta), &tag(2, len)].concat()
     }
-}
 
-fn message(record: &Record) -> &[u8] {
-    record.protobuf.as_ref().expect("all records of a collection have protobuf, or none")
+    fn message(self, record: &Record) -> &[u8] {
+        let whole =
+            record.protobuf.as_ref().expect("all records of a collection have protobuf, or none");
+        if !self.metadata_only {
+            return whole;
+        }
+        // The metadata is the first field, and its length follows its tag.
+        let length = &whole[1..=1 + whole[1..].iter().take_while(|byte| **byte >= 0x80).count()];
+        let size = length.iter().rfold(0, |size, byte| size << 7 | usize::from(byte & 0x7f));
+        &whole[..1 + length.len() + size]
+    }
 }
 
 fn field(number: u8, bytes: impl AsRef<[u8]>) -> Vec<u8> {

@@ -34,6 +34,7 @@ use super::{Collection, Member, Record, collection::Snapshot, encoding::Encoding
 use crate::{
     Identity,
     scripted::{self, defaults},
+    tools::NEWEST_MINOR,
 };
 
 /// Objects that are ready together are written together, up to this many.
@@ -68,6 +69,11 @@ pub(super) async fn serve(
     if let Some((_, groups)) = standing.get_mut("/apis") {
         *groups = defaults::discovery("corpus.example.com", &[("Release", "Namespaced", None)]);
     }
+    // Its protobuf is made with the newest types.
+    if let Some((_, version)) = standing.get_mut("/version") {
+        version["minor"] = NEWEST_MINOR.to_string().into();
+        version["gitVersion"] = format!("v1.{NEWEST_MINOR}.0").into();
+    }
     let standing = Arc::new(standing);
     while let Ok((socket, _)) = listener.accept().await {
         let (tls, member, standing) = (tls.clone(), Arc::clone(&member), Arc::clone(&standing));
@@ -77,8 +83,11 @@ pub(super) async fn serve(
             let (served, builder) = (Arc::clone(&member), Builder::new(TokioExecutor::new()));
             let service = service_fn(move |request| {
                 let (code, media_type, chunks) = route(&served, &standing, &request);
-                let frames =
-                    chunks.map(|chunk| Ok::<_, Infallible>(Frame::data(Bytes::from(chunk))));
+                let sender = Arc::clone(&served);
+                let frames = chunks.map(move |chunk| {
+                    sender.sent.fetch_add(chunk.len(), Relaxed);
+                    Ok::<_, Infallible>(Frame::data(Bytes::from(chunk)))
+                });
                 let head =
                     Response::builder().status(code).header(header::CONTENT_TYPE, media_type);
                 ready(head.body(StreamBody::new(frames)))

@@ -1,5 +1,5 @@
-//! An install's life among real pods: an upgrade from the last release, a rollout, a killed leader
-//! and a workload, all while a reader follows the fleet.
+//! An install's life among real pods: an upgrade from the last release, a rollout, a killed leader,
+//! a warm restart and a workload, all while a reader follows the fleet.
 
 use std::{collections::BTreeSet, pin::pin, time::Duration};
 
@@ -64,9 +64,16 @@ pub(super) async fn run(
     for Member { cluster, .. } in members {
         wait(hub, "condition=Ready", &format!("membercluster/{}", cluster.name())).await;
     }
+    let warm = async {
+        release.roll_out(current, &["--set=stateDir.enabled=true"]).await?;
+        restart_warm(hub).await
+    };
+    writer.check_through("a change to volumes, and a warm restart", &reader, warm).await?;
     run_workload(&members[0].cluster, &current.image(), &reader).await;
 
     reader.stop().await?;
+    release.roll_out(current, &["--set=stateDir.enabled=false"]).await?;
+    replace_replicas(hub, None).await?;
     for member in members {
         release.leave(member).await?;
     }
@@ -117,6 +124,19 @@ pub(super) async fn replace_replicas(hub: &Cluster, action: Option<&str>) -> Res
         |all| all == "true true",
     )
     .await;
+    Ok(())
+}
+
+/// Each replica of the StatefulSet must find what its last pod saved.
+async fn restart_warm(hub: &Cluster) -> Result<()> {
+    for action in ["status", "restart", "status"] {
+        let rollout = ["rollout", action, "-n", NAMESPACE, "statefulset/cluster-manager"];
+        command::run(hub.kubectl().command().args(rollout)).await?;
+    }
+    for pod in ["cluster-manager-0", "cluster-manager-1"] {
+        let log = hub.kubectl().run(["logs", "-n", NAMESPACE, pod]).await;
+        ensure!(log.contains("serving saved data"), "{pod} started cold:\n{log}");
+    }
     Ok(())
 }
 

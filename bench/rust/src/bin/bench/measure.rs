@@ -5,6 +5,7 @@ mod changes;
 mod growth;
 mod isolation;
 mod query;
+mod restart;
 mod served;
 mod side_by_side;
 
@@ -31,6 +32,7 @@ pub(crate) async fn run(scenario: Scenario, bench: &mut Bench) -> Result<()> {
         Scenario::Idle => served::idle(bench).await,
         Scenario::Isolation => isolation::run(bench).await,
         Scenario::Query => query::run(bench).await,
+        Scenario::Restart => restart::run(bench).await,
         Scenario::Huge => served::huge(bench).await,
         _ => api_server::run(bench, scenario).await,
     }

@@ -53,6 +53,9 @@ fn title(scenario: Scenario, sizes: &Sizes) -> String {
             let (clusters, objects) = (count(sizes.huge_clusters), count(sizes.pods));
             format!("`huge`: {clusters} clusters of {objects} pods and nodes")
         }
+        Scenario::Restart => {
+            format!("`restart`: {}", fleet(sizes.queried_clusters, sizes.served_pods))
+        }
         Scenario::Gzip => "`gzip`: the pods of `api-server`, compressed".into(),
         Scenario::SlowLink => "`slow-link`: those pods, compressed, at 100 Mbit/s".into(),
         _ => scenario.real_kind().map_or_else(String::new, |kind| {

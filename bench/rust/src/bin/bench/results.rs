@@ -50,6 +50,9 @@ pub(crate) enum Metric {
     StatusQueryCpu,
     CountCpu,
     QuestionTime,
+    AnswerTime,
+    SyncBytes,
+    SavedBytes,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -41,6 +41,8 @@ pub(crate) enum Scenario {
     Serve,
     /// The same with ten million objects. It runs once, and only if it is named.
     Huge,
+    /// `cluster-manager serve` starts cold, and then from what it has saved.
+    Restart,
     /// `cluster-manager serve` holds very many quiet clusters.
     Idle,
     /// One reader of the gateway, beside members and a reader that do their worst.

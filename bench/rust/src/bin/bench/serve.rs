@@ -7,23 +7,29 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use http::Request;
+use http::{Request, header};
 use http_body_util::BodyExt;
 use kube::{
     Client, Config,
     client::Body,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use rustix::process::{Pid, Signal, kill_process};
 use testkit::Process;
 use tokio::time::{Instant, sleep};
 
 use crate::{Bench, meter::Meter, peer::PATIENCE};
 
+const NO_PODS: &str = "/api/v1/namespaces/none/pods";
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
 pub(crate) struct Serve {
     pub(crate) meter: Meter,
     pub(crate) client: Client,
     pub(crate) kubeconfig: PathBuf,
-    _process: Process,
+    /// How long the fleet view took to have data of every member.
+    pub(crate) answered_after: Duration,
+    process: Process,
 }
 
 impl Serve {
@@ -38,30 +44,62 @@ impl Serve {
             command.args(["--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"]);
             command.arg("--write-kubeconfig").arg(&written).stderr(errors);
         })?;
-        let (meter, deadline) = (Meter { pid: process.child().id() }, Instant::now() + PATIENCE);
+        let (meter, start) = (Meter { pid: process.child().id() }, Instant::now());
+        let (mut client, mut answered_after) = (None, None);
         loop {
-            match connect(&written).await {
-                Ok(client) => {
-                    return Ok(Self { meter, client, kubeconfig: written, _process: process });
+            let attempt = async {
+                let client = match &client {
+                    Some(client) => Client::clone(client),
+                    None => client.insert(connect(&written).await?).clone(),
+                };
+                if answered_after.is_none() {
+                    check_complete(&client).await?;
                 }
-                Err(error) if Instant::now() > deadline => bail!("serve is not ready: {error:#}"),
-                Err(_) => sleep(Duration::from_millis(250)).await,
+                let answered_after = *answered_after.get_or_insert(start.elapsed());
+                // This view refuses until every member has synced.
+                get(&client, &format!("/qualified{NO_PODS}")).await?;
+                anyhow::Ok((client, answered_after))
+            };
+            match attempt.await {
+                Ok((client, answered_after)) => {
+                    return Ok(Self {
+                        meter,
+                        client,
+                        kubeconfig: written,
+                        answered_after,
+                        process,
+                    });
+                }
+                Err(error) if start.elapsed() > PATIENCE => bail!("serve is not ready: {error:#}"),
+                Err(_) => sleep((start.elapsed() / 50).min(LONGEST_PAUSE)).await,
             }
             if let Some(status) = process.child().try_wait()? {
                 bail!("serve ended with {status}:\n{}", fs::read_to_string(&log)?);
             }
         }
     }
+
+    /// Stops it cleanly.
+    pub(crate) fn stop(mut self) -> Result<()> {
+        kill_process(Pid::from_child(self.process.child()), Signal::TERM)?;
+        ensure!(self.process.child().wait()?.success(), "serve has failed");
+        Ok(())
+    }
+}
+
+async fn check_complete(client: &Client) -> Result<()> {
+    let response = client.send(Request::get(NO_PODS).body(Body::empty())?).await?;
+    let mut warnings = response.headers().get_all(header::WARNING).iter();
+    let lacks = warnings.any(|text| text.to_str().is_ok_and(|text| text.contains("incomplete")));
+    ensure!(response.status().is_success() && !lacks, "the fleet view is incomplete");
+    Ok(())
 }
 
 async fn connect(kubeconfig: &Path) -> Result<Client> {
     let file = Kubeconfig::read_from(kubeconfig)?;
     let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
     (config.proxy_url, config.default_retry) = (None, false);
-    let client = Client::try_from(config)?;
-    // This view refuses while any member has no data.
-    get(&client, "/qualified/api/v1/namespaces/none/pods").await?;
-    Ok(client)
+    Ok(Client::try_from(config)?)
 }
 
 pub(crate) async fn get(client: &Client, path: &str) -> Result<bytes::Bytes> {

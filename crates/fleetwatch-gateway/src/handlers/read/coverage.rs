@@ -26,6 +26,8 @@ pub(super) struct Coverage {
     no_data: Finding,
     narrower: Finding,
     stale: Finding,
+    /// Those of `stale` whose data was saved, and so may be older than what a client has seen.
+    restored: Finding,
     skipping: Finding,
     metadata_only: Finding,
     /// Those whose caches lack a field that the selector names.
@@ -95,6 +97,9 @@ impl Coverage {
         if let Some(cache) = concerned().find(|cache| cache.state() == CacheState::Stale) {
             self.stale.add(&format!("{}: {cache}", describe_age(cache)));
         }
+        if let Some(cache) = concerned().find(|cache| cache.is_restored()) {
+            self.restored.add(&cache.to_string());
+        }
         if let Some(cache) = concerned().find(|cache| cache.skipped() > 0) {
             self.skipping.add(&cache.to_string());
         }
@@ -142,6 +147,9 @@ impl Coverage {
 
     /// Whether the objects that are cached can be given in the shape that is asked for.
     pub(super) fn admit_objects(&self, is_strict: bool) -> Result<(), Failure> {
+        if is_strict {
+            self.admit_restored()?;
+        }
         if is_strict && self.metadata_only.is_found() {
             let lack = "ask for PartialObjectMetadata: only metadata is cached";
             return Err(Failure::bad_request(self.say(lack, &self.metadata_only)));
@@ -154,6 +162,7 @@ impl Coverage {
         if self.lacks_data() {
             return Err(self.unavailable());
         }
+        self.admit_restored()?;
         if self.narrower.is_found() && (is_strict || self.answering == 0) {
             return Err(self.too_wide());
         }
@@ -189,6 +198,13 @@ impl Coverage {
     pub(super) fn cautions(&self) -> Vec<String> {
         let stale = self.stale.is_found().then(|| self.say(STALE, &self.stale));
         stale.into_iter().chain(self.notes.iter().cloned()).collect()
+    }
+
+    fn admit_restored(&self) -> Result<(), Failure> {
+        match self.restored.is_found() {
+            true => Err(Failure::unavailable(self.say("there is only saved data", &self.restored))),
+            false => Ok(()),
+        }
     }
 
     fn lacks_data(&self) -> bool {
@@ -260,7 +276,11 @@ fn covers(cache: &CacheStatus, resource: &ResourceInfo, selection: &Selection) -
 fn describe_age(cache: &CacheStatus) -> String {
     let age = cache.since().elapsed().unwrap_or_default().as_secs();
     let since = Timestamp::try_from(cache.since()).unwrap_or_default();
-    format!("at least {:#} old, from {since:.0}", SignedDuration::from_secs(age.cast_signed()))
+    let age = SignedDuration::from_secs(age.cast_signed());
+    match cache.is_restored() {
+        true => format!("saved {age:#} ago, at {since:.0}"),
+        false => format!("at least {age:#} old, from {since:.0}"),
+    }
 }
 
 fn describe_scope(first: &CacheStatus, all: &[CacheStatus]) -> String {

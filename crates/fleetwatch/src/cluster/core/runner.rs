@@ -5,12 +5,15 @@ use std::{sync::Arc, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
 use kube::client::Body;
-use tokio::{sync::Notify, time::sleep};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Core;
 use crate::{
-    Error, Reason, ResourceInfo,
+    Discovery, Error, Reason, ResourceInfo,
     cluster::{caches::Runner, link::Epoch},
     connect::{ResponseBody, refusal::GRANT_THE_RIGHT},
     informer::{Allowance, Cache, Host, Interruption, Reflector, Upstream},
@@ -75,10 +78,20 @@ impl Upstream for Supply {
 
     async fn ready(&self, failed: impl FnMut(&Error) + Send) {
         self.core.link.ready(self.epoch, failed).await;
+        // The server may have been upgraded since its version was saved.
+        let is_saved = self.core.state.lock().discovery.as_ref().is_some_and(Discovery::is_saved);
+        if is_saved {
+            let answered = self.core.rounds.answered(self.core.rounds.ask());
+            let _ = timeout(self.core.host.context.options.ping_timeout / 4, answered).await;
+        }
+    }
+
+    fn identity(&self) -> String {
+        self.core.identity(&self.core.state.lock())
     }
 
     fn minor_version(&self) -> Option<u32> {
-        self.core.state.lock().discovery.as_ref()?.minor_version()
+        self.core.state.lock().discovery.as_ref().filter(|own| !own.is_saved())?.minor_version()
     }
 
     fn moves(&self) -> u64 {
@@ -112,9 +125,9 @@ impl Upstream for Supply {
                 self.await_round(Some(round));
                 // Discovery may hang, and the cache must not pass for synced meanwhile.
                 let patience = self.core.host.context.options.ping_timeout / 4;
-                let _ = tokio::time::timeout(patience, self.core.rounds.answered(round)).await;
+                let _ = timeout(patience, self.core.rounds.answered(round)).await;
             }
-            Reason::Forbidden if !self.cache.state().has_data() => {
+            Reason::Forbidden if !self.cache.state().has_data() || self.cache.is_restored() => {
                 self.core.deny(self.cache.spec())
             }
             _ => {}

@@ -105,6 +105,7 @@ impl<'a> Reader<'a> {
         self.server = Server {
             version: version.or(self.server.version.take()),
             is_starting: is_starting.unwrap_or(self.unanswered <= MAX_UNANSWERED),
+            is_saved: false,
         };
         self.server_read_at = Some(doubts);
     }

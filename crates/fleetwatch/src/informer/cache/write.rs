@@ -6,6 +6,7 @@ use super::{Cache, Inner};
 use crate::{
     CacheState, DeleteCause, Error, Object, Reason,
     context::Claim,
+    event::Condition,
     informer::{
         backlog::Delta,
         store::{Skipped, Store, is_version, name_of},
@@ -27,10 +28,11 @@ pub(in crate::informer) enum Write {
 }
 
 impl Cache {
-    /// Applies events of the watch, up to the first for which `claim` cannot grow.
+    /// Applies events of the watch, up to the first for which `claim` cannot grow. They end at `version`.
     pub(in crate::informer) fn apply(
         &self,
         writes: Vec<Write>,
+        version: Option<&str>,
         claim: &mut Claim,
     ) -> Result<(), Error> {
         let cause = self.cause(DeleteCause::Deleted);
@@ -45,13 +47,20 @@ impl Cache {
             Ok(())
         });
         claim.insist(inner.store.bytes());
+        inner.version = version.filter(|_| outcome.is_ok()).map(str::to_owned);
+        *inner.is_unsaved.get_mut() |= !deltas.is_empty();
         let announce = inner.skipped.len() != skipped_before;
         self.publish(&mut inner, deltas, announce);
         outcome
     }
 
     /// Swaps in a whole list, and reports the differences. Unchanged objects must be this cache's own.
-    pub(in crate::informer) fn replace(&self, listed: Store, skipped: Skipped) -> usize {
+    pub(in crate::informer) fn replace(
+        &self,
+        listed: Store,
+        skipped: Skipped,
+        version: Option<String>,
+    ) -> usize {
         let cause = self.cause(DeleteCause::Missing);
         let mut deltas = Vec::new();
         let mut inner = self.inner.write();
@@ -64,9 +73,32 @@ impl Cache {
         inner.counts.relists += u64::from(inner.condition.state.has_data());
         let announce = inner.skipped.len() != skipped.len();
         (inner.store, inner.skipped) = (listed, skipped);
+        (inner.version, inner.is_unsaved, inner.condition.is_restored) =
+            (version, true.into(), false);
         let announce = self.enter(&mut inner, CacheState::Synced, None) || announce;
         self.publish(&mut inner, deltas, announce);
         inner.store.bytes()
+    }
+
+    /// Fills a new cache with objects that were current at `time`.
+    pub(in crate::informer) fn restore(&self, store: Store, version: String, time: SystemTime) {
+        let deltas = store.iter().cloned().map(Delta::Added).collect();
+        let mut inner = self.inner.write();
+        (inner.store, inner.version) = (store, Some(version));
+        let (state, error) = (CacheState::Stale, Some(catching_up()));
+        inner.condition = Condition { state, since: time, error, is_restored: true };
+        self.publish(&mut inner, deltas, true);
+    }
+
+    /// Says that a restored cache has caught up. It is `Synced`, unless something has failed since.
+    pub(in crate::informer) fn confirm(&self, version: Option<String>) {
+        let mut inner = self.inner.write();
+        inner.version = version.or(inner.version.take());
+        inner.condition.is_restored = false;
+        if inner.condition.is_catching_up() {
+            self.enter(&mut inner, CacheState::Synced, None);
+        }
+        self.publish(&mut inner, Vec::new(), true);
     }
 
     /// Empties the cache, because its resource is gone.
@@ -74,7 +106,8 @@ impl Cache {
         let mut inner = self.inner.write();
         let gone = |old: &Object| Delta::gone(old.clone(), DeleteCause::Missing);
         let deltas = inner.store.iter().map(gone).collect();
-        (inner.store, inner.skipped) = Default::default();
+        (inner.store, inner.skipped, inner.version, inner.condition.is_restored) =
+            Default::default();
         let announce = self.enter(&mut inner, CacheState::Unavailable, Some(error));
         self.publish(&mut inner, deltas, announce);
     }
@@ -93,8 +126,12 @@ impl Cache {
         });
     }
 
-    /// Drops the error: becomes `Synced` if there is data, and else `Syncing`.
+    /// Drops the error: becomes `Synced` if there is data, and else `Syncing`. A restored cache goes
+    /// back to catching up.
     pub(in crate::informer) fn recover(&self) {
+        if self.is_restored() {
+            return self.transition(Some(catching_up()), |_| CacheState::Stale);
+        }
         self.transition(None, |state| match state.has_data() {
             true => CacheState::Synced,
             false => CacheState::Syncing,
@@ -133,11 +170,18 @@ impl Cache {
         // An outage is logged once for the member, not once for each of its caches. An expired
         // version is routine.
         let is_news = |error: &&Error| {
-            use Reason::{Expired, InvalidKubeconfig, SecretNotFound, Unauthorized, Unreachable};
+            use Reason::{
+                Expired, InvalidKubeconfig, Restored, SecretNotFound, Unauthorized, Unreachable,
+            };
             let reason = error.reason();
             !matches!(
                 reason,
-                Unreachable | Unauthorized | InvalidKubeconfig | SecretNotFound | Expired
+                Unreachable
+                    | Unauthorized
+                    | InvalidKubeconfig
+                    | SecretNotFound
+                    | Expired
+                    | Restored
             )
         };
         let (cluster, watch) = (&*self.spec().cluster, &self.spec().watch);
@@ -172,6 +216,10 @@ impl Cache {
             false => certain,
         }
     }
+}
+
+fn catching_up() -> Error {
+    Error::new(Reason::Restored, "it holds saved data, and is catching up with the cluster")
 }
 
 fn describe(error: &Error) -> (Reason, &str) {

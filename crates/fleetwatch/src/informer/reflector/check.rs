@@ -4,6 +4,8 @@
 //! about the difference. So after lost contact the cache is compared with a list. The watch runs
 //! on meanwhile, so a difference counts only if no event for that object turns up: neither on this
 //! watch nor, if it has fallen silent short of the list's version, on a new one.
+//!
+//! The same check ends a restore from a file, once the cache has also caught up with that list.
 
 use std::{
     future::pending,
@@ -19,9 +21,10 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Source, Upstream, pages};
 use crate::{
-    CacheState, Error, Reason,
+    CacheState, Error, Object, Reason,
     context::jitter,
     informer::{
+        Cache,
         store::{Name, name_of},
         wire::Frame,
     },
@@ -29,6 +32,9 @@ use crate::{
 
 /// How long a watch that is catching up with the list may make no progress.
 const GRACE: Duration = Duration::from_secs(2);
+
+/// How often a restored cache is compared with the list while it catches up.
+const CATCH_UP_POLL: Duration = Duration::from_millis(100);
 
 /// With this many differences a relist is due whatever the watch still brings.
 const MAX_SUSPECTS: usize = 100_000;
@@ -66,6 +72,9 @@ pub(super) enum Finding {
     Wrong(Error),
     /// The watch may have died without a sign, as it can over HTTP/1.1. A new one has to tell.
     Silent(Differences),
+    /// A restored cache equals the list of this version. Its watch may yet bring older changes that
+    /// cancel out, so it has to start again from there.
+    Equal(u128),
 }
 
 /// Where a list and the cache disagreed.
@@ -73,7 +82,15 @@ pub(super) struct Differences {
     suspects: HashSet<u64>,
     /// The list's version, if it is a number.
     listed: Option<u128>,
+    /// The sum of [`Touched::hash_version`] over the list.
+    digest: u64,
     touched: Arc<Touched>,
+}
+
+impl Touched {
+    fn hash_version(&self, name: Name<'_>, uid: &str, version: &str) -> u64 {
+        self.hasher.hash_one((name, uid, version))
+    }
 }
 
 impl Checks {
@@ -101,23 +118,29 @@ impl Checks {
         source: Arc<Source<U>>,
         resumed_from: Option<u128>,
     ) -> Option<Finding> {
-        let interval = source.allowance.context.options.check_interval;
+        let (options, is_restored) =
+            (&source.allowance.context.options, source.cache.is_restored());
+        // Readers are waiting for a restored cache.
+        let (interval, spread) = match is_restored {
+            true => (options.retry_interval, Duration::ZERO),
+            false => (options.check_interval, options.check_interval / 10),
+        };
         let mut failures = 0;
         loop {
             let earliest = self.0.lock().as_ref().map(|latest| latest.began + interval);
             let now = Instant::now();
-            sleep_until(earliest.unwrap_or(now).max(now) + jitter(interval / 10)).await;
+            sleep_until(earliest.unwrap_or(now).max(now) + jitter(spread)).await;
             let error = match Box::pin(self.compare(&source, resumed_from)).await {
                 // A watch from the future is silent until the server gets there, however equal
                 // the two are now.
                 Ok(found)
                     if found.listed.zip(resumed_from).is_some_and(|(now, then)| now < then) =>
                 {
-                    return Some(restored());
+                    return Some(differs());
                 }
-                Ok(found) if found.are_explained().await => return None,
+                Ok(found) if found.are_explained().await => return found.confirm(&source).await,
                 Ok(found) if found.is_watch_behind() => return Some(Finding::Silent(found)),
-                Ok(_) => return Some(restored()),
+                Ok(_) => return Some(differs()),
                 Err(error) if error.is_remedied() => {
                     *self.0.lock() = None;
                     continue;
@@ -132,7 +155,8 @@ impl Checks {
             failures += u32::from(!is_passing);
             // A relist copes with both, or shows why it cannot.
             let is_hopeless = matches!(error.reason(), Reason::TooLarge | Reason::Expired);
-            if is_hopeless || failures == MAX_FAILED_CHECKS {
+            let is_transient = matches!(error.reason(), Reason::Unreachable | Reason::Throttled);
+            if is_hopeless || (is_restored && !is_transient) || failures == MAX_FAILED_CHECKS {
                 return Some(Finding::Wrong(Error::new(Reason::Expired, error.message())));
             }
         }
@@ -155,10 +179,13 @@ impl Checks {
         let mut suspects: HashSet<u64> =
             cache.inspect(|store, _| store.iter().map(|o| hasher.hash_one(name_of(o))).collect());
         let limit = suspects.len() + MAX_SUSPECTS;
+        let mut digest = 0_u64;
         let each = |frame: Frame<'_>| {
             let (name, agrees) = match &frame {
                 Frame::Object(_, listed) => {
                     let name = (listed.namespace(), listed.name());
+                    let own = touched.hash_version(name, listed.uid(), listed.resource_version());
+                    digest = digest.wrapping_add(own);
                     let agrees = cache.inspect(|store, skipped| {
                         skipped.contains(name)
                             || store.get(name).map_or(skipped.has_nameless(), |cached| {
@@ -190,6 +217,7 @@ impl Checks {
         Ok(Differences {
             suspects,
             listed: version.and_then(|version| version.parse().ok()),
+            digest,
             touched,
         })
     }
@@ -197,8 +225,44 @@ impl Checks {
 
 impl Differences {
     /// The rest of the check, once a new watch is open.
-    pub(super) fn judge(self) -> Check {
-        async move { (!self.are_explained().await).then(restored) }.then(or_pending).boxed()
+    pub(super) fn judge<U: Upstream>(self, source: &Arc<Source<U>>) -> Check {
+        let source = Arc::clone(source);
+        let verdict = async move {
+            match self.are_explained().await {
+                true => self.confirm(&source).await,
+                false => Some(differs()),
+            }
+        };
+        verdict.then(or_pending).boxed()
+    }
+
+    /// Ends a restore once the watch has passed the list's version, or the cache equals the list.
+    /// The watch of a quiet resource may not reach that version for a minute.
+    async fn confirm<U: Upstream>(&self, source: &Source<U>) -> Option<Finding> {
+        if !source.cache.is_restored() {
+            return None;
+        }
+        let (mut reached, mut since) = (None, Instant::now());
+        while self.is_watch_behind() {
+            if let Some(version) = self.listed.filter(|_| self.list_equals(&source.cache)) {
+                return Some(Finding::Equal(version));
+            }
+            let now = *self.touched.reached.lock();
+            if std::mem::replace(&mut reached, now) != now {
+                since = Instant::now();
+            } else if since.elapsed() >= GRACE {
+                return Some(differs());
+            }
+            sleep(CATCH_UP_POLL).await;
+        }
+        source.confirm(None);
+        None
+    }
+
+    fn list_equals(&self, cache: &Cache) -> bool {
+        let hash =
+            |o: &Object| self.touched.hash_version(name_of(o), o.uid(), o.resource_version());
+        cache.inspect(|store, _| store.iter().map(hash).fold(0, u64::wrapping_add)) == self.digest
     }
 
     /// Whether the watch accounts for them all, before it catches up with the list or stops
@@ -230,7 +294,7 @@ async fn or_pending(finding: Option<Finding>) -> Finding {
     }
 }
 
-fn restored() -> Finding {
+fn differs() -> Finding {
     let message = "the cache differs from the server, as after a restore of etcd";
     Finding::Wrong(Error::new(Reason::Expired, message))
 }

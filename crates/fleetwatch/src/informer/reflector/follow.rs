@@ -140,8 +140,8 @@ impl<U: Upstream> Reflector<U> {
             }
             heard = true;
         };
-        if !writes.is_empty() {
-            self.source.cache.apply(writes, &mut self.claim)?;
+        if heard {
+            self.source.cache.apply(writes, self.version.as_deref(), &mut self.claim)?;
             self.packer.trim(self.source.cache.inspect(|store, _| store.len()));
         }
         outcome

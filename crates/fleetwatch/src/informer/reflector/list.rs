@@ -55,7 +55,7 @@ impl<U: Upstream> Reflector<U> {
         let Staged { store, skipped, growth, .. } = staged;
         // The list was within the budget as it grew, and is not thrown away for others' growth.
         drop(growth);
-        self.claim.insist(self.source.cache.replace(store, skipped));
+        self.claim.insist(self.source.cache.replace(store, skipped, version.clone()));
         Ok((version, stream))
     }
 }

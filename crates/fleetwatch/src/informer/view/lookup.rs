@@ -49,6 +49,15 @@ impl View {
         }
     }
 
+    /// Whether a cache that could hold an object has yet to catch up after a restore.
+    pub(crate) fn is_restored(&self, key: &crate::Key) -> bool {
+        let name = (key.namespace(), key.name());
+        self.with_caches_of(key.cluster(), |caches| {
+            let mut restored = caches.filter(|cache| cache.is_restored());
+            restored.any(|cache| coverage(cache, Some(key.resource()), name).is_some())
+        })
+    }
+
     /// Whether some cache is, or may turn out to be, the place for an object.
     pub(crate) fn covers(&self, key: &crate::Key) -> bool {
         let name = (key.namespace(), key.name());

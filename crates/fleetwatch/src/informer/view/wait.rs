@@ -32,7 +32,8 @@ impl View {
         let mut cursor = Arc::<str>::from("");
         while !self.is_closed() {
             if wait.accepts_membership(&self.host().membership()) {
-                let Some(behind) = self.find_cluster(&cursor, |c| !wait.accepts(c.state())) else {
+                let Some(behind) = self.find_cluster(&cursor, |c| !wait.accepts(&c.condition()))
+                else {
                     let report = self.report();
                     if report.meets(&wait) {
                         return report;

@@ -3,7 +3,7 @@
 use std::{iter, sync::Arc};
 
 use super::reservoir::Sample;
-use crate::object::codec::{self, Encoder};
+use crate::object::codec::{self, Dictionary, Encoder};
 
 pub(super) const MIN_SAMPLES: usize = 16;
 
@@ -71,7 +71,7 @@ fn candidates(bodies: &[u8], lens: &[usize], size: usize) -> impl Iterator<Item 
         let size = next?;
         let trained = zstd::dict::from_continuous(bodies, lens, size).ok()?;
         next = Some(trained.len().max(MIN_DICTIONARY_BYTES)).filter(|&len| len < size * 3 / 4);
-        Encoder::new(&trained)
+        Encoder::new(Dictionary::new(&trained)?)
     });
     trained.take(MAX_CANDIDATES)
 }

@@ -39,13 +39,7 @@ async fn hold(
     [clusters, pods, nodes]: [usize; 3],
     runs: usize,
 ) -> Result<()> {
-    let mut distinct = Vec::<Contents>::new();
-    for corpus in (1..=DISTINCT_CLUSTERS).map(Corpus::new) {
-        let (mut pods, nodes) = (records(&corpus.pods(pods)), records(&corpus.nodes(nodes)));
-        bench.data.add_protobuf(Arc::make_mut(&mut pods).as_mut_slice())?;
-        distinct.push([(Kind::Pod, pods), (Kind::Node, nodes)].into());
-    }
-    let fleet = Fleet::start(distinct.into_iter().cycle().take(clusters)).await?;
+    let fleet = pods_and_nodes(bench, [clusters, pods, nodes]).await?;
     for client in bench.turns(&[Fleetwatch]).into_iter().take(runs) {
         let start = Instant::now();
         let serve = Serve::start(bench, &fleet.kubeconfig(), &["pods", "nodes"]).await?;
@@ -93,12 +87,25 @@ pub(super) async fn idle(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
+pub(super) async fn pods_and_nodes(
+    bench: &Bench,
+    [clusters, pods, nodes]: [usize; 3],
+) -> Result<Fleet> {
+    let mut distinct = Vec::<Contents>::new();
+    for corpus in (1..=DISTINCT_CLUSTERS).map(Corpus::new) {
+        let (mut pods, nodes) = (records(&corpus.pods(pods)), records(&corpus.nodes(nodes)));
+        bench.data.add_protobuf(Arc::make_mut(&mut pods).as_mut_slice())?;
+        distinct.push([(Kind::Pod, pods), (Kind::Node, nodes)].into());
+    }
+    Fleet::start(distinct.into_iter().cycle().take(clusters)).await
+}
+
 pub(super) async fn start(clusters: usize, contents: impl Fn(Corpus) -> Contents) -> Result<Fleet> {
     let distinct: Vec<_> = (1..=DISTINCT_CLUSTERS).map(Corpus::new).map(contents).collect();
     Fleet::start(distinct.into_iter().cycle().take(clusters)).await
 }
 
-async fn expect(serve: &Serve, path: &str, count: usize) -> Result<()> {
+pub(super) async fn expect(serve: &Serve, path: &str, count: usize) -> Result<()> {
     #[derive(Deserialize)]
     struct List {
         items: Vec<IgnoredAny>,

@@ -1,13 +1,15 @@
 //! What Fleetwatch aims for, and whether it gets there.
 
 use bench::protocol::Client::{
-    self, ApiServer, Fleetwatch, GoDynamic, GoStreaming, GoTyped, KubeDynamic, KubeTyped,
+    self, ApiServer, Fleetwatch, GoDynamic, GoStreaming, GoTyped, KubeDynamic, KubeTyped, Warm,
 };
 
 use super::units::Unit::{self, Times};
 use crate::{
     results::{Metric, Results, Spread},
-    scenario::Scenario::{self, Churn, Huge, Idle, Large, Peers, Query, Scale, Serve, Unique},
+    scenario::Scenario::{
+        self, Churn, Huge, Idle, Large, Peers, Query, Restart, Scale, Serve, Unique,
+    },
     sizes::Sizes,
 };
 
@@ -68,6 +70,21 @@ impl Targets<'_> {
             self.limit(Scale, ClustersMemory, 11.0),
             self.limit(Scale, HandlersCpu, 11.0),
             self.churn(),
+            self.restart(
+                "Time to answer after a restart, over a cold start's",
+                [(Warm, AnswerTime), (Fleetwatch, AnswerTime)],
+                0.1,
+            ),
+            self.restart(
+                "Memory after a restart, over that after a list",
+                [(Warm, Resident), (Fleetwatch, Resident)],
+                1.1,
+            ),
+            self.restart(
+                "Size of the files, over the resident memory",
+                [(Fleetwatch, SavedBytes), (Fleetwatch, Resident)],
+                1.0,
+            ),
             self.lead(Scenario::ApiServer, ListCpu, real, 5.0),
             self.lead(Scenario::ApiServer, SelectedListCpu, real, 5.0),
             self.query(ImageQueryCpu, 10.0),
@@ -102,6 +119,18 @@ impl Targets<'_> {
         let title = "Memory after ten updates of every pod, over that after first sync".into();
         let measured = both.map(|(churned, synced)| churned.over(synced));
         Row { title, scenario: Churn, unit: Times, measured, bound: Bound::AtMost(1.2) }
+    }
+
+    fn restart(&self, title: &str, sides: [(Client, Metric); 2], limit: f64) -> Row {
+        let [own, other] = sides.map(|(client, metric)| self.0.get(Restart, client, metric));
+        let measured = own.zip(other).map(|(own, other)| own.over(other));
+        Row {
+            title: title.into(),
+            scenario: Restart,
+            unit: Times,
+            measured,
+            bound: Bound::AtMost(limit),
+        }
     }
 
     fn query(&self, metric: Metric, by: f64) -> Row {

@@ -67,6 +67,9 @@ impl Metric {
             Self::NodeQueryCpu => ("CPU per pod, query on `spec.nodeName`", Seconds),
             Self::StatusQueryCpu => ("CPU per pod, query on `STATUS`", Seconds),
             Self::CountCpu => ("CPU per pod, count by member and image", Seconds),
+            Self::AnswerTime => ("Time until the fleet view has every pod", Seconds),
+            Self::SyncBytes => ("Bytes from the members until synced", Bytes),
+            Self::SavedBytes => ("Size of the files", Bytes),
             Self::QuestionTime => ("Time for kubectl to name the pods of one image", Seconds),
         }
     }

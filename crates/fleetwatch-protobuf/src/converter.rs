@@ -10,6 +10,9 @@ use crate::{
     wire,
 };
 
+/// Room for most objects. Buffers of one size leave an allocator fewer part-filled pages.
+const USUAL_BYTES: usize = 16 << 10;
+
 /// Converts the body of one response, in pieces of any size.
 ///
 /// It holds no more than one object, and nothing between two of them.
@@ -90,6 +93,7 @@ impl Converter {
                 Step::Needs(_) if input.is_empty() => return Ok(false),
                 Step::Needs(total) => {
                     let (taken, rest) = input.split_at(input.len().min(total - pending.len()));
+                    pending.reserve(USUAL_BYTES.saturating_sub(pending.len()));
                     pending.extend_from_slice(taken);
                     *input = rest;
                 }

@@ -33,12 +33,19 @@ impl<'a> Payload<'a> {
 }
 
 /// `None` if the input ends first.
-#[inline]
+#[inline(always)]
 fn take_varint(input: &mut &[u8]) -> Result<Option<u64>, Cause> {
-    if let [byte @ ..0x80, rest @ ..] = *input {
-        *input = rest;
-        return Ok(Some((*byte).into()));
-    }
+    // Nearly every tag and length has one byte or two.
+    let (number, rest) = match *input {
+        [byte @ ..0x80, rest @ ..] => (u64::from(*byte), rest),
+        [low, high @ ..0x80, rest @ ..] => (u64::from(low & 0x7f) | u64::from(*high) << 7, rest),
+        _ => return take_long_varint(input),
+    };
+    *input = rest;
+    Ok(Some(number))
+}
+
+fn take_long_varint(input: &mut &[u8]) -> Result<Option<u64>, Cause> {
     let mut number = 0;
     for shift in (0..u64::BITS).step_by(7) {
         let Some(&byte) = input.split_off_first() else { return Ok(None) };

@@ -19,7 +19,7 @@ use crate::{
 
 /// A few bytes of protobuf can make hundreds of JSON, so a chunk is converted about this much at
 /// a time.
-const CHUNK_BYTES: usize = 64 * 1024;
+const CHUNK_BYTES: usize = 16 * 1024;
 
 /// Chooses the encoding for each request to one member.
 #[derive(Debug)]
@@ -129,7 +129,8 @@ impl Conversion {
             }
         }
         let mut input = &self.input[..];
-        let mut json = Vec::with_capacity(2 * input.len().min(CHUNK_BYTES));
+        // Buffers of one size leave an allocator fewer part-filled pages.
+        let mut json = Vec::with_capacity(2 * CHUNK_BYTES);
         while !input.is_empty() && json.len() < CHUNK_BYTES {
             if let Err(cause) = self.converter.convert(&mut input, &mut json) {
                 self.failure = Some(self.protobuf.fall_back(&cause));

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::{Json, varint};
 
 /// Keys that Kubernetes sets or recommends, sorted. Spelled out, they would be most of a header.
+/// Saved caches depend on this table, so a change to it needs a new version of their format.
 pub(super) const WELL_KNOWN: [&str; 28] = [
     "app.kubernetes.io/component",
     "app.kubernetes.io/instance",

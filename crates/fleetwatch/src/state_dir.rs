@@ -60,6 +60,7 @@ pub(crate) struct Folder {
     is_taken: AtomicBool,
     files: Mutex<HashMap<FileName, Use>>,
     readers: Arc<Semaphore>,
+    max_readers: usize,
     /// The last write failed, and the log has said so.
     is_failing: AtomicBool,
 }
@@ -149,12 +150,14 @@ impl Folder {
                 let _ = fs::remove_file(entry.path());
             }
         }
+        let max_readers = available_parallelism().map_or(1, NonZero::get);
         Ok(Self {
             path: std::path::absolute(path).map_err(TryLockError::Error)?,
             lock: Mutex::new(Some(lock)),
             is_taken: false.into(),
             files: Mutex::new(files),
-            readers: Arc::new(Semaphore::new(available_parallelism().map_or(1, NonZero::get))),
+            readers: Arc::new(Semaphore::new(max_readers)),
+            max_readers,
             is_failing: false.into(),
         })
     }
@@ -193,6 +196,10 @@ impl Folder {
                 None
             }
         }
+    }
+
+    pub(crate) fn is_restoring(&self) -> bool {
+        self.readers.available_permits() < self.max_readers
     }
 
     /// This blocks, as does everything below.

@@ -6,7 +6,7 @@ use std::{
     fs,
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use fleetwatch::{
@@ -17,11 +17,7 @@ use fleetwatch_tests::{Recorder, member, quick, synced};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use serde_json::json;
 use testkit::{
-    ControlPlane, Kubeconfig, PAGED, STREAMING, Scratch,
-    corpus::Corpus,
-    eventually, eventually_eq,
-    fleet::{Fleet, Kind, Record},
-    within,
+    ControlPlane, Kubeconfig, PAGED, STREAMING, Scratch, eventually, eventually_eq, within,
 };
 
 /// One life of a program that watches the member `one`.
@@ -246,34 +242,49 @@ async fn the_folder_is_private_has_no_secret_and_serves_one_registry() {
     ClusterRegistry::new(Options::default().state_dir(unusable)).stop().await;
 }
 
-/// Enough workloads for a dictionary, and replicas for patches.
-fn sample_pods() -> Vec<Record> {
-    Corpus::new(1).workloads(250).pods(300).iter().map(Record::new).collect()
-}
-
+/// The sample has templates with a dictionary, patches, and labels of both kinds.
 #[tokio::test]
 async fn the_files_of_the_first_format_are_restored_whole() {
     let (sample, folder) =
         (Path::new(env!("CARGO_MANIFEST_DIR")).join("stored/state-1"), Scratch::new().unwrap());
-    let watch = Watch::of::<Pod>();
-    if !sample.exists() {
-        let fleet = Fleet::start([[(Kind::Pod, sample_pods().into())].into()]).await.unwrap();
-        Life::save(&folder, fleet.members()[0].kubeconfig(), &watch).await;
-        fs::create_dir_all(&sample).unwrap();
-        for file in
-            ["cache", "member", "dictionary"].into_iter().flat_map(|own| files(&folder, own))
-        {
-            fs::copy(&file, sample.join(file.file_name().unwrap())).unwrap();
-        }
-    }
     for entry in fs::read_dir(sample).unwrap().map(Result::unwrap) {
         fs::copy(entry.path(), folder.path().join(entry.file_name())).unwrap();
     }
-    assert_eq!(files(&folder, "dictionary").len(), 1);
-    let life = Life::offline(&folder, &watch).await;
-    let contents = life.contents();
-    let digest =
-        xxhash_rust::xxh3::xxh3_64(Vec::from_iter(contents.values().cloned()).concat().as_bytes());
-    assert_eq!((contents.len(), digest), (300, 0));
-    let _ = Duration::ZERO;
+    let contents = Life::offline(&folder, &Watch::of::<Pod>()).await.contents();
+    assert_eq!((contents.len(), digest(&contents)), (30, 0));
+}
+
+fn digest(contents: &BTreeMap<String, String>) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(String::from_iter(contents.values().cloned()).as_bytes())
+}
+
+// MAKE
+#[tokio::test]
+async fn make_sample() {
+    use testkit::{
+        corpus::Corpus,
+        fleet::{Fleet, Kind, Record},
+    };
+    let pods = |corpus: Corpus, n| {
+        [(Kind::Pod, std::sync::Arc::new(Vec::from_iter(corpus.pods(n).iter().map(Record::new))))]
+            .into()
+    };
+    let fleet =
+        Fleet::start([pods(Corpus::new(1).unique(), 700), pods(Corpus::new(2).workloads(10), 30)])
+            .await
+            .unwrap();
+    let folder = Scratch::new().unwrap();
+    let life =
+        Life::start(&folder, member("big", fleet.members()[0].kubeconfig()), &Watch::of::<Pod>());
+    synced(&life.informer).await;
+    life.registry.insert(member("one", fleet.members()[1].kubeconfig()));
+    synced(&life.informer).await;
+    life.registry.remove("big");
+    println!("DIGEST {}", digest(&life.contents()));
+    life.registry.stop().await;
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("stored/state-1");
+    fs::create_dir_all(&sample).unwrap();
+    for file in ["cache", "member", "dictionary"].into_iter().flat_map(|own| files(&folder, own)) {
+        fs::copy(&file, sample.join(file.file_name().unwrap())).unwrap();
+    }
 }

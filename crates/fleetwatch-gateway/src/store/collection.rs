@@ -89,11 +89,12 @@ impl Collection {
 }
 
 fn serve(served: &mut Tree, new: Object, changes: &mut impl Changes) {
-    let change = match served.get(new.namespace(), new.name()) {
-        Some(old) => Change::Updated { old: old.object.clone(), new: new.clone() },
-        None => Change::Added(new.clone()),
-    };
-    served.insert(Stored { object: new, version: changes.record(change) });
+    served.insert_with(new, |old, new| {
+        changes.record(match old {
+            Some(old) => Change::Updated { old: old.clone(), new: new.clone() },
+            None => Change::Added(new.clone()),
+        })
+    });
 }
 
 fn withdraw(served: &mut Tree, last: &Object, cause: DeleteCause, changes: &mut impl Changes) {

@@ -72,12 +72,23 @@ impl Tree {
 
     /// Returns what it held under that name.
     pub(super) fn insert(&mut self, stored: Stored) -> Option<Stored> {
-        let (index, at) = self.search(stored.object.namespace(), stored.object.name());
+        self.insert_with(stored.object, |_, _| stored.version)
+    }
+
+    /// As [`insert`](Self::insert), with a version that depends on what the object replaces.
+    pub(super) fn insert_with(
+        &mut self,
+        object: Object,
+        version: impl FnOnce(Option<&Object>, &Object) -> Version,
+    ) -> Option<Stored> {
+        let (index, at) = self.search(object.namespace(), object.name());
         let chunks = Arc::make_mut(&mut self.0);
         if chunks.is_empty() {
             chunks.push(Arc::default());
         }
         let chunk = Arc::make_mut(&mut chunks[index]);
+        let stored =
+            Stored { version: version(at.ok().map(|at| &chunk[at].object), &object), object };
         match at {
             Ok(at) => return Some(std::mem::replace(&mut chunk[at], stored)),
             Err(at) => chunk.insert(at, stored),

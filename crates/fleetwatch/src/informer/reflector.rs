@@ -252,11 +252,11 @@ impl<U: Upstream> Reflector<U> {
         let Source { upstream, cache, allowance, .. } = &*self.source;
         let folder = allowance.context.folder.as_ref()?;
         let file = CacheFile::of(cache.spec(), &upstream.identity())?;
-        let restored = file.restore(folder, self.source.packer()).await?;
+        let (restored, packer) = file.restore(folder, self.source.packer()).await?;
         self.claim.set(restored.store.bytes()).ok()?;
-        (self.packer, self.version) = (restored.packer, Some(restored.version.clone()));
+        (self.packer, self.version) = (packer, Some(restored.version.clone()));
         (self.history, self.needs_check) = (History::Versioned, true);
-        cache.restore(restored.store, restored.version, restored.time);
+        cache.restore(restored);
         Some(())
     }
 

@@ -41,6 +41,16 @@ impl Default for Store {
     }
 }
 
+impl FromIterator<Object> for Store {
+    fn from_iter<I: IntoIterator<Item = Object>>(objects: I) -> Self {
+        let objects = objects.into_iter();
+        let mut store =
+            Self { table: HashTable::with_capacity(objects.size_hint().0), ..Self::default() };
+        objects.for_each(|object| drop(store.insert(object)));
+        store
+    }
+}
+
 impl Store {
     pub(super) fn len(&self) -> usize {
         self.table.len()

@@ -83,14 +83,14 @@ struct Usage {
     unpacked: usize,
 }
 
-/// Hands each object to `each`, and leaves `packer` ready to pack their next versions. Returns the
-/// files of their dictionaries.
+/// Returns the objects and the files of their dictionaries, and leaves `packer` ready to pack their
+/// next versions.
 pub(crate) fn read(
     packer: &mut Packer,
     folder: &Folder,
     file: &mut RecordReader,
-    mut each: impl FnMut(Object),
-) -> io::Result<Vec<FileName>> {
+) -> io::Result<(Vec<Object>, Vec<FileName>)> {
+    let mut objects = Vec::new();
     let shelf = packer.shelf.clone().ok_or_else(damaged)?;
     let (mut template, mut is_first, mut usages) = (None, false, Vec::<Usage>::new());
     while let Some(mut record) = file.next()? {
@@ -119,7 +119,7 @@ pub(crate) fn read(
                 if std::mem::take(&mut is_first) {
                     packer.families.restore(object.namespace(), object.name(), template);
                 }
-                each(object);
+                objects.push(object);
             }
             _ => return Err(damaged()),
         }
@@ -127,7 +127,7 @@ pub(crate) fn read(
     if let Some(most) = usages.iter().max_by_key(|usage| usage.unpacked) {
         shelf.resume_with(Arc::clone(&most.dictionary), most.packed as f64 / most.unpacked as f64);
     }
-    Ok(usages.iter().map(|usage| FileName::Dictionary(usage.dictionary.id)).collect())
+    Ok((objects, usages.iter().map(|usage| FileName::Dictionary(usage.dictionary.id)).collect()))
 }
 
 fn dictionary(id: u64, shelf: &Shelf, folder: &Folder) -> io::Result<Arc<Dictionary>> {

@@ -62,9 +62,10 @@ pub(crate) struct Unsaved {
 
 pub(in crate::informer) struct Restored {
     pub(in crate::informer) store: Store,
+    /// The same objects. Replicas are neighbours here, which makes them quicker to sort.
+    pub(in crate::informer) objects: Vec<Object>,
     pub(in crate::informer) version: String,
     pub(in crate::informer) time: SystemTime,
-    pub(in crate::informer) packer: Packer,
 }
 
 impl CacheFile {
@@ -95,16 +96,15 @@ impl CacheFile {
         self,
         folder: &Arc<Folder>,
         mut packer: Packer,
-    ) -> Option<Restored> {
+    ) -> Option<(Restored, Packer)> {
         let restoring = folder.restore(self.name, move |folder, mut file| {
             let Header { contents, resource_version: version, time } = file.json()?;
             if contents != self.contents {
                 return Err(damaged());
             }
-            let mut store = Store::default();
-            let needs =
-                archive::read(&mut packer, folder, &mut file, |object| drop(store.insert(object)))?;
-            Ok((Restored { store, version, time: time.into(), packer }, needs))
+            let (objects, needs) = archive::read(&mut packer, folder, &mut file)?;
+            let store = objects.iter().cloned().collect();
+            Ok(((Restored { store, objects, version, time: time.into() }, packer), needs))
         });
         restoring.await
     }

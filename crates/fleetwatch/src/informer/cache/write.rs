@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::{Cache, Inner};
+use super::{Cache, Inner, saved::Restored};
 use crate::{
     CacheState, DeleteCause, Error, Object, Reason,
     context::Claim,
@@ -80,9 +80,12 @@ impl Cache {
         inner.store.bytes()
     }
 
-    /// Fills a new cache with objects that were current at `time`.
-    pub(in crate::informer) fn restore(&self, store: Store, version: String, time: SystemTime) {
-        let deltas = store.iter().cloned().map(Delta::Added).collect();
+    /// Fills a new cache from its file.
+    pub(in crate::informer) fn restore(
+        &self,
+        Restored { store, objects, version, time }: Restored,
+    ) {
+        let deltas = objects.into_iter().map(Delta::Added).collect();
         let mut inner = self.inner.write();
         (inner.store, inner.version) = (store, Some(version));
         let (state, error) = (CacheState::Stale, Some(catching_up()));

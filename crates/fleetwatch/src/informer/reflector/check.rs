@@ -10,7 +10,7 @@
 use std::{
     future::pending,
     hash::BuildHasher,
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -22,7 +22,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::{Source, Upstream, pages};
 use crate::{
     CacheState, Error, Object, Reason,
-    context::jitter,
+    context::{Context, jitter},
     informer::{
         Cache,
         store::{Name, name_of},
@@ -35,6 +35,8 @@ const GRACE: Duration = Duration::from_secs(2);
 
 /// How often a restored cache is compared with the list while it catches up.
 const CATCH_UP_POLL: Duration = Duration::from_millis(100);
+
+const LONGEST_WAIT_FOR_RESTORES: Duration = Duration::from_secs(30);
 
 /// With this many differences a relist is due whatever the watch still brings.
 const MAX_SUSPECTS: usize = 100_000;
@@ -125,6 +127,9 @@ impl Checks {
             true => (options.retry_interval, Duration::ZERO),
             false => (options.check_interval, options.check_interval / 10),
         };
+        if is_restored {
+            give_way_to_restores(&source.allowance.context).await;
+        }
         let mut failures = 0;
         loop {
             let earliest = self.0.lock().as_ref().map(|latest| latest.began + interval);
@@ -283,6 +288,21 @@ impl Differences {
     fn is_watch_behind(&self) -> bool {
         let reached = *self.touched.reached.lock();
         reached.zip(self.listed).is_none_or(|(reached, listed)| reached < listed)
+    }
+}
+
+/// The checks of a large fleet take every core for a while. So they wait until all saved data has
+/// been read and handed to subscribers, unless those are stuck.
+async fn give_way_to_restores(context: &Context) {
+    let (start, mut before) = (Instant::now(), usize::MAX);
+    while start.elapsed() < LONGEST_WAIT_FOR_RESTORES {
+        let queued = context.counters.queued_events.load(Relaxed);
+        let is_reading = context.folder.as_ref().is_some_and(|folder| folder.is_restoring());
+        if !is_reading && (queued == 0 || queued >= before) {
+            return;
+        }
+        before = queued;
+        sleep(CATCH_UP_POLL).await;
     }
 }
 

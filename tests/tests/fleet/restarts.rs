@@ -251,40 +251,8 @@ async fn the_files_of_the_first_format_are_restored_whole() {
         fs::copy(entry.path(), folder.path().join(entry.file_name())).unwrap();
     }
     let contents = Life::offline(&folder, &Watch::of::<Pod>()).await.contents();
-    assert_eq!((contents.len(), digest(&contents)), (30, 0));
-}
-
-fn digest(contents: &BTreeMap<String, String>) -> u64 {
-    xxhash_rust::xxh3::xxh3_64(String::from_iter(contents.values().cloned()).as_bytes())
-}
-
-// MAKE
-#[tokio::test]
-async fn make_sample() {
-    use testkit::{
-        corpus::Corpus,
-        fleet::{Fleet, Kind, Record},
-    };
-    let pods = |corpus: Corpus, n| {
-        [(Kind::Pod, std::sync::Arc::new(Vec::from_iter(corpus.pods(n).iter().map(Record::new))))]
-            .into()
-    };
-    let fleet =
-        Fleet::start([pods(Corpus::new(1).unique(), 700), pods(Corpus::new(2).workloads(10), 30)])
-            .await
-            .unwrap();
-    let folder = Scratch::new().unwrap();
-    let life =
-        Life::start(&folder, member("big", fleet.members()[0].kubeconfig()), &Watch::of::<Pod>());
-    synced(&life.informer).await;
-    life.registry.insert(member("one", fleet.members()[1].kubeconfig()));
-    synced(&life.informer).await;
-    life.registry.remove("big");
-    println!("DIGEST {}", digest(&life.contents()));
-    life.registry.stop().await;
-    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("stored/state-1");
-    fs::create_dir_all(&sample).unwrap();
-    for file in ["cache", "member", "dictionary"].into_iter().flat_map(|own| files(&folder, own)) {
-        fs::copy(&file, sample.join(file.file_name().unwrap())).unwrap();
-    }
+    // This is the digest of the cache that was saved.
+    let digest =
+        xxhash_rust::xxh3::xxh3_64(String::from_iter(contents.values().cloned()).as_bytes());
+    assert_eq!((contents.len(), digest), (30, 13_084_242_574_181_479_406));
 }

@@ -7,17 +7,18 @@ mod feed;
 mod request;
 mod server;
 mod store;
+mod validation;
 mod write;
 
 use std::{
     any::TypeId,
     fmt,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
 };
 
 use kube::{
     Client,
-    core::{ApiResource, NamespaceResourceScope},
+    core::{ApiResource, NamespaceResourceScope, Status},
 };
 
 use self::{definition::Definition, server::Server};
@@ -56,6 +57,7 @@ use crate::{Connection, Member};
 ///   `status.phase`, and a Secret's `type`.
 /// - Create, replace, merge patch, JSON patch and delete, with `resourceVersion` conflicts,
 ///   preconditions, `generateName`, `generation`, finalizers and the `status` subresource.
+/// - The rules for names and labels, and the dropping of empty maps from built-in kinds.
 /// - A Secret's `stringData`, which is stored as `data`.
 /// - Namespaces, which must exist before their objects. `default` and `kube-system` do.
 ///
@@ -125,6 +127,22 @@ impl FakeCluster {
     /// break and its requests fail at once.
     pub fn set_reachable(&self, reachable: bool) {
         self.server.set_reachable(reachable);
+    }
+
+    /// Makes the writes of the [`connection`](Self::connection) hang, as a webhook can, or lets them go
+    /// on. Reads and watches are not affected.
+    pub fn hang_writes(&self, hangs: bool) {
+        self.server.admission.send_modify(|admission| admission.hangs = hangs);
+    }
+
+    /// Answers the writes of the [`connection`](Self::connection) with `status`, until that is `None`.
+    pub fn refuse_writes(&self, status: Option<Status>) {
+        self.server.admission.send_modify(|admission| admission.refusal = status.map(Box::new));
+    }
+
+    /// How many writes the [`connection`](Self::connection) has sent, whatever became of them.
+    pub fn writes(&self) -> u64 {
+        self.server.writes.load(Relaxed)
     }
 
     /// Forgets the history of changes. A watch or a paged list that resumes from before this gets

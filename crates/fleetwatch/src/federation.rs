@@ -8,7 +8,7 @@ mod registry;
 mod source;
 mod source_state;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 pub(crate) use self::interests::Interest;
 pub use self::{kubeconfigs::Kubeconfigs, registry::ClusterRegistry, source::Source};
@@ -76,6 +76,10 @@ impl Federation {
         self.registry.fleet().exchange(std::slice::from_ref(&interest), &[], false);
         Informer::new(view, Arc::new(Lease { registry: self.registry.clone(), interest }))
             .of(self.selector.clone(), watch)
+    }
+
+    pub(crate) fn selects(&self, name: &str, labels: &BTreeMap<String, String>) -> bool {
+        self.selector.matches(name, labels)
     }
 
     pub(crate) fn interest(&self, demands: Vec<Demand>) -> Arc<Interest> {

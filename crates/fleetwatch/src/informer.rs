@@ -47,7 +47,7 @@ use self::{
     subscriber::{Replacement, Subscriber},
     view::Capture,
 };
-use crate::{ClusterSelector, Key, Watch};
+use crate::{CacheStatus, ClusterSelector, Key, Watch};
 
 /// The handle for reading cached objects and hearing of their changes, in one cluster or many.
 ///
@@ -117,6 +117,12 @@ impl Informer {
     /// What is known of one object. An outage never reads as a deletion.
     pub fn get(&self, key: &Key) -> Lookup {
         self.view.lookup(key.cluster(), Some(key.resource()), (key.namespace(), key.name()))
+    }
+
+    /// The status of the cache that [`get`](Self::get) answers from, which tells whether an object
+    /// that it has found may be out of date. `None` if no cache covers the key.
+    pub fn status_of(&self, key: &Key) -> Option<CacheStatus> {
+        self.view.status_of(key)
     }
 
     /// As [`get`](Self::get), for an informer of one resource, whose plural you need not know.

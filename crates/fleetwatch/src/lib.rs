@@ -105,7 +105,7 @@ pub use crate::informer::{
 };
 pub use crate::object::{Json, Object, Projection, Unpacked};
 pub use crate::query::{Column, Field, Filter, JsonPath, Matcher, Rank, Reader, Value};
-pub use crate::reconcile::{Action, Reconciler, ReconcilerBuilder, ReconcilerStats};
+pub use crate::reconcile::{Action, Predicate, Reconciler, ReconcilerBuilder, ReconcilerStats};
 pub use crate::resource::{GroupResource, Key, ResourceInfo, ResourceName};
 pub use crate::selector::{ClusterSelector, FieldSelector, LabelSelector};
 pub use crate::state_dir::StateDir;

@@ -128,6 +128,11 @@ impl Object {
         self.label_bytes().find(|label| label.0 == key.as_bytes()).map(|(_, value)| text(value))
     }
 
+    /// The value of one annotation. Annotations are packed, so this unpacks the object.
+    pub fn annotation(&self, key: &str) -> Option<String> {
+        self.unpack().json().at(["metadata", "annotations", key])?.text().map(String::from)
+    }
+
     /// The name of the member that it came from.
     pub fn cluster(&self) -> &str {
         &self.origin().cluster

@@ -6,6 +6,8 @@
 mod builder;
 mod driver;
 mod feeds;
+mod predicate;
+mod priority;
 mod schedule;
 
 use std::{fmt, sync::Arc, time::Duration};
@@ -14,8 +16,11 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-pub use self::builder::ReconcilerBuilder;
-use self::schedule::Schedule;
+pub use self::{builder::ReconcilerBuilder, predicate::Predicate};
+use self::{
+    priority::{Priority, Trigger},
+    schedule::Schedule,
+};
 use crate::{Informer, Key};
 
 /// A work queue that calls one function with the key of each object that needs attention.
@@ -45,7 +50,8 @@ use crate::{Informer, Key};
 ///
 /// A key is queued once however often it is triggered, and never runs twice at the same time: a
 /// trigger during a run makes it run once more. The keys of one cluster start in the order in
-/// which they were queued, and clusters [take turns](ReconcilerBuilder::concurrency).
+/// which they were queued, but changes go before initial lists and resyncs. Clusters
+/// [take turns](ReconcilerBuilder::concurrency).
 ///
 /// A run that returns an error or panics is logged, and repeated after a
 /// [backoff](ReconcilerBuilder::backoff). A trigger cuts any wait short.
@@ -54,18 +60,20 @@ use crate::{Informer, Key};
 ///
 /// Every key belongs to the informer that the reconciler was built on.
 ///
-/// - A key waits until its cache has first synced.
+/// - A key waits until its cache has first synced, also if that was
+///   [restored](crate::CacheStatus::is_restored).
 /// - Keys do run during an outage. One whose run failed, or could have read
 ///   [`Lookup::Unknown`](crate::Lookup::Unknown), runs again as soon as its cache is `Synced`.
 /// - While the [members are not known](crate::ClusterRegistry::membership_error), a key of a
 ///   cluster that is not among them waits.
 /// - A key that the informer does not watch, such as one of a departed cluster, is dropped without
-///   a run. If it is running, that run may finish.
+///   a run. If it is running, that run may finish. One that it never reported is logged and
+///   [counted](ReconcilerStats::unwatched).
 ///
 /// # Cancellation and drop
 ///
 /// [`stop`](Self::stop) lets the runs in progress finish. Dropping the last clone cancels
-/// them at their next `await`. Nothing else cancels a run, so give your own requests a timeout.
+/// them at their next `await`. So does a [timeout](ReconcilerBuilder::timeout), and nothing else.
 /// Until then the reconciler keeps its informers running.
 #[derive(Clone)]
 #[must_use = "dropping it cancels its runs"]
@@ -78,6 +86,7 @@ pub struct Reconciler {
 struct Queue {
     schedule: Mutex<Schedule>,
     added: Notify,
+    wants_all: Notify,
     stopping: CancellationToken,
     stopped: CancellationToken,
 }
@@ -103,8 +112,10 @@ pub struct ReconcilerStats {
     pub stalled: usize,
     /// The runs that have ended.
     pub runs: u64,
-    /// Those of them that returned an error or panicked.
+    /// Those of them that returned an error, panicked or timed out.
     pub failures: u64,
+    /// The keys that were triggered, and dropped because the informer does not watch them.
+    pub unwatched: u64,
 }
 
 impl Reconciler {
@@ -115,7 +126,12 @@ impl Reconciler {
 
     /// Triggers a run for `key`. After a stop this does nothing.
     pub fn enqueue(&self, key: Key) {
-        self.queue.add(key);
+        self.queue.add((key, Priority::Change));
+    }
+
+    /// Triggers a run for every object, behind the keys that have changed.
+    pub fn enqueue_all(&self) {
+        self.queue.wants_all.notify_one();
     }
 
     /// Its counters now.
@@ -146,10 +162,10 @@ impl fmt::Debug for Reconciler {
 }
 
 impl Queue {
-    fn add(&self, key: Key) {
+    fn add(&self, (key, priority): Trigger) {
         let mut schedule = self.schedule.lock();
         if !self.stopping.is_cancelled() {
-            schedule.add(key);
+            schedule.trigger(key, priority, false);
             self.added.notify_one();
         }
     }

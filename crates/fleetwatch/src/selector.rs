@@ -5,7 +5,7 @@
 
 mod cluster;
 mod field;
-mod label;
+pub(crate) mod label;
 #[cfg(test)]
 mod tests;
 

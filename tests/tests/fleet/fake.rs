@@ -13,6 +13,7 @@ use futures::TryStreamExt;
 use kube::{
     Api, Error,
     api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, WatchEvent},
+    core::Status,
 };
 use serde_json::json;
 
@@ -128,4 +129,23 @@ async fn another_type_is_served_in_its_own_scope() {
     synced(&roles).await;
     assert!(roles.find("one", None, "system:reader").found().is_some());
     assert_eq!(cluster.member("one"), cluster.clone().member("one"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn writes_of_the_code_under_test_can_hang_or_be_refused_and_are_counted() {
+    let cluster = FakeCluster::new();
+    create_map(&cluster, "a").await;
+    let remote = Api::<ConfigMap>::default_namespaced(cluster.connection().client());
+    let delete = async || remote.delete("a", &DeleteParams::default()).await;
+
+    cluster.refuse_writes(Some(Status::failure("over quota", "Forbidden").with_code(403)));
+    assert!(matches!(delete().await, Err(Error::Api(status)) if status.message == "over quota"));
+    cluster.refuse_writes(None);
+    cluster.hang_writes(true);
+    let mut hanging = std::pin::pin!(delete());
+    assert!(tokio::time::timeout(Duration::from_mins(1), &mut hanging).await.is_err());
+    remote.get("a").await.unwrap();
+    cluster.hang_writes(false);
+    assert!(hanging.await.is_ok());
+    assert_eq!(cluster.writes(), 2);
 }

@@ -1,5 +1,7 @@
 //! The work queue over real informers. Most members are `FakeCluster`s, so that time can be paused.
 
+mod triggers;
+
 use std::{collections::BTreeMap, convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use fleetwatch::{

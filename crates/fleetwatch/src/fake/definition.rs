@@ -44,6 +44,7 @@ const BUILT_IN: [(&str, &str, &str, &str, u8); 19] = [
 #[derive(Clone, Debug)]
 pub(super) struct Definition {
     pub(super) info: ResourceInfo,
+    pub(super) is_built_in: bool,
     pub(super) has_status: bool,
     pub(super) has_generation: bool,
     /// Whether a replacement must name the version that it replaces.
@@ -63,6 +64,7 @@ impl Definition {
                 namespaced: traits & NAMESPACED != 0,
                 watchable: true,
             }),
+            is_built_in: true,
             has_status: traits & STATUS != 0,
             has_generation: traits & GENERATION != 0,
             needs_version: traits & NEEDS_VERSION != 0,
@@ -93,7 +95,7 @@ impl Definition {
     }
 
     fn custom(info: ResourceInfo, has_status: bool) -> Self {
-        Self { info, has_status, has_generation: true, needs_version: true }
+        Self { info, is_built_in: false, has_status, has_generation: true, needs_version: true }
     }
 
     pub(super) fn resource(&self) -> &GroupResource {

@@ -1,6 +1,12 @@
 //! From requests to answers.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future::ready, stream, stream::BoxStream};
@@ -27,7 +33,7 @@ use super::{
     store::Store,
     write,
 };
-use crate::{Error, Reason, connect::request::JSON};
+use crate::{Error, Reason, connect::request::JSON, context::Observed};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
@@ -38,6 +44,16 @@ pub(super) struct Server {
     store: Mutex<Store>,
     /// Cancelled while the cluster is unreachable.
     line: Mutex<CancellationToken>,
+    pub(super) admission: Observed<Admission>,
+    /// How many writes have come over the line.
+    pub(super) writes: AtomicU64,
+}
+
+/// What becomes of the writes that come over the line.
+#[derive(Default)]
+pub(super) struct Admission {
+    pub(super) hangs: bool,
+    pub(super) refusal: Option<Failure>,
 }
 
 impl Server {
@@ -55,7 +71,12 @@ impl Server {
                 }
             }
         }
-        Self { store: Mutex::new(store), line: Mutex::default() }
+        Self {
+            store: Mutex::new(store),
+            line: Mutex::default(),
+            admission: Observed::default(),
+            writes: AtomicU64::new(0),
+        }
     }
 
     pub(super) fn store(&self) -> MutexGuard<'_, Store> {
@@ -86,7 +107,7 @@ impl Server {
         let send = move |request| {
             let (server, line) = (Arc::clone(&server), server.line.lock().clone());
             async move {
-                let answer = line.run_until_cancelled(server.answer(request)).await;
+                let answer = line.run_until_cancelled(server.admit_and_answer(request)).await;
                 let answer = answer.ok_or_else(unreachable)?;
                 Ok::<_, Error>(answer.map(|chunks| into_body(until_cut(chunks, line))))
             }
@@ -94,13 +115,21 @@ impl Server {
         Client::new(service_fn(send), "default")
     }
 
+    async fn admit_and_answer(&self, request: Request<Body>) -> Answer {
+        if request.method() != Method::GET {
+            self.writes.fetch_add(1, Relaxed);
+            let verdict = self.admission.when(|now| (!now.hangs).then(|| now.refusal.clone()));
+            if let Some(refusal) = verdict.await {
+                return refuse(refusal);
+            }
+        }
+        self.answer(request).await
+    }
+
     async fn answer(&self, request: Request<Body>) -> Answer {
         let (head, body) = request.into_parts();
         let body = body.collect_bytes().await.map_err(bad_request);
-        body.and_then(|body| self.route(&head, &body)).unwrap_or_else(|failure| {
-            let code = StatusCode::from_u16(failure.code).unwrap_or_default();
-            with_status(code, json(&Verdict::from(failure)))
-        })
+        body.and_then(|body| self.route(&head, &body)).unwrap_or_else(refuse)
     }
 
     fn route(&self, head: &Parts, body: &[u8]) -> Result<Answer, Failure> {
@@ -191,6 +220,11 @@ fn form(accept: &str) -> Result<Form, Failure> {
 
 fn header_of(head: &Parts, name: header::HeaderName) -> &str {
     head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+fn refuse(failure: Failure) -> Answer {
+    let code = StatusCode::from_u16(failure.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    with_status(code, json(&Verdict::from(failure)))
 }
 
 fn unknown(head: &Parts) -> Failure {

@@ -24,6 +24,7 @@ use super::{
     failure::{Failure, already_exists, bad_request, conflict, invalid, not_modelled},
     request::Target,
     store::{Name, Store},
+    validation,
 };
 use crate::GroupResource;
 
@@ -53,8 +54,8 @@ pub(super) fn create(store: &mut Store, target: &Target, mut object: DynamicObje
     }
     let suffix: String = std::iter::repeat_with(fastrand::lowercase).take(5).collect();
     let name = metadata.name.take().or_else(|| Some(metadata.generate_name.clone()? + &suffix));
-    let name = name.filter(|name| !matches!(&**name, "." | "..") && !name.contains(['/', '%']));
-    let name = name.ok_or_else(|| invalid("metadata.name is missing, or cannot be in a path"))?;
+    let name = name.ok_or_else(|| invalid("metadata.name is missing"))?;
+    validation::check_name(definition, &name)?;
     if store.collection(resource)?.get(&target.named(&name)).is_ok() {
         return Err(already_exists(resource, &name));
     }
@@ -202,6 +203,10 @@ fn admit(target: &Target, object: &mut DynamicObject) -> Result<(), Failure> {
     own.annotations.take_if(|annotations| annotations.is_empty());
     own.finalizers.take_if(|finalizers| finalizers.is_empty());
     own.owner_references.take_if(|owners| owners.is_empty());
+    validation::check_labels(object)?;
+    if target.definition.is_built_in && !target.definition.is_crds() {
+        validation::drop_empty_maps(&mut object.data);
+    }
     if target.definition.is_secrets() {
         normalize_secret(object)?;
     }

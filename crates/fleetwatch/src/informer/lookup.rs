@@ -7,7 +7,8 @@ use crate::{CacheStatus, Object};
 #[non_exhaustive]
 #[must_use]
 pub enum Lookup {
-    /// Its last known version. The cache may be `Stale`.
+    /// Its last known version. The cache may be `Stale`, which
+    /// [`Informer::status_of`](crate::Informer::status_of) tells.
     Found(Object),
     /// A synced cache lacks it: it does not exist, or does not match the watch's selectors.
     Absent,

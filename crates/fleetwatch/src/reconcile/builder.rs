@@ -8,12 +8,13 @@ use tokio::sync::Notify;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    Action, Queue, Reconciler,
-    driver::Driver,
+    Action, Predicate, Queue, Reconciler,
+    driver::{Driver, Failure},
     feeds::{self, Feed},
+    priority::Priority,
     schedule::{Limits, Schedule},
 };
-use crate::{CacheStatus, Informer, Key, Object};
+use crate::{CacheStatus, Federation, Informer, Key, Object};
 
 /// The triggers and limits of a [`Reconciler`].
 ///
@@ -22,7 +23,9 @@ use crate::{CacheStatus, Informer, Key, Object};
 #[must_use = "nothing runs until `start` is called"]
 pub struct ReconcilerBuilder {
     informer: Informer,
+    predicate: Predicate,
     feeds: Vec<Feed>,
+    timeout: Option<Duration>,
     resync: Duration,
     limits: Limits,
 }
@@ -31,10 +34,17 @@ impl ReconcilerBuilder {
     pub(super) fn new(informer: &Informer) -> Self {
         Self {
             informer: informer.clone(),
+            predicate: Predicate::always(),
             feeds: Vec::new(),
+            timeout: None,
             resync: Duration::ZERO,
             limits: Limits::default(),
         }
+    }
+
+    /// Lets an update of the reconciler's own objects trigger only if `predicate` passes it.
+    pub fn when(self, predicate: Predicate) -> Self {
+        Self { predicate, ..self }
     }
 
     /// When an object of `owned` changes, triggers those that its owner references name, in its
@@ -43,8 +53,13 @@ impl ReconcilerBuilder {
     /// When a cache of `owned` turns `Synced`, every object in that cluster is triggered, since a
     /// run before that could not tell what it owns.
     pub fn owns(self, owned: &Informer) -> Self {
-        let keys = feeds::owners(self.informer.clone(), owned);
-        self.keys(keys)
+        self.owns_when(owned, Predicate::always())
+    }
+
+    /// As [`owns`](Self::owns), for the updates that `predicate` passes.
+    pub fn owns_when(self, owned: &Informer, predicate: Predicate) -> Self {
+        let feed = feeds::owners(self.informer.clone(), owned, predicate);
+        self.feed(feed)
     }
 
     /// When an object of `informer` changes, triggers the keys that `map` gives for its old and its
@@ -57,7 +72,26 @@ impl ReconcilerBuilder {
     where
         I: IntoIterator<Item = Key>,
     {
-        self.keys(feeds::objects(informer, map))
+        self.related_when(informer, Predicate::always(), map)
+    }
+
+    /// As [`related`](Self::related), for the updates that `predicate` passes.
+    pub fn related_when<I>(
+        self,
+        informer: &Informer,
+        predicate: Predicate,
+        map: impl Fn(&Object) -> I + Send + 'static,
+    ) -> Self
+    where
+        I: IntoIterator<Item = Key>,
+    {
+        self.feed(feeds::objects(informer, predicate, map))
+    }
+
+    /// When a member of `fleet` joins, leaves or is relabelled, triggers every object.
+    pub fn members(self, fleet: &Federation) -> Self {
+        let feed = feeds::members(self.informer.clone(), fleet.clone());
+        self.feed(feed)
     }
 
     /// When a cache of `informer` comes, goes or changes its state, triggers the keys that `map`
@@ -70,13 +104,22 @@ impl ReconcilerBuilder {
     where
         I: IntoIterator<Item = Key>,
     {
-        self.keys(feeds::states(informer, map))
+        self.feed(feeds::states(informer, map))
     }
 
     /// Triggers each key that `keys` yields. The reconciler outlives the stream's end or panic.
-    pub fn keys(mut self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
-        self.feeds.push(keys.boxed());
+    pub fn keys(self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
+        self.feed(keys.map(|key| (key, Priority::Change)).boxed())
+    }
+
+    fn feed(mut self, feed: Feed) -> Self {
+        self.feeds.push(feed);
         self
+    }
+
+    /// Cancels a run that takes longer than `time`, which then has failed. Default: no limit.
+    pub fn timeout(self, time: Duration) -> Self {
+        Self { timeout: Some(time), ..self }
     }
 
     /// Triggers every object each `period`. Default: zero, which means never.
@@ -123,18 +166,52 @@ impl ReconcilerBuilder {
         F: Future<Output = Result<Action, E>> + Send + 'static,
         E: fmt::Display,
     {
-        let Self { informer, feeds, resync, limits } = self;
+        self.start_with(reconcile, |_| false)
+    }
+
+    /// As [`start`](Self::start), but an error for which `is_terminal` is true is not retried. Its key
+    /// runs again at the next trigger.
+    ///
+    /// # Panics
+    ///
+    /// As `start`.
+    pub fn start_with<F, E>(
+        self,
+        reconcile: impl Fn(Key) -> F + Send + Sync + 'static,
+        is_terminal: impl Fn(&E) -> bool + Send + Sync + 'static,
+    ) -> Reconciler
+    where
+        F: Future<Output = Result<Action, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        let Self { informer, predicate, feeds, timeout, resync, limits } = self;
         let queue = Arc::new(Queue {
             schedule: Mutex::new(Schedule::new(limits)),
             added: Notify::new(),
+            wants_all: Notify::new(),
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
         });
-        // The alternate form of an `anyhow::Error` includes its causes.
-        let describe = |outcome: Result<Action, E>| outcome.map_err(|error| format!("{error:#}"));
-        let reconcile = Arc::new(move |key| reconcile(key).map(describe).boxed());
+        let (is_terminal, limit) = (Arc::new(is_terminal), timeout.unwrap_or(Duration::MAX));
+        let reconcile = Arc::new(move |key| {
+            let is_terminal = Arc::clone(&is_terminal);
+            let run =
+                tokio::time::timeout(limit, reconcile(key)).map(move |outcome| match outcome {
+                    // The alternate form of an `anyhow::Error` includes its causes.
+                    Ok(outcome) => outcome.map_err(|error| Failure {
+                        message: format!("{error:#}"),
+                        is_terminal: is_terminal(&error),
+                    }),
+                    Err(_) => Err(Failure {
+                        message: format!("it did not end within {limit:?}"),
+                        is_terminal: false,
+                    }),
+                });
+            run.boxed()
+        });
         let (runtime, events) = (informer.view().host().tasks.runtime(), informer.events());
-        let driver = Driver::new(Arc::clone(&queue), informer, events.resync(resync), reconcile);
+        let driver =
+            Driver::new(Arc::clone(&queue), informer, events.resync(resync), predicate, reconcile);
         let task = runtime.spawn(driver.run(feeds));
         Reconciler { queue, _driver: Arc::new(AbortOnDropHandle::new(task)) }
     }

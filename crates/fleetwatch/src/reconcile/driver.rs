@@ -11,23 +11,32 @@ use tokio::{
 use tokio_util::sync::DropGuard;
 
 use super::{
-    Action, Queue,
+    Action, Predicate, Queue,
     feeds::Feed,
+    priority::{Priorities, Priority},
     schedule::{News, Standing},
 };
-use crate::{CacheState, DeleteCause, Error, Event, Events, Informer, Key, Lookup, Reason};
+use crate::{CacheState, DeleteCause, Error, Event, Events, Informer, Key, Lookup, Query, Reason};
 
 /// No event tells that a member which was awaited never came, so held keys are also looked at
 /// this often.
 const SWEEP_INTERVAL: Duration = Duration::from_mins(1);
 
-type Outcome = Result<Action, String>;
+type Outcome = Result<Action, Failure>;
 type Reconcile = Arc<dyn Fn(Key) -> BoxFuture<'static, Outcome> + Send + Sync>;
+
+pub(super) struct Failure {
+    pub(super) message: String,
+    /// Whether another run would fail in the same way.
+    pub(super) is_terminal: bool,
+}
 
 pub(super) struct Driver {
     queue: Arc<Queue>,
     informer: Informer,
     events: Events,
+    predicate: Predicate,
+    priorities: Priorities,
     reconcile: Reconcile,
     runs: JoinSet<Outcome>,
     keys: HashMap<task::Id, Key>,
@@ -40,11 +49,12 @@ impl Driver {
         queue: Arc<Queue>,
         informer: Informer,
         events: Events,
+        predicate: Predicate,
         reconcile: Reconcile,
     ) -> Self {
         let _ended = [&queue.stopping, &queue.stopped].map(|token| token.clone().drop_guard());
-        let (runs, keys) = Default::default();
-        Self { queue, informer, events, reconcile, runs, keys, _ended }
+        let (priorities, runs, keys) = Default::default();
+        Self { queue, informer, events, predicate, priorities, reconcile, runs, keys, _ended }
     }
 
     pub(super) async fn run(mut self, feeds: Vec<Feed>) {
@@ -74,6 +84,7 @@ impl Driver {
                 },
                 Some(run) = self.runs.join_next_with_id() => ended = Some(run),
                 () = self.queue.added.notified() => {}
+                () = self.queue.wants_all.notified() => self.add_all(),
                 () = sleep_until(deadline) => {}
             }
             self.catch_up();
@@ -102,15 +113,24 @@ impl Driver {
         }
     }
 
-    fn hear(&self, batch: Vec<Event>) {
+    fn add_all(&self) {
+        let all = self.informer.snapshot(&Query::all());
+        let mut schedule = self.queue.schedule.lock();
+        all.into_iter().for_each(|object| schedule.trigger(object.key(), Priority::Review, true));
+    }
+
+    fn hear(&mut self, mut batch: Vec<Event>) {
+        // Users' code runs outside the lock.
+        batch.retain(|event| self.predicate.passes(event));
         let mut schedule = self.queue.schedule.lock();
         for event in &batch {
+            let priority = self.priorities.of(event);
             let (status, news) = match event {
                 Event::Deleted { cause: DeleteCause::Unwatched, .. } => continue,
                 Event::Added(object)
                 | Event::Updated { new: object, .. }
                 | Event::Deleted { object, .. } => {
-                    schedule.add_seen(object.key());
+                    schedule.trigger(object.key(), priority, true);
                     continue;
                 }
                 Event::State(status) if status.state() == CacheState::Synced => {
@@ -137,20 +157,26 @@ impl Driver {
     }
 
     fn finish(&mut self, ended: Result<(task::Id, Outcome), JoinError>) {
-        let (id, outcome) = ended.unwrap_or_else(|error| (error.id(), Err("it panicked".into())));
+        let (id, outcome) = ended.unwrap_or_else(|error| {
+            (error.id(), Err(Failure { message: "it panicked".into(), is_terminal: false }))
+        });
         let Some(key) = self.keys.remove(&id) else { return };
-        let action = outcome.map_err(|message| {
+        if let Err(Failure { message, is_terminal }) = &outcome {
             // A server may have chosen some of the text.
             let error = Error::new(Reason::ServerError, message);
-            tracing::warn!(%key, %error, "a reconcile failed");
-        });
-        self.queue.schedule.lock().finish(&key, action.ok(), Instant::now());
+            tracing::warn!(%key, %error, terminal = is_terminal, "a reconcile failed");
+        }
+        let mut schedule = self.queue.schedule.lock();
+        match outcome {
+            Err(Failure { is_terminal: true, .. }) => schedule.give_up(&key, Instant::now()),
+            outcome => schedule.finish(&key, outcome.ok(), Instant::now()),
+        }
     }
 }
 
 async fn forward(mut feed: Feed, queue: Arc<Queue>) {
-    while let Some(key) = feed.next().await {
-        queue.add(key);
+    while let Some(trigger) = feed.next().await {
+        queue.add(trigger);
         coop::consume_budget().await;
     }
 }
@@ -166,9 +192,6 @@ fn standing(informer: &Informer, key: &Key) -> Standing {
         Lookup::Unknown(status) if status.state().has_data() => Standing::Unknown,
         Lookup::Unknown(status) if status.is_not_served() => Standing::NotServed,
         Lookup::Unknown(_) => Standing::NotSynced,
-        Lookup::NotWatched => {
-            tracing::debug!(%key, "the reconciler's informer does not watch this key");
-            Standing::NotWatched
-        }
+        Lookup::NotWatched => Standing::NotWatched,
     }
 }

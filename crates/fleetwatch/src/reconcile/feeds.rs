@@ -1,20 +1,27 @@
 //! From the events of other informers to keys.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use futures::{StreamExt, stream, stream::BoxStream};
 use serde::Deserialize;
 
-use crate::{CacheState, CacheStatus, Event, Informer, Key, Object, Query};
+use super::{
+    Predicate,
+    priority::{Priorities, Priority, Trigger},
+};
+use crate::{CacheState, CacheStatus, Event, Federation, Informer, Key, Object, Query};
 
-pub(super) type Feed = BoxStream<'static, Key>;
+pub(super) type Feed = BoxStream<'static, Trigger>;
 
-pub(super) fn objects<I, M>(informer: &Informer, map: M) -> Feed
+pub(super) fn objects<I, M>(informer: &Informer, predicate: Predicate, map: M) -> Feed
 where
     I: IntoIterator<Item = Key>,
     M: Fn(&Object) -> I + Send + 'static,
 {
-    mapped(informer, move |event| versions(event).flat_map(&map).collect())
+    mapped(informer, predicate, move |event| versions(event).flat_map(&map).collect())
 }
 
 pub(super) fn states<I, M>(informer: &Informer, map: M) -> Feed
@@ -22,14 +29,14 @@ where
     I: IntoIterator<Item = Key>,
     M: Fn(&CacheStatus) -> I + Send + 'static,
 {
-    mapped(informer, move |event| match event {
+    mapped(informer, Predicate::always(), move |event| match event {
         Event::State(status) | Event::Detached(status) => map(status).into_iter().collect(),
         _ => Vec::new(),
     })
 }
 
-pub(super) fn owners(owners: Informer, owned: &Informer) -> Feed {
-    mapped(owned, move |event| match event {
+pub(super) fn owners(owners: Informer, owned: &Informer, predicate: Predicate) -> Feed {
+    mapped(owned, predicate, move |event| match event {
         Event::State(status) if status.state() == CacheState::Synced => {
             let all = owners.snapshot(&Query::all().cluster(status.cluster()));
             all.objects().iter().map(Object::key).collect()
@@ -38,17 +45,39 @@ pub(super) fn owners(owners: Informer, owned: &Informer) -> Feed {
     })
 }
 
-fn mapped<M>(informer: &Informer, map: M) -> Feed
+/// Every object of `informer`, whenever `fleet` gains or loses a member or one is relabelled.
+pub(super) fn members(informer: Informer, fleet: Federation) -> Feed {
+    let (changes, mut known) = (fleet.registry().member_changes(), BTreeMap::new());
+    let keys = move |names: BTreeSet<String>| {
+        let mut has_changed = false;
+        for name in names {
+            let labels = fleet.registry().get(&name).map(|member| member.labels());
+            has_changed |= match labels.filter(|labels| fleet.selects(&name, labels)) {
+                Some(labels) => known.insert(name, labels.clone()) != Some(labels),
+                None => known.remove(&name).is_some(),
+            };
+        }
+        let all = has_changed.then(|| informer.snapshot(&Query::all()));
+        stream::iter(all.into_iter().flatten().map(|object| (object.key(), Priority::Review)))
+    };
+    changes.flat_map(keys).boxed()
+}
+
+fn mapped<M>(informer: &Informer, predicate: Predicate, map: M) -> Feed
 where
     M: Fn(&Event) -> Vec<Key> + Send + 'static,
 {
-    let keys = move |event: Event| {
-        stream::iter(catch_unwind(AssertUnwindSafe(|| map(&event))).unwrap_or_else(|_| {
+    let mut priorities = Priorities::default();
+    let triggers = move |event: Event| {
+        let priority = priorities.of(&event);
+        let keys = || if predicate.passes(&event) { map(&event) } else { Vec::new() };
+        let keys = catch_unwind(AssertUnwindSafe(keys)).unwrap_or_else(|_| {
             tracing::error!(cluster = event.cluster(), "a function that maps to keys panicked");
             Vec::new()
-        }))
+        });
+        stream::iter(keys.into_iter().map(move |key| (key, priority)))
     };
-    informer.events().flat_map(keys).boxed()
+    informer.events().flat_map(triggers).boxed()
 }
 
 fn versions(event: &Event) -> impl Iterator<Item = &Object> {

@@ -5,7 +5,7 @@ mod slots;
 mod tests;
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -14,7 +14,7 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 
 use self::slots::Slots;
-use super::{Action, ReconcilerStats};
+use super::{Action, ReconcilerStats, priority::Priority};
 use crate::{GroupResource, Key, context::jitter};
 
 /// Longer times would overflow an instant, and are as good as never.
@@ -56,16 +56,22 @@ pub(super) struct Schedule {
     turns: VecDeque<Arc<str>>,
     timers: BTreeSet<(Instant, Key)>,
     slots: Slots,
+    /// How many keys have ever been queued.
+    arrivals: u64,
     runs: u64,
     failures: u64,
+    unwatched: u64,
 }
 
 /// The keys of one cluster.
 #[derive(Default)]
 struct Lane {
     entries: HashMap<Key, Entry>,
-    queue: VecDeque<Key>,
+    queue: BTreeMap<Place, Key>,
 }
+
+/// A priority, and then the order of arrival.
+type Place = (Priority, u64);
 
 struct Entry {
     phase: Phase,
@@ -77,7 +83,7 @@ struct Entry {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
-    Queued,
+    Queued(Place),
     Running {
         then: Sequel,
         /// Whether the run may have found its object unknown.
@@ -122,17 +128,22 @@ impl Limits {
 
 impl Schedule {
     pub(super) fn new(limits: Limits) -> Self {
-        let (lanes, turns, timers, runs, failures) = Default::default();
-        Self { limits, lanes, turns, timers, slots: Slots::new(limits), runs, failures }
+        let (lanes, turns, timers, arrivals, runs, failures, unwatched) = Default::default();
+        Self {
+            limits,
+            lanes,
+            turns,
+            timers,
+            slots: Slots::new(limits),
+            arrivals,
+            runs,
+            failures,
+            unwatched,
+        }
     }
 
     pub(super) fn add(&mut self, key: Key) {
-        self.trigger(key, false);
-    }
-
-    /// Adds a key that its own cache has reported.
-    pub(super) fn add_seen(&mut self, key: Key) {
-        self.trigger(key, true);
+        self.trigger(key, Priority::Change, false);
     }
 
     /// The next key to run, if one may. It counts as running until [`finish`](Self::finish).
@@ -150,7 +161,7 @@ impl Schedule {
             let at = self.turns.iter().position(|cluster| self.slots.admits(cluster))?;
             let cluster = self.turns.remove(at)?;
             let lane = self.lanes.get_mut(&cluster)?;
-            let key = lane.queue.pop_front()?;
+            let (_, key) = lane.queue.pop_first()?;
             if !lane.queue.is_empty() {
                 self.turns.push_back(cluster);
             }
@@ -165,6 +176,10 @@ impl Schedule {
                     continue;
                 }
                 Standing::NotWatched => {
+                    // One that its cache has reported has merely left with it.
+                    if !entry.seen {
+                        self.count_unwatched(&key);
+                    }
                     self.remove(&key);
                     continue;
                 }
@@ -229,7 +244,7 @@ impl Schedule {
                 },
                 Phase::Waiting { .. } if news == News::Synced && entry.failures > 0 => true,
                 Phase::Waiting { for_cache, .. } => *for_cache && standing(key).is_certain(),
-                Phase::Queued => false,
+                Phase::Queued(_) => false,
             };
             woken.extend(wakes.then(|| key.clone()));
         }
@@ -266,7 +281,7 @@ impl Schedule {
         let keys: usize = self.lanes.values().map(|lane| lane.entries.len()).sum();
         let queued = self.lanes.values().map(|lane| lane.queue.len()).sum();
         let (running, stalled) = self.slots.counts();
-        let Self { runs, failures, .. } = *self;
+        let Self { runs, failures, unwatched, .. } = *self;
         ReconcilerStats {
             queued,
             waiting: keys - queued - running,
@@ -274,10 +289,12 @@ impl Schedule {
             stalled,
             runs,
             failures,
+            unwatched,
         }
     }
 
-    fn trigger(&mut self, key: Key, seen: bool) {
+    /// `seen` says that its own cache has reported the key.
+    pub(super) fn trigger(&mut self, key: Key, priority: Priority, seen: bool) {
         let lane = match self.lanes.get_mut(key.cluster()) {
             Some(lane) => lane,
             None => self.lanes.entry(key.cluster().into()).or_default(),
@@ -286,8 +303,11 @@ impl Schedule {
         let entry = entry.or_insert(Entry { phase: HELD, failures: 0, seen });
         entry.seen |= seen;
         match &mut entry.phase {
-            Phase::Queued => {}
-            Phase::Running { then, .. } => *then = Sequel::Again,
+            Phase::Queued(place) if priority < place.0 => {
+                lane.queue.remove(place);
+            }
+            Phase::Queued(_) => return,
+            Phase::Running { then, .. } => return *then = Sequel::Again,
             Phase::Waiting { due, .. } => {
                 if let Some(due) = due {
                     self.timers.remove(&(*due, key.clone()));
@@ -295,10 +315,25 @@ impl Schedule {
                 if lane.queue.is_empty() {
                     self.turns.push_back(key.cluster().into());
                 }
-                entry.phase = Phase::Queued;
-                lane.queue.push_back(key);
             }
         }
+        self.arrivals += 1;
+        entry.phase = Phase::Queued((priority, self.arrivals));
+        lane.queue.insert((priority, self.arrivals), key);
+    }
+
+    fn count_unwatched(&mut self, key: &Key) {
+        self.unwatched += 1;
+        if self.unwatched.is_power_of_two() {
+            let count = self.unwatched;
+            tracing::warn!(%key, count, "dropped a key that the reconciler's informer does not watch");
+        }
+    }
+
+    /// As [`finish`](Self::finish), for a failure that another run would not cure.
+    pub(super) fn give_up(&mut self, key: &Key, now: Instant) {
+        self.failures += 1;
+        self.finish(key, Some(Action::done()), now);
     }
 
     /// A running key stays until its run ends, so that it cannot start a second time meanwhile.
@@ -316,7 +351,7 @@ impl Schedule {
         self.turns.retain(|cluster| {
             !clusters.contains(&**cluster)
                 || self.lanes.get_mut(cluster).is_some_and(|Lane { entries, queue }| {
-                    queue.retain(|key| entries.contains_key(key));
+                    queue.retain(|_, key| entries.contains_key(key));
                     !queue.is_empty()
                 })
         });

@@ -2,7 +2,7 @@
 
 mod constraint;
 mod parse;
-mod syntax;
+pub(crate) mod syntax;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

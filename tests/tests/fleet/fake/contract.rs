@@ -43,6 +43,7 @@ macro_rules! on_both {
 on_both![
     discovery_describes_the_built_in_resources,
     a_create_fills_in_the_identity_and_refuses_what_is_wrong,
+    invalid_names_and_labels_are_refused_and_empty_maps_dropped,
     a_write_from_an_old_version_conflicts,
     a_lease_or_a_definition_is_not_replaced_blindly,
     the_status_and_the_rest_are_written_apart,
@@ -397,4 +398,24 @@ async fn a_custom_resource_comes_and_goes(subject: Subject) {
     subject.undefine(&group).await;
     eventually_eq("no widgets", not_served, async || state_of(&widgets, "one")).await;
     heard.heard("Deleted one/a").await;
+}
+
+async fn invalid_names_and_labels_are_refused_and_empty_maps_dropped(subject: Subject) {
+    let maps = Api::<ConfigMap>::namespaced(subject.client.clone(), &subject.namespace);
+    let create = async |name: &str, labels: Value| {
+        let map = json!({"metadata": {"name": name, "labels": labels}, "data": {}});
+        maps.create(&Default::default(), &serde_json::from_value(map).unwrap()).await
+    };
+    for (name, labels) in [
+        ("Upper", json!({})),
+        ("under_score", json!({})),
+        (&"a".repeat(254), json!({})),
+        ("a", json!({"a/b/c": ""})),
+        ("a", json!({"key": "eu@1"})),
+        ("a", json!({"key": "a".repeat(64)})),
+    ] {
+        let refusal = create(name, labels).await.unwrap_err();
+        assert!(matches!(&refusal, kube::Error::Api(status) if status.code == 422), "{refusal}");
+    }
+    assert_eq!(create("a.b-c", json!({"example.com/key": ""})).await.unwrap().data, None);
 }

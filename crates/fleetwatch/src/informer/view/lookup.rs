@@ -49,6 +49,18 @@ impl View {
         }
     }
 
+    /// The cache whose answer [`lookup`](Self::lookup) gives.
+    pub(in crate::informer) fn status_of(&self, key: &crate::Key) -> Option<CacheStatus> {
+        self.with_caches_of(key.cluster(), |caches| {
+            let weighed = caches.filter_map(|cache| {
+                let (coverage, name) =
+                    coverage(cache, Some(key.resource()), (key.namespace(), key.name()))?;
+                Some((weight(coverage, &cache.lookup(name)), cache))
+            });
+            weighed.max_by_key(|(weight, _)| *weight).map(|(_, cache)| cache.status())
+        })
+    }
+
     /// Whether a cache that could hold an object has yet to catch up after a restore.
     pub(crate) fn is_restored(&self, key: &crate::Key) -> bool {
         let name = (key.namespace(), key.name());

@@ -142,7 +142,7 @@ fn a_key_waits_for_its_first_sync() {
 #[test]
 fn an_object_that_went_with_its_resource_runs() {
     let mut bench = Bench::new(8, 4);
-    bench.schedule.add_seen(key("a1"));
+    bench.schedule.trigger(key("a1"), Priority::Change, true);
     bench.hear(News::Detached, Standing::NotServed);
     assert_eq!(bench.start(), "a1");
 }

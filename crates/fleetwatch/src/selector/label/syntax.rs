@@ -5,7 +5,7 @@ use crate::{Error, selector::quote};
 const NAME_RULE: &str = "at most 63 letters, digits, '-', '_' and '.', \
     beginning and ending with a letter or digit";
 
-pub(super) fn key(text: &str) -> Result<String, Error> {
+pub(crate) fn key(text: &str) -> Result<String, Error> {
     let (prefix, name) = match text.split_once('/') {
         Some((prefix, name)) => (Some(prefix), name),
         None => (None, text),
@@ -20,7 +20,7 @@ pub(super) fn key(text: &str) -> Result<String, Error> {
     Err(Error::invalid_input(format!("{} is not a label key: {problem}", quote(text))))
 }
 
-pub(super) fn value(text: &str) -> Result<String, Error> {
+pub(crate) fn value(text: &str) -> Result<String, Error> {
     if text.is_empty() || is_name(text) {
         return Ok(text.to_owned());
     }
@@ -32,7 +32,7 @@ fn is_name(text: &str) -> bool {
     text.len() <= 63 && is_word(text, |c| c.is_ascii_alphanumeric(), "-_.")
 }
 
-fn is_subdomain(text: &str) -> bool {
+pub(crate) fn is_subdomain(text: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     text.len() <= 253 && text.split('.').all(|part| is_word(part, is_plain, "-"))
 }

@@ -94,7 +94,12 @@ async fn a_label_opens_a_new_member_and_closes_one_that_loses_it() {
     let first_page = front.get(&format!("{shop}?limit=1")).await;
     join(&fleet, "texas", "america").await;
     let berlin = join(&fleet, "berlin", "europe").await;
-    watch.expect(&["ADDED berlin", "ADDED settings"]).await;
+    // The objects of a member's first list come in no order.
+    let added = [watch.next().await, watch.next().await];
+    let mut added =
+        added.map(|own| format!("{} {}", own["type"], own["object"]["metadata"]["name"]));
+    added.sort();
+    assert_eq!(added, [r#""ADDED" "berlin""#, r#""ADDED" "settings""#]);
     assert_eq!(
         front.get(&format!("{shop}?continue={}", first_page.token())).await.names(),
         ["settings"]

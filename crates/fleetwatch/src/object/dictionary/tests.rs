@@ -111,9 +111,10 @@ async fn the_end_of_a_sorted_list_is_packed_as_well_as_its_start() {
 async fn replicas_of_very_few_workloads_get_a_good_dictionary() {
     let mut packer = packer(&Arc::default(), "eu-1");
     let pods = Corpus::new(1).workloads(27).pods(5000);
-    // Under names that show no kinship, each is compressed whole.
+    // Under names that show no kinship, and without owners, each is compressed whole.
     let objects = pods[..256].iter().zip(0..).map(|(pod, number)| {
         let json = pod.json().replacen(pod.name(), &format!("pod{number}"), 1);
+        let json = json.replacen("ownerReferences", "otherReferences", 1);
         packer.pack_json(json.as_bytes()).unwrap()
     });
     let objects = Vec::from_iter(objects);

@@ -76,8 +76,9 @@ fn files(folder: &Scratch, extension: &str) -> Vec<PathBuf> {
     all.filter(|file| file.extension().is_some_and(|own| own == extension)).collect()
 }
 
+/// Without the one that a cluster's controllers put into every namespace.
 fn maps(namespace: &str) -> Watch {
-    Watch::of::<ConfigMap>().namespace(namespace)
+    Watch::of::<ConfigMap>().namespace(namespace).fields("metadata.name!=kube-root-ca.crt").unwrap()
 }
 
 #[tokio::test]

@@ -65,7 +65,9 @@ pub(super) async fn run(
         wait(hub, "condition=Ready", &format!("membercluster/{}", cluster.name())).await;
     }
     let warm = async {
-        release.roll_out(current, &["--set=stateDir.enabled=true"]).await?;
+        make_volumes(hub).await;
+        let values = format!("--set=stateDir.enabled=true,stateDir.storageClassName={WORK}");
+        release.roll_out(current, &["--timeout=2m", &values]).await?;
         restart_warm(hub).await
     };
     writer.check_through("a change to volumes, and a warm restart", &reader, warm).await?;
@@ -125,6 +127,21 @@ pub(super) async fn replace_replicas(hub: &Cluster, action: Option<&str>) -> Res
     )
     .await;
     Ok(())
+}
+
+/// A volume for each replica, in two folders that every node has. So no provisioner is needed.
+async fn make_volumes(hub: &Cluster) {
+    let any_node =
+        json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]});
+    for folder in ["mnt", "srv"] {
+        let spec = json!({
+            "storageClassName": WORK, "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "4Gi"},
+            "local": {"path": format!("/{folder}")},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [any_node]}},
+        });
+        let metadata = json!({"name": folder});
+        hub.create(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec})).await;
+    }
 }
 
 /// Each replica of the StatefulSet must find what its last pod saved.

@@ -108,7 +108,10 @@ async fn kubectl_logs_reaches_the_member_that_it_named_in_every_view() {
         ("/clusters/us", "-n shop web", "log of web in us\n"),
     ] {
         let output = logs(view, args).await;
-        assert_eq!(output.stdout, expected, "{view} {args}: {}", output.stderr);
+        // kubectl takes the pods of a selector in no order.
+        let mut lines = Vec::from_iter(output.stdout.split_inclusive('\n'));
+        lines.sort_unstable();
+        assert_eq!(lines.concat(), expected, "{view} {args}: {}", output.stderr);
     }
     shop.eu.take_seen();
     shop.us.take_seen();

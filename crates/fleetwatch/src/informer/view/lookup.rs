@@ -28,13 +28,10 @@ impl View {
         let membership = self.host().membership();
         let mut is_known_member = false;
         let best = self.with_caches_of(cluster, |caches| {
-            let answers = caches.inspect(|_| is_known_member = true).filter_map(|cache| {
-                let (coverage, name) = coverage(cache, resource, name)?;
-                Some((coverage, cache.lookup(name)))
-            });
-            answers.max_by_key(|(coverage, answer)| weight(*coverage, answer))
+            let caches = caches.inspect(|_| is_known_member = true);
+            best_answer(caches, resource, name).map(|(answer, _)| answer)
         });
-        if let Some((_, answer)) = best {
+        if let Some(answer) = best {
             return answer;
         }
         let membership = match self.host().membership() {
@@ -52,12 +49,8 @@ impl View {
     /// The cache whose answer [`lookup`](Self::lookup) gives.
     pub(in crate::informer) fn status_of(&self, key: &crate::Key) -> Option<CacheStatus> {
         self.with_caches_of(key.cluster(), |caches| {
-            let weighed = caches.filter_map(|cache| {
-                let (coverage, name) =
-                    coverage(cache, Some(key.resource()), (key.namespace(), key.name()))?;
-                Some((weight(coverage, &cache.lookup(name)), cache))
-            });
-            weighed.max_by_key(|(weight, _)| *weight).map(|(_, cache)| cache.status())
+            let best = best_answer(caches, Some(key.resource()), (key.namespace(), key.name()));
+            best.map(|(_, cache)| cache.status())
         })
     }
 
@@ -77,6 +70,20 @@ impl View {
             caches.filter_map(|cache| coverage(cache, Some(key.resource()), name)).next().is_some()
         })
     }
+}
+
+/// The answer that counts, and the cache that gives it.
+fn best_answer<'a>(
+    caches: impl Iterator<Item = &'a Cache>,
+    resource: Option<&GroupResource>,
+    name: Name<'_>,
+) -> Option<(Lookup, &'a Cache)> {
+    let answers = caches.filter_map(|cache| {
+        let (coverage, name) = coverage(cache, resource, name)?;
+        Some((coverage, cache.lookup(name), cache))
+    });
+    let best = answers.max_by_key(|(coverage, answer, _)| weight(*coverage, answer));
+    best.map(|(_, answer, cache)| (answer, cache))
 }
 
 /// Also gives the name as that cache has it, since a cluster-scoped object has no namespace.

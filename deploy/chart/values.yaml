@@ -10,7 +10,7 @@ image:
 # Every replica caches the whole fleet and serves it. One of them writes status.
 replicas: 2
 
-# There is no memory limit, since the need depends on the fleet. See "Sizing" in docs/operations.md.
+# There is no memory limit, since the need depends on the fleet. See docs/reference/deployment.md.
 resources:
   requests:
     cpu: 100m
@@ -35,7 +35,7 @@ policy:
   allowGroups: []
   # Whether a WatchTarget may name Secrets.
   allowSecrets: false
-  # The exec plugins that credentials from the hub may run, as in docs/kubeconfigs.md.
+  # The exec plugins that credentials from the hub may run, as in docs/reference/kubeconfigs.md.
   # The image has to contain them.
   execPlugins: []
 
@@ -55,7 +55,7 @@ readers:
 teams: []
 
 # What the gateway passes on to the member that has the pod: logs, exec (with attach) and
-# port-forward. Each member has to opt in too, and each user needs a right; see docs/access.md.
+# port-forward. Each member has to opt in too, and each user needs a right; see docs/tasks/streams.md.
 passThrough: []
 
 tls:
@@ -78,7 +78,7 @@ bindAddress: 0.0.0.0
 # A replica becomes ready without the caches that are still listing, once none has finished for this long.
 readyTimeout: 30s
 
-# Saves the caches, so that a replica starts warm; see docs/restarts.md. The replicas are then a
+# Saves the caches, so that a replica starts warm; see docs/tasks/restarts.md. The replicas are then a
 # StatefulSet, and each has a volume of its own.
 stateDir:
   enabled: false

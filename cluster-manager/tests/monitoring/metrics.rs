@@ -96,7 +96,7 @@ async fn the_alerts_the_dashboard_and_the_manual_name_real_metrics() {
         let text = read(name);
         assert_eq!(&named_in(&text) - &real, BTreeSet::new(), "in {name}");
     }
-    assert_eq!(named_in(&read("../../docs/monitoring.md")), real);
+    assert_eq!(named_in(&read("../../docs/reference/monitoring.md")), real);
 
     // As recording rules, the dashboard's queries go through Prometheus' own parser.
     let dashboard: Value = serde_json::from_str(&read("dashboard.json")).unwrap();

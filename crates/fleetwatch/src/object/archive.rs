@@ -1,6 +1,6 @@
 //! Objects in a saved file. They stay packed, so neither side compresses anything.
 //!
-//! That makes patches, labels and digests a part of the format, which `docs/restarts.md` describes.
+//! That makes patches, labels and digests a part of the format in `docs/reference/saved-caches.md`.
 
 use std::{io, sync::Arc};
 

@@ -2,6 +2,7 @@
 
 mod shell;
 mod tour;
+mod transcript;
 
 use std::{
     fs::{self, File},
@@ -17,12 +18,14 @@ use tokio::{
     time::sleep,
 };
 
-use self::shell::{Shell, heading, quote, say};
+use self::shell::{SET_PATH, Shell, heading, quote, say};
 use crate::cargo;
+
+const TUTORIAL: &str = "docs/start/operators.md";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// Check the outcome and exit, instead of staying up until Ctrl-C
+    /// Check the outcome, follow the operators' tutorial and exit, instead of staying up until Ctrl-C
     #[arg(long)]
     once: bool,
     /// Run this cluster-manager instead of building one
@@ -64,7 +67,7 @@ async fn show(args: &Args) -> Result<()> {
         cluster.kubeconfig().write(folder.path().join(cluster.name()));
         say(&format!("{} is at {}", cluster.name(), cluster.kubeconfig().server()))?;
     }
-    let shell = Shell::new(&binaries.kubectl, folder.path());
+    let shell = Shell::new(&binaries.kubectl, &program, folder.path())?;
     tour::install(&shell, &hub, &program).await?;
 
     heading("Running cluster-manager against the hub")?;
@@ -74,9 +77,12 @@ async fn show(args: &Args) -> Result<()> {
         tour::join(&shell).await?;
         tour::change(&shell).await?;
         if args.once {
-            return heading("The fleet's pods are as expected");
+            transcript::follow(&shell, TUTORIAL).await?;
+            // Its transcript shows the fleet as the tutorial leaves it.
+            transcript::follow(&shell, "README.md").await?;
+            return heading("The fleet behaves as the manual says");
         }
-        invite(&binaries.kubectl, folder.path(), &admin)?;
+        invite(folder.path(), &admin)?;
         std::future::pending().await
     };
     let outcome = tokio::select! {
@@ -110,23 +116,18 @@ async fn survive(process: &mut Process) -> Result<()> {
     }
 }
 
-fn invite(kubectl: &Path, folder: &Path, admin: &Port) -> Result<()> {
+fn invite(folder: &Path, admin: &Port) -> Result<()> {
     heading("The fleet is up until Ctrl-C. In another terminal, try:")?;
-    let tools = std::path::absolute(kubectl)?;
-    let tools = quote(&tools.parent().unwrap_or(&tools).to_string_lossy());
     say(&format!(
         "cd {folder}
-export PATH={tools}:\"$PATH\"
+{SET_PATH}
 
-kubectl --kubeconfig eu-1 run hello --image=nginx
+kubectl --kubeconfig hub get fleetwatch
 kubectl --kubeconfig fleet get pods -A
-kubectl --kubeconfig fleet get pods -A -l fleetwatch.dev/cluster=eu-1
-kubectl --kubeconfig fleet --context fleet-qualified get pods -A
-kubectl --kubeconfig hub describe membercluster eu-1
-kubectl --kubeconfig hub delete secret us-1 -n fleetwatch-system
-kubectl --kubeconfig hub get fleetwatch -o wide
+cluster-manager query pods --gateway fleet --count-by CLUSTER,STATUS
 tail cluster-manager.log
 
+{TUTORIAL} goes on from here.
 The status page is at http://{admin}/",
         folder = quote(&folder.to_string_lossy()),
         admin = admin.address(),

@@ -1,9 +1,11 @@
 //! Runs kubectl as a person would, and shows each command with its output.
 
 use std::{
+    fs,
     io::{self, Write},
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
-    process::Stdio,
+    process::{ExitStatus, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -26,16 +28,32 @@ pub(super) fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-/// kubectl in a folder of kubeconfigs, each named after its cluster.
+/// What a person types in the folder, to get the demo's kubectl and `cluster-manager`.
+pub(super) const SET_PATH: &str = r#"export PATH="$PWD/bin:$PATH""#;
+
+/// A folder of kubeconfigs, each named after its cluster, with the programs in `bin`.
 pub(super) struct Shell {
-    kubectl: PathBuf,
     folder: PathBuf,
 }
 
 impl Shell {
-    pub(super) fn new(kubectl: &Path, folder: &Path) -> Self {
-        let kubectl = std::path::absolute(kubectl).unwrap_or_else(|_| kubectl.to_owned());
-        Self { kubectl, folder: folder.to_owned() }
+    pub(super) fn new(kubectl: &Path, manager: &Path, folder: &Path) -> Result<Self> {
+        let folder = std::path::absolute(folder)?;
+        let bin = folder.join("bin");
+        fs::create_dir(&bin).with_context(|| format!("cannot make {}", bin.display()))?;
+        for (name, program) in [("kubectl", kubectl), ("cluster-manager", manager)] {
+            symlink(std::path::absolute(program)?, bin.join(name))
+                .with_context(|| format!("cannot link {name} into {}", bin.display()))?;
+        }
+        Ok(Self { folder })
+    }
+
+    /// Runs a command line, and returns how it ended and what it printed on either output.
+    pub(super) async fn script(&self, line: &str) -> Result<(ExitStatus, String)> {
+        let mut shell = self.command("/bin/sh");
+        shell.arg("-c").arg(format!("{SET_PATH}; exec 2>&1; {line}")).stdin(Stdio::null());
+        let output = shell.output().await.context("cannot run a shell")?;
+        Ok((output.status, String::from_utf8_lossy(&output.stdout).into_owned()))
     }
 
     /// Runs kubectl to its end, requires success, and returns what it printed.
@@ -56,11 +74,18 @@ impl Shell {
     }
 
     fn spawn(&self, cluster: &str, args: &str) -> Result<Child> {
-        let mut command = Command::new(&self.kubectl);
-        command.args(["--kubeconfig", cluster]).args(args.split(' ')).current_dir(&self.folder);
-        command.env("KUBECACHEDIR", self.folder.join(".cache")).env("KUBERC", "off");
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+        let mut command = self.command(self.folder.join("bin/kubectl"));
+        command.args(["--kubeconfig", cluster]).args(args.split(' '));
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
         command.spawn().context("cannot run kubectl")
+    }
+
+    /// A command that reads and writes none of the user's own settings.
+    fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.env("KUBECACHEDIR", self.folder.join(".cache")).env("KUBERC", "off");
+        command.env("KUBECONFIG", "/dev/null").current_dir(&self.folder).kill_on_drop(true);
+        command
     }
 }
 

@@ -1,10 +1,9 @@
 //! `cluster-manager run`: the members and the watches come from a hub.
 //!
 //! Every replica runs the sources and the [`Controller`], which works out the caches and what each
-//! object's status should be. The one that the [`Election`] picks also runs the [`Writer`].
+//! object's status should be. The elected one also runs the [`Writer`].
 
 mod controller;
-mod election;
 mod outage;
 mod policy;
 mod prerequisites;
@@ -14,18 +13,20 @@ mod targets;
 mod writer;
 
 use anyhow::{Context, Result};
-use fleetwatch::{ClusterRegistry, Options};
+use fleetwatch::{ClusterRegistry, Options, Replica};
 use fleetwatch_hub::Hub;
 use futures::FutureExt;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use self::{controller::Controller, election::Election, writer::Writer};
+use self::{controller::Controller, writer::Writer};
 use crate::{
     exit::Exit,
     hub,
     remote::Remote,
     serving::{self, Served},
 };
+
+const LEASE: &str = "cluster-manager";
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -70,7 +71,7 @@ pub(crate) async fn run(mut args: Args, shutdown: CancellationToken) -> Result<E
     let lacking = prerequisites::lacking(&manager, member_clusters.is_some());
     let controller = Controller::new(&hub, &registry, member_clusters, args.policy.policy());
     let (informer, hold_until) = (controller.informer.clone(), controller.planned().boxed());
-    let election = Election::new(&manager, &namespace)?;
+    let election = Replica::new(&manager, &namespace, LEASE).elect()?;
     let writer = Writer::new(&manager, election.identity(), controller.updates());
     let controller = AbortOnDropHandle::new(tokio::spawn(controller.run()));
 
@@ -88,7 +89,11 @@ pub(crate) async fn run(mut args: Args, shutdown: CancellationToken) -> Result<E
             outcome = controller => outcome.context("the controller has failed"),
         }
     };
-    let (outcome, ()) = tokio::join!(work, election.run(|| writer.run(), &resign));
+    let write_status = async {
+        resign.run_until_cancelled(election.lead(|| writer.run())).await;
+        election.resign().await;
+    };
+    let (outcome, ()) = tokio::join!(work, write_status);
     // The informer outlives this, so that its caches are saved.
     registry.stop().await;
     outcome.map(|()| Exit::Success)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -27,14 +27,5 @@ impl Outage {
             tracing::warn!("{error:#}");
         }
         outcome.ok()
-    }
-}
-
-/// The server's or the transport's own words, without kube's dump of them.
-pub(super) fn explain(error: kube::Error) -> anyhow::Error {
-    match error {
-        kube::Error::Api(status) => anyhow!("{} (HTTP {})", status.message, status.code),
-        kube::Error::Service(cause) => anyhow!("{cause}"),
-        other => other.into(),
     }
 }

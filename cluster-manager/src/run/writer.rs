@@ -3,7 +3,7 @@
 use std::{collections::HashMap, fmt::Debug, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use fleetwatch::InformerManager;
+use fleetwatch::{Error, InformerManager};
 use fleetwatch_hub::{MemberCluster, MemberClusterStatus, WatchTarget, WatchTargetStatus};
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -19,7 +19,7 @@ use tokio::{
 };
 
 use super::{
-    outage::{self, Outage},
+    outage::Outage,
     status::{self, READY},
 };
 
@@ -182,7 +182,7 @@ where
         match timeout(REQUEST_TIMEOUT, api.replace_status(&name, &parameters, object)).await {
             Ok(Ok(_)) => Ok(true),
             Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => Ok(false),
-            Ok(Err(error)) => Err(outage::explain(error)),
+            Ok(Err(error)) => Err(anyhow::Error::from(Error::from(error))),
             Err(late) => Err(late.into()),
         };
     outcome.with_context(|| format!("cannot write the status of {} {name}", K::kind(&())))
@@ -191,5 +191,5 @@ where
 async fn create(client: &Client, event: &Event) -> Result<()> {
     let api = Api::namespaced(client.clone(), EVENT_NAMESPACE);
     let outcome = timeout(REQUEST_TIMEOUT, api.create(&parameters(), event)).await?;
-    outcome.map(drop).map_err(outage::explain)
+    Ok(outcome.map(drop).map_err(Error::from)?)
 }

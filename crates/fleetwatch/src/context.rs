@@ -3,6 +3,7 @@
 mod backoff;
 mod beat;
 mod budget;
+mod fence;
 mod observed;
 mod options;
 mod schemas;
@@ -22,6 +23,7 @@ pub(crate) use self::{
     backoff::{Backoff, Patience, jitter},
     beat::Beat,
     budget::{Budget, Claim},
+    fence::{Fence, Work},
     observed::Observed,
     signal::Signal,
     tasks::Tasks,
@@ -37,6 +39,8 @@ pub(crate) struct Context {
     pub(crate) folder: Option<Arc<Folder>>,
     pub(crate) turns: Turns,
     pub(crate) counters: Arc<Counters>,
+    /// The members that this replica may write to.
+    pub(crate) fence: Arc<Fence>,
 }
 
 impl Context {
@@ -47,6 +51,7 @@ impl Context {
             folder: options.state_dir.as_ref().and_then(|folder| folder.take()),
             turns: Turns::new(options.max_concurrent_lists),
             counters: Arc::default(),
+            fence: Arc::default(),
             options,
         })
     }

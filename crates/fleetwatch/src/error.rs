@@ -61,14 +61,20 @@ pub enum Reason {
     InvalidInput,
     /// A policy refuses the request.
     NotAllowed,
-    /// Two claims contradict each other.
+    /// Two claims contradict each other, or a write was based on an outdated version of its object.
     Conflict,
     /// The member has been stopped, is not in the registry, or is now another cluster.
     Stopped,
-    /// A source has yet to say which members there are.
+    /// A source has yet to say which members there are, or a cache has yet to finish its first list.
     Loading,
     /// The data comes from a [`StateDir`](crate::StateDir), and is catching up with the server.
     Restored,
+    /// The object, or the namespace for it, does not exist.
+    NotFound,
+    /// Another replica [owns](crate::Ownership) the member, or this one cannot be sure that it still does.
+    NotOwned,
+    /// The work did not end in the time that it was given.
+    TimedOut,
 }
 
 impl Error {

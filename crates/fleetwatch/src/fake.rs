@@ -1,5 +1,6 @@
 //! An API server in memory, for tests.
 
+mod apply;
 mod definition;
 mod discovery;
 mod failure;
@@ -57,11 +58,13 @@ use crate::{Connection, Member};
 ///   `status.phase`, and a Secret's `type`.
 /// - Create, replace, merge patch, JSON patch and delete, with `resourceVersion` conflicts,
 ///   preconditions, `generateName`, `generation`, finalizers and the `status` subresource.
+/// - Server-side apply, with its conflicts and its removal of fields. Finalizers and owner references
+///   merge by item, and any other list is one value. Objects show no `managedFields`.
 /// - The rules for names and labels, and the dropping of empty maps from built-in kinds.
 /// - A Secret's `stringData`, which is stored as `data`.
 /// - Namespaces, which must exist before their objects. `default` and `kube-system` do.
 ///
-/// Any other request, such as a server-side apply or a dry run, gets a 400 that names it. Objects
+/// Any other request, such as a strategic merge patch or a dry run, gets a 400 that names it. Objects
 /// are neither defaulted nor checked against a schema. No controller runs, so nothing collects
 /// garbage, and a deleted pod goes at once.
 ///

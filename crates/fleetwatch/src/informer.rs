@@ -15,6 +15,7 @@ mod index;
 mod lookup;
 mod mailbox;
 mod membership;
+mod own_writes;
 mod protobuf;
 mod query;
 mod reflector;
@@ -74,7 +75,8 @@ use crate::{CacheStatus, ClusterSelector, Key, Watch};
 ///
 /// Reads come from memory, and wait for no server. A cache changes before its subscribers hear of
 /// that, so a read is at least as new as the last [`Event`](crate::Event) of the same cache, and
-/// may be newer. Your own write shows a moment after the server has answered it. There is no order
+/// may be newer. Your own write shows a moment after the server has answered it, which
+/// [`wait_for_version`](Self::wait_for_version) waits for. There is no order
 /// between clusters.
 ///
 /// # Cancellation and drop

@@ -46,8 +46,11 @@
 //! | Pick objects by any field | [`Filter`] |
 //! | Hear of changes | [`Event`], from the stream [`Events`] or in a [`Handler`]; [`Batches`] to tell caches apart |
 //! | Know how far to trust it | [`Lookup`], [`CacheStatus`], [`DeleteCause`], [`Wait`] |
+//! | Read objects as your own types | [`TypedInformer`] |
 //! | Write a controller | [`Reconciler`], and `FakeCluster` for its tests |
-//! | Write to a cluster | [`ClusterRegistry::api`], [`InformerManager::client`] |
+//! | Act on a hub's objects in many members | [`Propagator`] |
+//! | Write to a cluster | [`Writer`]; [`ClusterRegistry::api`] and [`InformerManager::client`] for any other request |
+//! | Run several replicas | [`Replica`], for an [`Election`] or an [`Ownership`] of members; [`Endpoints`] for their probes and metrics |
 //! | Read one object without a watch | [`Fetcher`] |
 //! | Change limits and timeouts | [`Options`] |
 //!
@@ -70,6 +73,7 @@
 mod cluster;
 mod connect;
 mod context;
+mod endpoints;
 mod error;
 mod event;
 #[cfg(feature = "test-util")]
@@ -80,13 +84,17 @@ mod federation;
 pub mod fuzzing;
 mod informer;
 mod object;
+mod propagation;
 mod query;
 mod reconcile;
+mod replicas;
 mod resource;
 mod selector;
 mod state_dir;
+mod typed;
 mod watch;
 mod watch_set;
+mod writer;
 
 pub use k8s_openapi;
 pub use kube;
@@ -94,6 +102,7 @@ pub use kube;
 pub use crate::cluster::{Change, Discovery, Fetched, Fetcher, Health, InformerManager, Member};
 pub use crate::connect::{Connection, ExecPolicy, Trust};
 pub use crate::context::{Options, Stats};
+pub use crate::endpoints::Endpoints;
 pub use crate::error::{Error, Reason};
 pub use crate::event::{CacheId, CacheState, CacheStatus, DeleteCause, Event};
 #[cfg(feature = "test-util")]
@@ -104,10 +113,14 @@ pub use crate::informer::{
     SyncReport, Wait,
 };
 pub use crate::object::{Json, Object, Projection, Unpacked};
+pub use crate::propagation::{MemberStatus, Propagate, Propagator, PropagatorBuilder};
 pub use crate::query::{Column, Field, Filter, JsonPath, Matcher, Rank, Reader, Value};
 pub use crate::reconcile::{Action, Predicate, Reconciler, ReconcilerBuilder, ReconcilerStats};
+pub use crate::replicas::{Election, Ownership, Replica};
 pub use crate::resource::{GroupResource, Key, ResourceInfo, ResourceName};
 pub use crate::selector::{ClusterSelector, FieldSelector, LabelSelector};
 pub use crate::state_dir::StateDir;
+pub use crate::typed::{Decoded, TypedEvent, TypedInformer};
 pub use crate::watch::{Scope, Watch};
 pub use crate::watch_set::{Declaration, Replacement, WatchSet};
+pub use crate::writer::Writer;

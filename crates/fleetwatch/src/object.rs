@@ -133,6 +133,15 @@ impl Object {
         self.unpack().json().at(["metadata", "annotations", key])?.text().map(String::from)
     }
 
+    /// Whether it has a `deletionTimestamp`, and so waits for its finalizers or its grace period.
+    /// This unpacks the object.
+    pub fn is_deleting(&self) -> bool {
+        self.unpack()
+            .json()
+            .at(["metadata", "deletionTimestamp"])
+            .is_some_and(|time| time.text().is_some())
+    }
+
     /// The name of the member that it came from.
     pub fn cluster(&self) -> &str {
         &self.origin().cluster

@@ -6,6 +6,8 @@
 mod builder;
 mod driver;
 mod feeds;
+mod gate;
+mod metrics;
 mod predicate;
 mod priority;
 mod schedule;
@@ -13,15 +15,19 @@ mod schedule;
 use std::{fmt, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 pub use self::{builder::ReconcilerBuilder, predicate::Predicate};
+pub(crate) use self::{
+    gate::{Gain, Gate},
+    metrics::Metrics,
+};
 use self::{
     priority::{Priority, Trigger},
     schedule::Schedule,
 };
-use crate::{Informer, Key};
+use crate::{Election, Informer, Key};
 
 /// A work queue that calls one function with the key of each object that needs attention.
 ///
@@ -70,20 +76,27 @@ use crate::{Informer, Key};
 ///   a run. If it is running, that run may finish. One that it never reported is logged and
 ///   [counted](ReconcilerStats::unwatched).
 ///
+/// # Replicas
+///
+/// Under an [`Ownership`](crate::Ownership), the keys of other replicas' members are dropped. When
+/// this replica gains a member, that member's objects and whatever is related to them are triggered.
+/// A [leader](ReconcilerBuilder::leader) works in the same way, for all keys at once.
+///
 /// # Cancellation and drop
 ///
 /// [`stop`](Self::stop) lets the runs in progress finish. Dropping the last clone cancels
-/// them at their next `await`. So does a [timeout](ReconcilerBuilder::timeout), and nothing else.
-/// Until then the reconciler keeps its informers running.
+/// them at their next `await`. So does a [timeout](ReconcilerBuilder::timeout), or the loss of the
+/// key's member or of the leadership. Until then the reconciler keeps its informers running.
 #[derive(Clone)]
 #[must_use = "dropping it cancels its runs"]
 pub struct Reconciler {
     queue: Arc<Queue>,
     _driver: Arc<AbortOnDropHandle<()>>,
+    _leader: Option<Election>,
 }
 
 /// What handles and feeds share with the driver.
-struct Queue {
+pub(crate) struct Queue {
     schedule: Mutex<Schedule>,
     added: Notify,
     wants_all: Notify,
@@ -124,9 +137,13 @@ impl Reconciler {
         ReconcilerBuilder::new(informer)
     }
 
+    pub(crate) fn queue(&self) -> &Arc<Queue> {
+        &self.queue
+    }
+
     /// Triggers a run for `key`. After a stop this does nothing.
     pub fn enqueue(&self, key: Key) {
-        self.queue.add((key, Priority::Change));
+        self.queue.enqueue(key);
     }
 
     /// Triggers a run for every object, behind the keys that have changed.
@@ -162,10 +179,23 @@ impl fmt::Debug for Reconciler {
 }
 
 impl Queue {
+    pub(crate) fn read(&self) -> (ReconcilerStats, Metrics) {
+        let schedule = self.schedule.lock();
+        (schedule.stats(), schedule.read_metrics(Instant::now()))
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stopped.is_cancelled()
+    }
+
+    pub(crate) fn enqueue(&self, key: Key) {
+        self.add((key, Priority::Change));
+    }
+
     fn add(&self, (key, priority): Trigger) {
         let mut schedule = self.schedule.lock();
         if !self.stopping.is_cancelled() {
-            schedule.trigger(key, priority, false);
+            schedule.at(Instant::now()).trigger(key, priority, false);
             self.added.notify_one();
         }
     }

@@ -54,3 +54,10 @@ impl fmt::Debug for GroupResource {
         fmt::Display::fmt(self, f)
     }
 }
+
+/// Whether `text` could be the name of a namespace.
+pub(crate) fn is_dns_label(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.trim_matches('-') == text
+        && text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+}

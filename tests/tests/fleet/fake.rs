@@ -96,10 +96,9 @@ async fn compaction_expires_watches_and_pages() {
 async fn what_is_not_modelled_is_refused_by_name() {
     let cluster = FakeCluster::new();
     let (map, maps) = (create_map(&cluster, "a").await, maps(&cluster));
-    let (apply, strategic) = (Patch::Apply(&map), Patch::Strategic(json!({})));
+    let strategic = Patch::Strategic(json!({}));
     let dry = PostParams { dry_run: true, ..Default::default() };
     for (outcome, what) in [
-        (maps.patch("b", &PatchParams::apply("test"), &apply).await.map(drop), "apply-patch"),
         (maps.patch("a", &PatchParams::default(), &strategic).await.map(drop), "strategic"),
         (maps.replace("a", &dry, &map).await.map(drop), "dryRun"),
         (maps.delete("a", &DeleteParams::default().dry_run()).await.map(drop), "dry run"),

@@ -19,6 +19,7 @@ mod kubeconfigs;
 mod plugin;
 mod reads;
 mod reconciler;
+mod replicas;
 mod resources;
 mod restarts;
 mod transport;

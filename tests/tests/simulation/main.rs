@@ -19,6 +19,7 @@ mod consumer;
 mod etcd;
 mod fold;
 mod gateway;
+mod ownership;
 mod program;
 mod reader;
 mod regressions;

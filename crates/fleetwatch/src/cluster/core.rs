@@ -10,18 +10,21 @@ use std::{
     },
 };
 
+use http::{Request, Response, header};
+use kube::client::Body;
 use parking_lot::Mutex;
 
 use super::{
     Demand, Discovery, Health, Member,
     bindings::{Pass, State},
     definitions::Revisions,
-    link::{self, Link},
+    link::{self, Epoch, Link},
     rounds::Rounds,
 };
 use crate::{
     Error,
-    connect::Settings,
+    connect::{ResponseBody, Settings},
+    context::Work,
     event::Spec,
     informer::{Allowance, Host, View},
     state_dir::FileName,
@@ -29,7 +32,7 @@ use crate::{
 
 pub(crate) struct Core {
     pub(super) name: Arc<str>,
-    pub(super) host: Arc<Host>,
+    pub(crate) host: Arc<Host>,
     pub(super) link: Link,
     pub(super) rounds: Rounds,
     pub(super) definitions: Mutex<Revisions>,
@@ -44,7 +47,7 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    pub(super) fn new(member: Member, host: Arc<Host>, settings: &Settings) -> Arc<Self> {
+    pub(crate) fn new(member: Member, host: Arc<Host>, settings: &Settings) -> Arc<Self> {
         Arc::new(Self {
             name: Arc::clone(&member.name),
             link: Link::new(&member.connection, &settings.owned_by(&host.tasks)),
@@ -76,7 +79,7 @@ impl Core {
             confinement_changed = member.namespaces != state.member.namespaces;
             rights_changed = member.connection != state.member.connection
                 || member.fallback_namespace != state.member.fallback_namespace;
-            if member.connection != state.member.connection {
+            if member.connection != state.member.connection && self.is_active() {
                 self.health.lock().outdate();
             }
             self.link.swap(&member.connection);
@@ -96,6 +99,26 @@ impl Core {
         });
     }
 
+    /// Drops the caches and the connection because another replica has the member, or starts them
+    /// again. Meanwhile each watch has a placeholder that says so.
+    pub(crate) fn set_suspended(self: &Arc<Self>, is_suspended: bool) {
+        let mut state = self.state.lock();
+        if self.host.tasks.is_cancelled() || self.link.is_suspended() == is_suspended {
+            return;
+        }
+        self.link.set_suspended(is_suspended);
+        let mut health = self.health.lock();
+        *health = match is_suspended {
+            true => health.after(&Err(link::not_owned())),
+            false => health.untried(),
+        };
+        drop(health);
+        self.apply(&mut state, |pass| {
+            pass.forget_cluster();
+            pass.rebind_all();
+        });
+    }
+
     /// Ends everything, for good. Subscribers hear that every object is unwatched.
     pub(crate) fn shut_down(self: &Arc<Self>) {
         let mut state = self.state.lock();
@@ -111,6 +134,27 @@ impl Core {
         self.host.close_views();
     }
 
+    /// Sends a request of one of the member's clients. A write is held to the fence.
+    pub(super) async fn send_for_client(
+        &self,
+        epoch: Epoch,
+        request: Request<Body>,
+    ) -> Result<Response<ResponseBody>, Error> {
+        let is_write =
+            !request.method().is_safe() && !request.headers().contains_key(header::UPGRADE);
+        let sending = self.link.send_guarded(epoch, request);
+        match is_write {
+            true => self
+                .host
+                .context
+                .fence
+                .guard(&self.name, Work::Write, sending)
+                .await
+                .unwrap_or_else(|| Err(link::not_owned())),
+            false => sending.await,
+        }
+    }
+
     pub(super) fn health(&self) -> Health {
         self.health.lock().clone()
     }
@@ -118,7 +162,7 @@ impl Core {
     pub(super) fn record_health(&self, probe: &Result<Option<Arc<str>>, Error>) {
         let mut health = self.health.lock();
         let (cluster, now) = (&*self.name, health.after(probe));
-        if now == *health || self.host.tasks.is_cancelled() {
+        if now == *health || !self.is_active() {
             return;
         }
         let role = self.host.context.options.role;
@@ -177,6 +221,9 @@ impl Core {
             Ok(discovery) => self.change(|pass| pass.discover(round, &discovery)),
             Err(error) => {
                 let mut state = self.state.lock();
+                if !self.is_active() {
+                    return;
+                }
                 state.caches.judge_placeholders(round, Err(&error));
                 if state.discovery_error.replace(error.clone()) != Some(error) {
                     self.host.signal.raise();
@@ -219,9 +266,14 @@ impl Core {
             .set_interest(self.followers.load(Relaxed) > 0 || state.depends_on_definitions());
     }
 
+    /// What the monitor and the reflectors still report after a stop or a suspension is ignored.
+    fn is_active(&self) -> bool {
+        !self.host.tasks.is_cancelled() && !self.link.is_suspended()
+    }
+
     fn change(self: &Arc<Self>, change: impl FnOnce(&mut Pass<'_>)) {
         let mut state = self.state.lock();
-        if !self.host.tasks.is_cancelled() {
+        if self.is_active() {
             self.apply(&mut state, change);
         }
     }

@@ -27,6 +27,11 @@ impl Health {
         Self { verdict: None, since: SystemTime::now(), cluster_id: None, is_current: false }
     }
 
+    /// Nothing is known but which cluster it last was.
+    pub(super) fn untried(&self) -> Self {
+        Self { cluster_id: self.cluster_id.clone(), ..Self::unknown() }
+    }
+
     /// The next probe compares the cluster with this one.
     pub(super) fn expect(&mut self, cluster_id: Option<Arc<str>>) {
         self.cluster_id = cluster_id;

@@ -31,6 +31,8 @@ pub(super) struct Link {
     contact: Observed<Contact>,
     /// `contact` changes too often for every watch to wake on it.
     interruptions: Arc<Observed<Interruptions>>,
+    /// Whether another replica caches the member, so that this one sends it nothing.
+    is_suspended: Observed<bool>,
     /// When a part of some response last arrived.
     heard: Arc<Mutex<Instant>>,
 }
@@ -91,6 +93,7 @@ impl Link {
             settings: settings.clone(),
             contact: Observed::new(contact),
             interruptions: Arc::new(Observed::new(Interruptions::default())),
+            is_suspended: Observed::new(false),
             heard: Arc::new(Mutex::new(Instant::now())),
         }
     }
@@ -157,7 +160,10 @@ impl Link {
         let has_pings = self.contact.borrow().transport.has_pings();
         let mut cut = self
             .next_interruption(move |cause| match cause {
-                Interruption::Lost(error) if !has_pings || error.reason() == Reason::Stopped => {
+                Interruption::Lost(error)
+                    if !has_pings
+                        || matches!(error.reason(), Reason::Stopped | Reason::NotOwned) =>
+                {
                     Some(error.clone())
                 }
                 _ => None,
@@ -258,11 +264,33 @@ impl Link {
             contact.transport = Transport::new(connection, &self.settings);
             contact.doubts += 1;
             contact.route = contact.doubts;
-            contact.failure = None;
+            contact.failure = self.is_suspended().then(not_owned);
             true
         });
         if swapped {
             self.interrupt(Interruption::Renew);
+        }
+    }
+
+    pub(super) fn is_suspended(&self) -> bool {
+        *self.is_suspended.borrow()
+    }
+
+    pub(super) async fn until_suspended_is(&self, wanted: bool) {
+        self.is_suspended.when(|now| (*now == wanted).then_some(())).await;
+    }
+
+    /// Closes the sockets and fails every request, or else lets the next probe open the way again.
+    pub(super) fn set_suspended(&self, is_suspended: bool) {
+        self.is_suspended.send_modify(|now| *now = is_suspended);
+        self.contact.send_modify(|contact| {
+            contact.transport = Transport::new(&contact.connection, &self.settings);
+            contact.doubts += 1;
+            contact.route = contact.doubts;
+            contact.failure = is_suspended.then(not_owned);
+        });
+        if is_suspended {
+            self.interrupt(Interruption::Lost(not_owned()));
         }
     }
 
@@ -346,4 +374,8 @@ impl Contact {
 fn replaced() -> Error {
     let message = "another cluster now answers under this name; ask for a new client";
     Error::new(Reason::Stopped, message)
+}
+
+pub(super) fn not_owned() -> Error {
+    Error::new(Reason::NotOwned, "this replica does not own the member")
 }

@@ -75,14 +75,13 @@ impl InformerManager {
     pub fn new(member: Member, options: Options) -> Self {
         let host = Host::new(Context::new(options));
         let settings = Settings::new(&host.context.options, &host.tasks);
-        let manager = Self::start(member, host, &settings);
+        let manager = Self::start(Core::new(member, host, &settings));
         let core = Arc::clone(manager.core());
         saver::start(&manager.core().host, move || vec![Arc::clone(&core)]);
         manager
     }
 
-    pub(crate) fn start(member: Member, host: Arc<Host>, settings: &Settings) -> Self {
-        let core = Core::new(member, host, settings);
+    pub(crate) fn start(core: Arc<Core>) -> Self {
         core.host.tasks.spawn(monitor::run(Arc::clone(&core)));
         Self(Arc::new(Owner(core)))
     }
@@ -183,6 +182,7 @@ impl InformerManager {
             tokio::select! {
                 biased;
                 () = self.stopped() => return Err(link::stopped()),
+                () = core.link.until_suspended_is(true) => return Err(link::not_owned()),
                 () = core.rounds.answered(core.rounds.ask()) => {}
             }
             let state = core.state.lock();
@@ -240,13 +240,16 @@ impl InformerManager {
     ///
     /// A request with an `Upgrade` header, or with `Connection: close`, gets a connection of its own.
     ///
-    /// When it gets no answer, its `kube::Error::Service` holds an [`Error`].
+    /// Under an [`Ownership`](crate::Ownership) it writes only while this replica owns the member.
+    ///
+    /// When it gets no answer, its `kube::Error::Service` holds an [`Error`]. Any of its errors
+    /// converts to one.
     pub fn client(&self) -> Client {
         let (manager, epoch) = (self.clone(), self.core().link.epoch());
         let service = tower::service_fn(move |request| {
             let manager = manager.clone();
             async move {
-                let response = manager.core().link.send_guarded(epoch, request).await?;
+                let response = manager.core().send_for_client(epoch, request).await?;
                 // A response that is still being read keeps the manager, and so its socket, alive.
                 let hold = move |frame| {
                     let _ = &manager;

@@ -19,14 +19,25 @@ const PROBE_SPACING: Duration = Duration::from_millis(50);
 const QUIET_INTERVALS: u32 = 3;
 
 pub(super) async fn run(core: Arc<Core>) {
-    Box::pin(saved::restore(&core)).await;
+    loop {
+        core.link.until_suspended_is(false).await;
+        tokio::select! {
+            biased;
+            () = core.link.until_suspended_is(true) => {}
+            () = follow(&core) => {}
+        }
+    }
+}
+
+async fn follow(core: &Arc<Core>) {
+    Box::pin(saved::restore(core)).await;
     loop {
         let epoch = core.link.epoch();
         tokio::select! {
             biased;
-            () = probe_until_replaced(&core) => {}
-            () = discovery::refresh(&core, epoch) => {}
-            () = definitions::follow(&core, epoch) => {}
+            () = probe_until_replaced(core) => {}
+            () = discovery::refresh(core, epoch) => {}
+            () = definitions::follow(core, epoch) => {}
         }
     }
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{Discovery, Member};
-use crate::{Error, GroupResource, ResourceInfo, Scope, Watch, event::Spec};
+use crate::{
+    Error, GroupResource, ResourceInfo, Scope, Watch, event::Spec, resource::is_dns_label,
+};
 
 /// What a watch's resource means now, given what it has meant so far.
 pub(super) fn resolve(
@@ -61,10 +63,7 @@ pub(super) fn specs(
 
 /// A server answers for any namespace, and a name such as `..` would lead elsewhere.
 pub(super) fn check_namespace(namespace: &str) -> Result<(), Error> {
-    let well_formed = (1..=63).contains(&namespace.len())
-        && namespace.trim_matches('-') == namespace
-        && namespace.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-');
-    well_formed.then_some(()).ok_or_else(|| {
+    is_dns_label(namespace).then_some(()).ok_or_else(|| {
         Error::invalid_input(format!(
             "{namespace:?} is not a namespace name: that has 1 to 63 lower-case letters, digits and \
              dashes, and no dash at either end"

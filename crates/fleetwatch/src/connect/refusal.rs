@@ -116,3 +116,39 @@ impl From<Refusal> for Error {
         Error::new(reason, message).with_retry_after(retry_after.or(asked))
     }
 }
+
+/// Gives the failure of a request through a [client](crate::InformerManager::client) a stable reason.
+///
+/// | Failure | Reason |
+/// |---|---|
+/// | 404 | `NotFound` if it names an object or a namespace, and otherwise `NotServed` |
+/// | 409, also for a name that is taken | `Conflict` |
+/// | 401, 403, 429 | `Unauthorized`, `Forbidden`, `Throttled` |
+/// | Another 4xx, as for an invalid object or from a webhook | `Rejected` |
+/// | 5xx | `ServerError` |
+/// | No answer | `Unreachable`, `NotOwned`, `Stopped`, or whatever else keeps the member from being ready |
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => {
+                let reason = match status.code {
+                    403 => Reason::Forbidden,
+                    404 if subject(&status).is_some() => Reason::NotFound,
+                    409 => Reason::Conflict,
+                    _ => return Refusal::from_event(status).into(),
+                };
+                Self::new(reason, format!("{} (HTTP {})", status.message, status.code))
+            }
+            kube::Error::Service(cause) => match cause.downcast::<Self>() {
+                Ok(own) => *own,
+                Err(other) => Self::new(Reason::Unreachable, other.to_string()),
+            },
+            kube::Error::BuildRequest(cause) => Self::invalid_input(cause.to_string()),
+            // serde's own message may quote a value, and that could be a Secret's.
+            kube::Error::SerdeError(_) | kube::Error::FromUtf8(_) => {
+                Self::new(Reason::InvalidResponse, "the answer does not fit the expected type")
+            }
+            other => Self::new(Reason::Unreachable, other.to_string()),
+        }
+    }
+}

@@ -168,6 +168,11 @@ impl CacheStatus {
         self.error().is_some_and(|error| error.reason() == Reason::NotServed)
     }
 
+    /// Whether it is empty because another replica [owns](crate::Ownership) the member.
+    pub fn is_not_owned(&self) -> bool {
+        self.error().is_some_and(|error| error.reason() == Reason::NotOwned)
+    }
+
     /// One line on what it lacks although it works: objects that were skipped, or namespaces
     /// other than the fallback one.
     pub fn notice(&self) -> Option<&str> {
@@ -202,6 +207,16 @@ impl CacheStatus {
     /// How many failures it has shown.
     pub fn errors(&self) -> u64 {
         self.0.counts.errors
+    }
+
+    /// Why it cannot answer for some object, as an error.
+    pub(crate) fn shortfall(&self) -> Error {
+        let reason = match self.error() {
+            Some(error) => error.reason(),
+            None if self.state() == CacheState::Syncing => Reason::Loading,
+            None => Reason::TooLarge,
+        };
+        Error::new(reason, self.to_string())
     }
 
     fn spec(&self) -> &Spec {

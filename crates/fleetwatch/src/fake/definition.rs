@@ -13,7 +13,7 @@ const NEEDS_VERSION: u8 = 8;
 const WORKLOAD: u8 = NAMESPACED | STATUS | GENERATION;
 
 /// Group, kind, plural, short name and traits. Each is served at `v1`.
-const BUILT_IN: [(&str, &str, &str, &str, u8); 19] = [
+const BUILT_IN: [(&str, &str, &str, &str, u8); 20] = [
     ("", "ConfigMap", "configmaps", "cm", NAMESPACED),
     ("", "Event", "events", "ev", NAMESPACED),
     ("", "Namespace", "namespaces", "ns", STATUS),
@@ -31,6 +31,7 @@ const BUILT_IN: [(&str, &str, &str, &str, u8); 19] = [
     ("batch", "CronJob", "cronjobs", "cj", WORKLOAD),
     ("batch", "Job", "jobs", "", WORKLOAD),
     ("networking.k8s.io", "Ingress", "ingresses", "ing", WORKLOAD),
+    ("events.k8s.io", "Event", "events", "ev", NAMESPACED),
     ("coordination.k8s.io", "Lease", "leases", "", NAMESPACED | NEEDS_VERSION),
     (
         "apiextensions.k8s.io",

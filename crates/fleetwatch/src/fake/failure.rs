@@ -61,6 +61,14 @@ pub(super) fn conflict(resource: &GroupResource, name: &str, field: &str) -> Fai
     failure(409, reason::CONFLICT, message)
 }
 
+pub(super) fn apply_conflict(field: &str) -> Failure {
+    failure(
+        409,
+        reason::CONFLICT,
+        format_args!("Apply failed with a conflict: someone else has set .{field}"),
+    )
+}
+
 pub(super) fn expired(version: u64) -> Failure {
     failure(410, reason::EXPIRED, format_args!("too old resource version: {version}"))
 }

@@ -67,6 +67,8 @@ pub(super) struct Parameters {
     pub(super) initial_events: Option<bool>,
     pub(super) bookmarks: bool,
     pub(super) timeout: Option<Duration>,
+    pub(super) field_manager: Option<String>,
+    pub(super) force: bool,
     labels: LabelSelector,
     fields: FieldSelector,
 }
@@ -91,7 +93,9 @@ impl Parameters {
                 }
                 ("labelSelector", _) => own.labels = parse(&name, &value)?,
                 ("fieldSelector", _) => own.fields = parse(&name, &value)?,
-                ("fieldManager" | "pretty" | "timeout", _) | ("fieldValidation", "Ignore") => {}
+                ("fieldManager", name) => own.field_manager = Some(name.to_owned()),
+                ("force", _) => own.force = enabled,
+                ("pretty" | "timeout", _) | ("fieldValidation", "Ignore") => {}
                 _ => return Err(not_modelled(format_args!("the parameter {name}={value}"))),
             }
         }

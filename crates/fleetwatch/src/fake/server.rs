@@ -26,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 use tower::{BoxError, service_fn};
 
 use super::{
+    apply,
     definition::Definition,
     failure::{Failure, Verdict, bad_request, not_modelled, not_served},
     feed::{self, Form},
@@ -36,6 +37,7 @@ use super::{
 use crate::{Error, Reason, connect::request::JSON, context::Observed};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+const APPLY: &str = "application/apply-patch+yaml";
 
 type Chunks = BoxStream<'static, Result<Bytes, BoxError>>;
 type Answer = Response<Chunks>;
@@ -191,6 +193,11 @@ fn act(store: &mut Store, target: &Target, head: &Parts, body: &[u8]) -> Result<
             return Ok(with_status(StatusCode::CREATED, json(&form.show(created))));
         }
         (&Method::PUT, Some(name)) => write::replace(store, target, name, write::decode(body)?)?,
+        (&Method::PATCH, Some(name)) if header_of(head, header::CONTENT_TYPE) == APPLY => {
+            let (applied, is_new) = apply::apply(store, target, name, &parameters, body)?;
+            let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
+            return Ok(with_status(status, json(&form.show(applied))));
+        }
         (&Method::PATCH, Some(name)) => {
             write::patch(store, target, name, (header_of(head, header::CONTENT_TYPE), body))?
         }

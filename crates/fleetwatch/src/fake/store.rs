@@ -18,6 +18,12 @@ use crate::GroupResource;
 /// How many changes of one resource can be resumed from.
 const HISTORY: usize = 10_000;
 
+/// The values of an object that are not maps, by the keys that lead to them.
+pub(super) type Fields = BTreeMap<Vec<String>, serde_json::Value>;
+
+/// What the field managers of one object last applied, by their name and whether it was to the status.
+pub(super) type Applied = BTreeMap<(String, bool), Fields>;
+
 /// The namespace, which may be empty, and the name.
 pub(super) type Name = (String, String);
 
@@ -25,6 +31,8 @@ pub(super) type Name = (String, String);
 pub(super) struct Store {
     version: u64,
     collections: Vec<Collection>,
+    /// By the UID of the object.
+    pub(super) applied: BTreeMap<String, Applied>,
 }
 
 pub(super) struct Collection {

@@ -1,6 +1,9 @@
 //! Keeps one manager for each claimed name, with the watches of whoever selects it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 
@@ -32,6 +35,8 @@ struct State {
     claims: Claims,
     seats: BTreeMap<Arc<str>, Seat>,
     interests: Interests,
+    /// The only members to cache, if replicas divide them.
+    share: Option<BTreeSet<Arc<str>>>,
 }
 
 struct Seat {
@@ -104,6 +109,26 @@ impl Fleet {
         }
     }
 
+    /// From now on a member is cached only after [`set_cached`](Self::set_cached) says so.
+    pub(crate) fn divide(&self) {
+        let mut state = self.state.lock();
+        state.share = Some(BTreeSet::new());
+        state.seats.values().for_each(|seat| seat.manager.core().set_suspended(true));
+    }
+
+    pub(crate) fn set_cached(&self, name: &str, is_cached: bool) {
+        let State { share: Some(share), seats, .. } = &mut *self.state.lock() else { return };
+        let has_changed = if is_cached { share.insert(name.into()) } else { share.remove(name) };
+        if let Some(seat) = seats.get(name).filter(|_| has_changed) {
+            seat.manager.core().set_suspended(!is_cached);
+        }
+    }
+
+    /// How many sources have yet to say which members there are.
+    pub(crate) fn loading_sources(&self) -> usize {
+        self.state.lock().sources.iter().filter(|source| !source.loaded).count()
+    }
+
     pub(super) fn add_source(&self, name: &str) -> SourceId {
         let mut state = self.state.lock();
         state.sources.push(SourceState::new(name, false));
@@ -165,7 +190,7 @@ impl Fleet {
     }
 
     fn seat(&self, state: &mut State, name: Arc<str>) {
-        let State { claims, seats, interests, .. } = state;
+        let State { claims, seats, interests, share, .. } = state;
         let Some(member) = claims.winner(&name) else {
             return seats
                 .remove(&name)
@@ -181,8 +206,9 @@ impl Fleet {
                 seat.manager.core().exchange(Some(member.clone()), added, removed, false);
             }
             None => {
-                let manager =
-                    InformerManager::start(member.clone(), self.host.child(&name), &self.settings);
+                let core = Core::new(member.clone(), self.host.child(&name), &self.settings);
+                core.set_suspended(share.as_ref().is_some_and(|share| !share.contains(&name)));
+                let manager = InformerManager::start(core);
                 let added = interests.demands(member, None);
                 manager.core().exchange(None, added, [].into_iter(), false);
                 seats.insert(name, Seat { member: member.clone(), manager });

@@ -163,12 +163,16 @@ impl ClusterRegistry {
     /// [`Reason::Stopped`] if there is no such member, or the
     /// [`membership_error`](Self::membership_error) if there may be one. Otherwise as that method.
     pub async fn api(&self, key: &Key) -> Result<Api<DynamicObject>, Error> {
-        let (doubt, name) = (self.membership_error(), key.cluster());
-        let missing = || match doubt {
-            Some(doubt) => doubt.during(format_args!("cannot tell whether {name:?} is a member")),
+        self.require(key.cluster())?.api(key).await
+    }
+
+    /// As [`get`](Self::get), with the reason why there is no such member.
+    pub(crate) fn require(&self, name: &str) -> Result<InformerManager, Error> {
+        let unknown = self.membership_error();
+        self.get(name).ok_or_else(|| match unknown {
+            Some(error) => error.during(format_args!("cannot tell whether {name:?} is a member")),
             None => Error::new(Reason::Stopped, format!("there is no member {name:?}")),
-        };
-        self.get(key.cluster()).ok_or_else(missing)?.api(key).await
+        })
     }
 
     /// Stops every source and every member, for good, as [`InformerManager::stop`] describes.

@@ -92,6 +92,10 @@ impl Cache {
         self.inner.read().condition.is_restored
     }
 
+    pub(super) fn version(&self) -> Option<String> {
+        self.inner.read().version.clone()
+    }
+
     pub(crate) fn status(&self) -> CacheStatus {
         self.status_of(&self.inner.read())
     }

@@ -4,17 +4,18 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use futures::{FutureExt, Stream, StreamExt};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     Action, Predicate, Queue, Reconciler,
-    driver::{Driver, Failure},
+    driver::{Driver, Outcome, Primary},
     feeds::{self, Feed},
+    gate::Gate,
     priority::Priority,
     schedule::{Limits, Schedule},
 };
-use crate::{CacheStatus, Federation, Informer, Key, Object};
+use crate::{CacheStatus, Election, Federation, Informer, Key, Object, informer::Host};
 
 /// The triggers and limits of a [`Reconciler`].
 ///
@@ -28,6 +29,9 @@ pub struct ReconcilerBuilder {
     timeout: Option<Duration>,
     resync: Duration,
     limits: Limits,
+    leader: Option<Election>,
+    /// If set, the keys name this host's members, and do not belong to `informer`.
+    unbound: Option<Arc<Host>>,
 }
 
 impl ReconcilerBuilder {
@@ -39,7 +43,24 @@ impl ReconcilerBuilder {
             timeout: None,
             resync: Duration::ZERO,
             limits: Limits::default(),
+            leader: None,
+            unbound: None,
         }
+    }
+
+    /// Makes it a plain queue, for keys that name members of `host` but are no objects of theirs.
+    /// Its informer then triggers nothing and holds up nothing.
+    pub(crate) fn unbound(self, host: &Arc<Host>) -> Self {
+        Self { unbound: Some(Arc::clone(host)), ..self }
+    }
+
+    /// Runs only while this replica is the leader. When it wins, it begins as if it had just been
+    /// started, from the caches that it has kept warm. When it loses, its runs are cancelled.
+    ///
+    /// A standby drops its triggers, including those of [`keys`](Self::keys) and
+    /// [`Reconciler::enqueue`].
+    pub fn leader(self, election: &Election) -> Self {
+        Self { leader: Some(election.clone()), ..self }
     }
 
     /// Lets an update of the reconciler's own objects trigger only if `predicate` passes it.
@@ -109,7 +130,12 @@ impl ReconcilerBuilder {
 
     /// Triggers each key that `keys` yields. The reconciler outlives the stream's end or panic.
     pub fn keys(self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
-        self.feed(keys.map(|key| (key, Priority::Change)).boxed())
+        self.feed(feeds::keys(keys.map(|key| (key, Priority::Change))))
+    }
+
+    /// As [`keys`](Self::keys), behind the keys that have changed.
+    pub(crate) fn reviews(self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
+        self.feed(feeds::keys(keys.map(|key| (key, Priority::Review))))
     }
 
     fn feed(mut self, feed: Feed) -> Self {
@@ -184,9 +210,10 @@ impl ReconcilerBuilder {
         F: Future<Output = Result<Action, E>> + Send + 'static,
         E: fmt::Display,
     {
-        let Self { informer, predicate, feeds, timeout, resync, limits } = self;
+        let Self { informer, predicate, mut feeds, timeout, resync, limits, leader, unbound } =
+            self;
         let queue = Arc::new(Queue {
-            schedule: Mutex::new(Schedule::new(limits)),
+            schedule: Mutex::new(Schedule::new(limits, Instant::now())),
             added: Notify::new(),
             wants_all: Notify::new(),
             stopping: CancellationToken::new(),
@@ -197,23 +224,26 @@ impl ReconcilerBuilder {
             let is_terminal = Arc::clone(&is_terminal);
             let run =
                 tokio::time::timeout(limit, reconcile(key)).map(move |outcome| match outcome {
+                    Ok(Ok(action)) => Outcome::Done(action),
                     // The alternate form of an `anyhow::Error` includes its causes.
-                    Ok(outcome) => outcome.map_err(|error| Failure {
-                        message: format!("{error:#}"),
-                        is_terminal: is_terminal(&error),
-                    }),
-                    Err(_) => Err(Failure {
-                        message: format!("it did not end within {limit:?}"),
-                        is_terminal: false,
-                    }),
+                    Ok(Err(error)) if is_terminal(&error) => {
+                        Outcome::FailedForGood(format!("{error:#}"))
+                    }
+                    Ok(Err(error)) => Outcome::Failed(format!("{error:#}")),
+                    Err(_) => Outcome::TimedOut(limit),
                 });
             run.boxed()
         });
-        let (runtime, events) = (informer.view().host().tasks.runtime(), informer.events());
-        let driver =
-            Driver::new(Arc::clone(&queue), informer, events.resync(resync), predicate, reconcile);
-        let task = runtime.spawn(driver.run(feeds));
-        Reconciler { queue, _driver: Arc::new(AbortOnDropHandle::new(task)) }
+        let gate = Gate::new(unbound.as_deref().unwrap_or(informer.view().host()), leader.as_ref());
+        let primary = unbound.is_none().then(|| {
+            feeds.push(feeds::gained(informer.clone()));
+            Primary::new(informer, resync, predicate)
+        });
+        let (runtime, feeds) =
+            (gate.tasks().runtime(), feeds.into_iter().map(|feed| feed(&gate)).collect());
+        let task =
+            runtime.spawn(Driver::new(Arc::clone(&queue), primary, gate, reconcile).run(feeds));
+        Reconciler { queue, _driver: Arc::new(AbortOnDropHandle::new(task)), _leader: leader }
     }
 }
 

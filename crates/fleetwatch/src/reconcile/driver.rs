@@ -1,9 +1,9 @@
 //! The task that carries out a schedule.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
-use futures::{FutureExt, StreamExt, future::BoxFuture};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use tokio::{
     task::{self, JoinError, JoinSet, coop},
     time::{Instant, sleep_until},
@@ -12,8 +12,8 @@ use tokio_util::sync::DropGuard;
 
 use super::{
     Action, Predicate, Queue,
-    feeds::Feed,
-    priority::{Priorities, Priority},
+    gate::Gate,
+    priority::{Priorities, Priority, Trigger},
     schedule::{News, Standing},
 };
 use crate::{CacheState, DeleteCause, Error, Event, Events, Informer, Key, Lookup, Query, Reason};
@@ -22,21 +22,33 @@ use crate::{CacheState, DeleteCause, Error, Event, Events, Informer, Key, Lookup
 /// this often.
 const SWEEP_INTERVAL: Duration = Duration::from_mins(1);
 
-type Outcome = Result<Action, Failure>;
-type Reconcile = Arc<dyn Fn(Key) -> BoxFuture<'static, Outcome> + Send + Sync>;
+pub(super) type Reconcile = Arc<dyn Fn(Key) -> BoxFuture<'static, Outcome> + Send + Sync>;
 
-pub(super) struct Failure {
-    pub(super) message: String,
-    /// Whether another run would fail in the same way.
-    pub(super) is_terminal: bool,
+/// How a run has ended.
+pub(super) enum Outcome {
+    Done(Action),
+    Failed(String),
+    /// Another run would fail in the same way.
+    FailedForGood(String),
+    TimedOut(Duration),
+    Panicked,
+    /// The replica no longer leads, or no longer owns the key's member.
+    Cancelled,
 }
 
-pub(super) struct Driver {
-    queue: Arc<Queue>,
+/// The informer that the keys belong to.
+pub(super) struct Primary {
     informer: Informer,
     events: Events,
     predicate: Predicate,
     priorities: Priorities,
+}
+
+pub(super) struct Driver {
+    queue: Arc<Queue>,
+    /// Without one, every key that the gate admits runs.
+    primary: Option<Primary>,
+    gate: Gate,
     reconcile: Reconcile,
     runs: JoinSet<Outcome>,
     keys: HashMap<task::Id, Key>,
@@ -44,20 +56,30 @@ pub(super) struct Driver {
     _ended: [DropGuard; 2],
 }
 
+impl Primary {
+    pub(super) fn new(informer: Informer, resync: Duration, predicate: Predicate) -> Self {
+        Self {
+            events: informer.events().resync(resync),
+            informer,
+            predicate,
+            priorities: Priorities::default(),
+        }
+    }
+}
+
 impl Driver {
     pub(super) fn new(
         queue: Arc<Queue>,
-        informer: Informer,
-        events: Events,
-        predicate: Predicate,
+        primary: Option<Primary>,
+        gate: Gate,
         reconcile: Reconcile,
     ) -> Self {
         let _ended = [&queue.stopping, &queue.stopped].map(|token| token.clone().drop_guard());
-        let (priorities, runs, keys) = Default::default();
-        Self { queue, informer, events, predicate, priorities, reconcile, runs, keys, _ended }
+        let (runs, keys) = Default::default();
+        Self { queue, primary, gate, reconcile, runs, keys, _ended }
     }
 
-    pub(super) async fn run(mut self, feeds: Vec<Feed>) {
+    pub(super) async fn run(mut self, feeds: Vec<BoxStream<'static, Trigger>>) {
         let forward = |feed| forward(feed, Arc::clone(&self.queue));
         let mut feeds: JoinSet<()> = feeds.into_iter().map(forward).collect();
         self.work().await;
@@ -75,10 +97,11 @@ impl Driver {
         let mut sweep = Instant::now() + SWEEP_INTERVAL;
         loop {
             let deadline = self.queue.schedule.lock().deadline().map_or(sweep, |at| at.min(sweep));
-            let mut ended = None;
+            let (mut ended, has_primary) = (None, self.primary.is_some());
             tokio::select! {
                 () = self.queue.stopping.cancelled() => return,
-                batch = self.events.next_batch() => match batch {
+                () = self.gate.tasks().cancelled(), if !has_primary => return,
+                batch = next_batch(&mut self.primary) => match batch {
                     Some(batch) => self.hear(batch),
                     None => return,
                 },
@@ -92,7 +115,7 @@ impl Driver {
                 self.finish(ended);
             }
             if sweep <= Instant::now() {
-                self.queue.schedule.lock().sweep(|key| standing(&self.informer, key));
+                self.queue.schedule.lock().at(Instant::now()).sweep(|key| self.standing(key));
                 sweep = Instant::now() + SWEEP_INTERVAL;
             }
             self.start_runs();
@@ -104,7 +127,7 @@ impl Driver {
     /// saw. Clusters take turns, so that is done when one comes round again.
     fn catch_up(&mut self) {
         let mut heard = HashSet::default();
-        while let Some(Some(batch)) = self.events.next_batch().now_or_never() {
+        while let Some(Some(batch)) = next_batch(&mut self.primary).now_or_never() {
             let is_first = heard.insert(batch.first().map(|event| event.cluster().to_owned()));
             self.hear(batch);
             if !is_first {
@@ -114,23 +137,29 @@ impl Driver {
     }
 
     fn add_all(&self) {
-        let all = self.informer.snapshot(&Query::all());
+        let Some(all) = self.primary.as_ref().map(|own| own.informer.snapshot(&Query::all()))
+        else {
+            return;
+        };
         let mut schedule = self.queue.schedule.lock();
+        let schedule = schedule.at(Instant::now());
         all.into_iter().for_each(|object| schedule.trigger(object.key(), Priority::Review, true));
     }
 
-    fn hear(&mut self, mut batch: Vec<Event>) {
+    fn hear(&mut self, batch: Vec<Event>) {
+        let Some(Primary { predicate, priorities, .. }) = &mut self.primary else { return };
         // Users' code runs outside the lock.
-        batch.retain(|event| self.predicate.passes(event));
+        let passed = batch.into_iter().filter(|event| predicate.passes(event));
+        let batch = Vec::from_iter(passed.map(|event| (priorities.of(&event), event)));
         let mut schedule = self.queue.schedule.lock();
-        for event in &batch {
-            let priority = self.priorities.of(event);
+        let schedule = schedule.at(Instant::now());
+        for (priority, event) in &batch {
             let (status, news) = match event {
                 Event::Deleted { cause: DeleteCause::Unwatched, .. } => continue,
                 Event::Added(object)
                 | Event::Updated { new: object, .. }
                 | Event::Deleted { object, .. } => {
-                    schedule.trigger(object.key(), priority, true);
+                    schedule.trigger(object.key(), *priority, true);
                     continue;
                 }
                 Event::State(status) if status.state() == CacheState::Synced => {
@@ -140,58 +169,91 @@ impl Driver {
                 Event::Detached(status) => (status, News::Detached),
             };
             let resource = status.watch().resource().group_resource();
-            schedule.review(status.cluster(), resource, news, |key| standing(&self.informer, key));
+            schedule.review(status.cluster(), resource, news, |key| self.standing(key));
         }
     }
 
     fn start_runs(&mut self) {
         while !self.queue.stopping.is_cancelled() {
-            let standing = |key: &Key| standing(&self.informer, key);
-            let Some(key) = self.queue.schedule.lock().start(Instant::now(), standing) else {
+            let Some(key) =
+                self.queue.schedule.lock().start(Instant::now(), |key| self.standing(key))
+            else {
                 return;
             };
-            let (reconcile, own) = (Arc::clone(&self.reconcile), key.clone());
-            let run = self.runs.spawn(async move { reconcile(own).await });
+            let (reconcile, gate, own) =
+                (Arc::clone(&self.reconcile), self.gate.clone(), key.clone());
+            let run = self.runs.spawn(async move {
+                let run = async { reconcile(own.clone()).await };
+                gate.guard(own.cluster(), run).await.unwrap_or(Outcome::Cancelled)
+            });
             self.keys.insert(run.id(), key);
         }
     }
 
     fn finish(&mut self, ended: Result<(task::Id, Outcome), JoinError>) {
-        let (id, outcome) = ended.unwrap_or_else(|error| {
-            (error.id(), Err(Failure { message: "it panicked".into(), is_terminal: false }))
-        });
+        let (id, outcome) = ended.unwrap_or_else(|error| (error.id(), Outcome::Panicked));
         let Some(key) = self.keys.remove(&id) else { return };
-        if let Err(Failure { message, is_terminal }) = &outcome {
-            // A server may have chosen some of the text.
-            let error = Error::new(Reason::ServerError, message);
-            tracing::warn!(%key, %error, terminal = is_terminal, "a reconcile failed");
-        }
-        let mut schedule = self.queue.schedule.lock();
+        outcome.log(&key);
+        let (mut schedule, now) = (self.queue.schedule.lock(), Instant::now());
+        schedule.metrics.panics += u64::from(matches!(outcome, Outcome::Panicked));
+        schedule.metrics.timeouts += u64::from(matches!(outcome, Outcome::TimedOut(_)));
         match outcome {
-            Err(Failure { is_terminal: true, .. }) => schedule.give_up(&key, Instant::now()),
-            outcome => schedule.finish(&key, outcome.ok(), Instant::now()),
+            Outcome::Done(action) => schedule.finish(&key, Some(action), now),
+            Outcome::Cancelled => schedule.finish(&key, Some(Action::requeue(Duration::ZERO)), now),
+            Outcome::FailedForGood(_) => schedule.give_up(&key, now),
+            Outcome::Failed(_) | Outcome::TimedOut(_) | Outcome::Panicked => {
+                schedule.finish(&key, None, now)
+            }
+        }
+    }
+
+    fn standing(&self, key: &Key) -> Standing {
+        if !self.gate.admits(key.cluster()) {
+            return Standing::NotOwned;
+        }
+        let Some(Primary { informer, .. }) = &self.primary else { return Standing::Found };
+        // A restored cache may be behind the writes that this program made before it was restarted.
+        if informer.view().is_restored(key) {
+            return Standing::NotSynced;
+        }
+        match informer.get(key) {
+            Lookup::Found(_) => Standing::Found,
+            Lookup::Absent => Standing::Absent,
+            Lookup::Unknown(status) if status.state().has_data() => Standing::Unknown,
+            Lookup::Unknown(status) if status.is_not_served() => Standing::NotServed,
+            Lookup::Unknown(_) => Standing::NotSynced,
+            Lookup::NotWatched => Standing::NotWatched,
         }
     }
 }
 
-async fn forward(mut feed: Feed, queue: Arc<Queue>) {
+impl Outcome {
+    fn log(&self, key: &Key) {
+        let message = match self {
+            Self::Done(_) => return,
+            Self::Cancelled => {
+                return tracing::debug!(%key, "a reconcile was left to another replica");
+            }
+            Self::Failed(message) | Self::FailedForGood(message) => message,
+            Self::TimedOut(limit) => &format!("it did not end within {limit:?}"),
+            Self::Panicked => "it panicked",
+        };
+        // A server may have chosen some of the text.
+        let error = Error::new(Reason::ServerError, message);
+        tracing::warn!(%key, %error, terminal = matches!(self, Self::FailedForGood(_)), "a reconcile failed");
+    }
+}
+
+async fn next_batch(primary: &mut Option<Primary>) -> Option<Vec<Event>> {
+    match primary {
+        Some(primary) => primary.events.next_batch().await,
+        None => pending().await,
+    }
+}
+
+async fn forward(mut feed: BoxStream<'static, Trigger>, queue: Arc<Queue>) {
     while let Some(trigger) = feed.next().await {
         queue.add(trigger);
         coop::consume_budget().await;
-    }
-}
-
-fn standing(informer: &Informer, key: &Key) -> Standing {
-    // A restored cache may be behind the writes that this program made before it was restarted.
-    if informer.view().is_restored(key) {
-        return Standing::NotSynced;
-    }
-    match informer.get(key) {
-        Lookup::Found(_) => Standing::Found,
-        Lookup::Absent => Standing::Absent,
-        Lookup::Unknown(status) if status.state().has_data() => Standing::Unknown,
-        Lookup::Unknown(status) if status.is_not_served() => Standing::NotServed,
-        Lookup::Unknown(_) => Standing::NotSynced,
-        Lookup::NotWatched => Standing::NotWatched,
     }
 }

@@ -5,16 +5,38 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
 };
 
-use futures::{StreamExt, stream, stream::BoxStream};
+use futures::{Stream, StreamExt, future::Either, stream, stream::BoxStream};
 use serde::Deserialize;
 
 use super::{
     Predicate,
+    gate::{Gain, Gate},
     priority::{Priorities, Priority, Trigger},
 };
 use crate::{CacheState, CacheStatus, Event, Federation, Informer, Key, Object, Query};
 
-pub(super) type Feed = BoxStream<'static, Trigger>;
+/// A source of triggers, which starts once it is known which keys the replica may run.
+pub(super) type Feed = Box<dyn FnOnce(&Gate) -> BoxStream<'static, Trigger> + Send>;
+
+pub(super) fn keys(triggers: impl Stream<Item = Trigger> + Send + 'static) -> Feed {
+    Box::new(|_| triggers.boxed())
+}
+
+/// The objects of `informer` whose keys the replica has just come to run.
+pub(super) fn gained(informer: Informer) -> Feed {
+    Box::new(|gate| {
+        let objects = move |gain| {
+            let queries = match gain {
+                Gain::Leadership => vec![Query::all()],
+                Gain::Members(names) => {
+                    names.iter().map(|name| Query::all().cluster(name)).collect()
+                }
+            };
+            stream::iter(Vec::from_iter(queries.iter().flat_map(|query| informer.snapshot(query))))
+        };
+        gate.gains().flat_map(objects).map(|object| (object.key(), Priority::Review)).boxed()
+    })
+}
 
 pub(super) fn objects<I, M>(informer: &Informer, predicate: Predicate, map: M) -> Feed
 where
@@ -48,7 +70,7 @@ pub(super) fn owners(owners: Informer, owned: &Informer, predicate: Predicate) -
 /// Every object of `informer`, whenever `fleet` gains or loses a member or one is relabelled.
 pub(super) fn members(informer: Informer, fleet: Federation) -> Feed {
     let (changes, mut known) = (fleet.registry().member_changes(), BTreeMap::new());
-    let keys = move |names: BTreeSet<String>| {
+    let triggers = move |names: BTreeSet<String>| {
         let mut has_changed = false;
         for name in names {
             let labels = fleet.registry().get(&name).map(|member| member.labels());
@@ -60,24 +82,45 @@ pub(super) fn members(informer: Informer, fleet: Federation) -> Feed {
         let all = has_changed.then(|| informer.snapshot(&Query::all()));
         stream::iter(all.into_iter().flatten().map(|object| (object.key(), Priority::Review)))
     };
-    changes.flat_map(keys).boxed()
+    keys(changes.flat_map(triggers))
 }
 
+/// The keys that `map` gives for each event. When the replica gains keys, it also gives those that
+/// a new subscriber would hear of.
 fn mapped<M>(informer: &Informer, predicate: Predicate, map: M) -> Feed
 where
     M: Fn(&Event) -> Vec<Key> + Send + 'static,
 {
-    let mut priorities = Priorities::default();
-    let triggers = move |event: Event| {
-        let priority = priorities.of(&event);
-        let keys = || if predicate.passes(&event) { map(&event) } else { Vec::new() };
-        let keys = catch_unwind(AssertUnwindSafe(keys)).unwrap_or_else(|_| {
+    let (informer, mut priorities) = (informer.clone(), Priorities::default());
+    let keys_of = move |event: &Event| {
+        let keys = || if predicate.passes(event) { map(event) } else { Vec::new() };
+        catch_unwind(AssertUnwindSafe(keys)).unwrap_or_else(|_| {
             tracing::error!(cluster = event.cluster(), "a function that maps to keys panicked");
             Vec::new()
-        });
-        stream::iter(keys.into_iter().map(move |key| (key, priority)))
+        })
     };
-    informer.events().flat_map(triggers).boxed()
+    Box::new(move |gate| {
+        let inputs =
+            stream::select(informer.events().map(Either::Left), gate.gains().map(Either::Right));
+        let triggers = inputs.flat_map(move |input| {
+            let (keys, priority) = match input {
+                Either::Left(event) => (keys_of(&event), priorities.of(&event)),
+                Either::Right(gain) => {
+                    let keys = present(&informer).flat_map(|event| keys_of(&event));
+                    (keys.filter(|key| gain.includes(key.cluster())).collect(), Priority::Review)
+                }
+            };
+            stream::iter(keys.into_iter().map(move |key| (key, priority)))
+        });
+        triggers.boxed()
+    })
+}
+
+/// The events with which a subscription would begin.
+fn present(informer: &Informer) -> impl Iterator<Item = Event> + use<> {
+    let snapshot = informer.snapshot(&Query::all());
+    let states = snapshot.report().caches().to_vec();
+    snapshot.into_iter().map(Event::Added).chain(states.into_iter().map(Event::State))
 }
 
 fn versions(event: &Event) -> impl Iterator<Item = &Object> {

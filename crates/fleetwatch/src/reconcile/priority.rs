@@ -5,14 +5,14 @@ use foldhash::HashMap;
 use crate::{CacheState, CacheStatus, Event, Key};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Priority {
+pub(crate) enum Priority {
     /// Something has changed, or a run has asked to be repeated.
     Change,
     /// An initial list or a resync, in which most objects need no work.
     Review,
 }
 
-pub(super) type Trigger = (Key, Priority);
+pub(crate) type Trigger = (Key, Priority);
 
 /// Tells the changes in one stream of events from its initial lists and resyncs.
 #[derive(Default)]

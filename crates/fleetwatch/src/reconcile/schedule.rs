@@ -14,7 +14,7 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 
 use self::slots::Slots;
-use super::{Action, ReconcilerStats, priority::Priority};
+use super::{Action, ReconcilerStats, metrics::Metrics, priority::Priority};
 use crate::{GroupResource, Key, context::jitter};
 
 /// Longer times would overflow an instant, and are as good as never.
@@ -39,6 +39,8 @@ pub(super) enum Standing {
     NotSynced,
     NotServed,
     NotWatched,
+    /// Another replica runs it.
+    NotOwned,
 }
 
 /// What became of a cache.
@@ -56,8 +58,9 @@ pub(super) struct Schedule {
     turns: VecDeque<Arc<str>>,
     timers: BTreeSet<(Instant, Key)>,
     slots: Slots,
-    /// How many keys have ever been queued.
-    arrivals: u64,
+    /// The latest time that it has been told.
+    now: Instant,
+    pub(super) metrics: Metrics,
     runs: u64,
     failures: u64,
     unwatched: u64,
@@ -75,6 +78,8 @@ type Place = (Priority, u64);
 
 struct Entry {
     phase: Phase,
+    /// When it was queued, or its run began.
+    since: Instant,
     /// In a row.
     failures: u32,
     /// Whether its cache has reported the object, which proves that it has synced.
@@ -127,19 +132,16 @@ impl Limits {
 }
 
 impl Schedule {
-    pub(super) fn new(limits: Limits) -> Self {
-        let (lanes, turns, timers, arrivals, runs, failures, unwatched) = Default::default();
-        Self {
-            limits,
-            lanes,
-            turns,
-            timers,
-            slots: Slots::new(limits),
-            arrivals,
-            runs,
-            failures,
-            unwatched,
-        }
+    pub(super) fn new(limits: Limits, now: Instant) -> Self {
+        let (lanes, turns, timers, runs, failures, unwatched) = Default::default();
+        let (slots, metrics) = (Slots::new(limits), Metrics::new(limits.total));
+        Self { limits, lanes, turns, timers, slots, now, metrics, runs, failures, unwatched }
+    }
+
+    /// Sets the time at which the next triggers count as queued.
+    pub(super) fn at(&mut self, now: Instant) -> &mut Self {
+        self.now = now;
+        self
     }
 
     pub(super) fn add(&mut self, key: Key) {
@@ -152,7 +154,7 @@ impl Schedule {
         now: Instant,
         standing: impl Fn(&Key) -> Standing,
     ) -> Option<Key> {
-        self.slots.advance(now);
+        self.at(now).slots.advance(now);
         while self.timers.first().is_some_and(|(due, _)| *due <= now) {
             let (_, key) = self.timers.pop_first()?;
             self.add(key);
@@ -175,6 +177,10 @@ impl Schedule {
                     entry.phase = HELD;
                     continue;
                 }
+                Standing::NotOwned => {
+                    self.remove(&key);
+                    continue;
+                }
                 Standing::NotWatched => {
                     // One that its cache has reported has merely left with it.
                     if !entry.seen {
@@ -185,6 +191,8 @@ impl Schedule {
                 }
             };
             entry.phase = Phase::Running { then: Sequel::AsItAsks, in_doubt };
+            let queued = std::mem::replace(&mut entry.since, now);
+            self.metrics.queue_seconds.observe((now - queued).as_secs_f64());
             self.slots.take(key.clone(), now);
             return Some(key);
         }
@@ -193,8 +201,12 @@ impl Schedule {
 
     /// Ends a run, which has failed if there is no `action`.
     pub(super) fn finish(&mut self, key: &Key, action: Option<Action>, now: Instant) {
-        self.slots.release(key);
+        self.at(now).slots.release(key);
         self.runs += 1;
+        self.metrics.requeues += u64::from(action.is_some_and(|own| own.repeat_after.is_some()));
+        if let Some(began) = self.entry(key).map(|entry| entry.since) {
+            self.metrics.run_seconds.observe((now - began).as_secs_f64());
+        }
         self.failures += u64::from(action.is_none());
         let limits = self.limits;
         let Some(entry) = self.entry(key) else { return };
@@ -227,7 +239,7 @@ impl Schedule {
         let (mut woken, mut dropped) = (Vec::new(), Vec::new());
         let concerns = |key: &Key| resource.is_none_or(|resource| resource == key.resource());
         for (key, entry) in lane.entries.iter_mut().filter(|(key, _)| concerns(key)) {
-            if news == News::Detached && standing(key) == Standing::NotWatched {
+            if news == News::Detached && standing(key).is_dropped() {
                 dropped.push(key.clone());
                 continue;
             }
@@ -259,7 +271,7 @@ impl Schedule {
             entries.filter(|(_, e)| matches!(e.phase, Phase::Waiting { for_cache: true, .. }));
         for key in held.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             match standing(&key) {
-                Standing::NotWatched => self.remove(&key),
+                standing if standing.is_dropped() => self.remove(&key),
                 standing if standing.is_certain() => self.add(key),
                 _ => {}
             }
@@ -293,6 +305,15 @@ impl Schedule {
         }
     }
 
+    pub(super) fn read_metrics(&self, now: Instant) -> Metrics {
+        let entries = self.lanes.values().flat_map(|lane| lane.entries.values());
+        let running = entries.filter(|entry| matches!(entry.phase, Phase::Running { .. }));
+        Metrics {
+            running_for: running.map(|entry| now - entry.since).collect(),
+            ..self.metrics.clone()
+        }
+    }
+
     /// `seen` says that its own cache has reported the key.
     pub(super) fn trigger(&mut self, key: Key, priority: Priority, seen: bool) {
         let lane = match self.lanes.get_mut(key.cluster()) {
@@ -300,7 +321,7 @@ impl Schedule {
             None => self.lanes.entry(key.cluster().into()).or_default(),
         };
         let entry = lane.entries.entry(key.clone());
-        let entry = entry.or_insert(Entry { phase: HELD, failures: 0, seen });
+        let entry = entry.or_insert(Entry { phase: HELD, since: self.now, failures: 0, seen });
         entry.seen |= seen;
         match &mut entry.phase {
             Phase::Queued(place) if priority < place.0 => {
@@ -315,11 +336,12 @@ impl Schedule {
                 if lane.queue.is_empty() {
                     self.turns.push_back(key.cluster().into());
                 }
+                entry.since = self.now;
             }
         }
-        self.arrivals += 1;
-        entry.phase = Phase::Queued((priority, self.arrivals));
-        lane.queue.insert((priority, self.arrivals), key);
+        self.metrics.adds += 1;
+        entry.phase = Phase::Queued((priority, self.metrics.adds));
+        lane.queue.insert((priority, self.metrics.adds), key);
     }
 
     fn count_unwatched(&mut self, key: &Key) {
@@ -333,6 +355,7 @@ impl Schedule {
     /// As [`finish`](Self::finish), for a failure that another run would not cure.
     pub(super) fn give_up(&mut self, key: &Key, now: Instant) {
         self.failures += 1;
+        self.metrics.terminal_failures += 1;
         self.finish(key, Some(Action::done()), now);
     }
 
@@ -376,6 +399,10 @@ impl Schedule {
 }
 
 impl Standing {
+    fn is_dropped(self) -> bool {
+        matches!(self, Self::NotWatched | Self::NotOwned)
+    }
+
     fn is_certain(self) -> bool {
         matches!(self, Self::Found | Self::Absent)
     }

@@ -6,6 +6,7 @@ use kube::core::{ApiResource, GroupVersionKind, GroupVersionResource};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::GroupResource;
+use crate::Error;
 
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -134,6 +135,19 @@ impl ResourceInfo {
             .chain([self.plural()])
             .chain(name);
         segments.map(|segment| format!("/{}", utf8_percent_encode(segment, PATH_SEGMENT))).collect()
+    }
+
+    /// The path of one object, if its namespace and name can lead to nothing else.
+    pub(crate) fn object_path(&self, namespace: Option<&str>, name: &str) -> Result<String, Error> {
+        if self.is_namespaced() && namespace.is_none() {
+            return Err(Error::invalid_input("the resource is namespaced, so name a namespace"));
+        }
+        // These would lead to a collection or a subresource instead.
+        let strays = |name: &&str| matches!(*name, "" | "." | "..") || name.contains(['/', '%']);
+        match namespace.into_iter().chain([name]).find(strays) {
+            Some(name) => Err(Error::invalid_input(format!("{name:?} cannot be a name"))),
+            None => Ok(self.path(namespace, Some(name))),
+        }
     }
 }
 

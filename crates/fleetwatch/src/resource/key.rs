@@ -37,6 +37,10 @@ impl Key {
         Self { namespace: (!namespace.is_empty()).then(|| namespace.into()), ..self }
     }
 
+    pub(crate) fn in_cluster(self, cluster: &str) -> Self {
+        Self { cluster: cluster.into(), ..self }
+    }
+
     /// The member's name.
     pub fn cluster(&self) -> &str {
         &self.cluster

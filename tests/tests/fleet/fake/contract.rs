@@ -58,6 +58,8 @@ on_both![
     a_custom_resource_comes_and_goes,
 ];
 
+mod writer;
+
 struct Subject {
     client: Client,
     connection: Connection,

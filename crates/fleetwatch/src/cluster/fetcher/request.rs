@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    Error, InformerManager, Object, Projection, Reason, ResourceInfo, ResourceName,
+    Error, InformerManager, Object, Projection, Reason, ResourceName,
     cluster::link::Epoch,
     connect::{
         Refusal,
@@ -36,7 +36,8 @@ impl Address {
 
     async fn read(&self) -> Result<Answer, Error> {
         let (core, resource) = (self.manager.core(), self.manager.resolve(&self.resource).await?);
-        let request = request::get(self.path(&resource)?, JSON)?;
+        let request =
+            request::get(resource.object_path(self.namespace.as_deref(), &self.name)?, JSON)?;
         let epoch = core.link.epoch();
         let response = core.link.send(epoch, request).await?;
         if response.status().is_success() {
@@ -56,19 +57,6 @@ impl Address {
                 Err(Error::new(Reason::InvalidResponse, message))
             }
             refusal => Err(refusal.into()),
-        }
-    }
-
-    fn path(&self, resource: &ResourceInfo) -> Result<String, Error> {
-        let namespace = self.namespace.as_deref();
-        if resource.is_namespaced() && namespace.is_none() {
-            return Err(Error::invalid_input("the resource is namespaced, so name a namespace"));
-        }
-        // These would lead to a collection or a subresource instead.
-        let strays = |name: &&str| matches!(*name, "" | "." | "..") || name.contains(['/', '%']);
-        match namespace.into_iter().chain([&*self.name]).find(strays) {
-            Some(name) => Err(Error::invalid_input(format!("{name:?} cannot be a name"))),
-            None => Ok(resource.path(namespace, Some(&self.name))),
         }
     }
 }

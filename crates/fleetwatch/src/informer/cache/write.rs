@@ -174,7 +174,8 @@ impl Cache {
         // version is routine.
         let is_news = |error: &&Error| {
             use Reason::{
-                Expired, InvalidKubeconfig, Restored, SecretNotFound, Unauthorized, Unreachable,
+                Expired, InvalidKubeconfig, NotOwned, Restored, SecretNotFound, Unauthorized,
+                Unreachable,
             };
             let reason = error.reason();
             !matches!(
@@ -185,6 +186,7 @@ impl Cache {
                     | SecretNotFound
                     | Expired
                     | Restored
+                    | NotOwned
             )
         };
         let (cluster, watch) = (&*self.spec().cluster, &self.spec().watch);

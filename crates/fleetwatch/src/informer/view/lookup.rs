@@ -54,6 +54,13 @@ impl View {
         })
     }
 
+    /// The version up to which that cache has heard of every change.
+    pub(in crate::informer) fn version_of(&self, key: &crate::Key) -> Option<String> {
+        self.with_caches_of(key.cluster(), |caches| {
+            best_answer(caches, Some(key.resource()), (key.namespace(), key.name()))?.1.version()
+        })
+    }
+
     /// Whether a cache that could hold an object has yet to catch up after a restore.
     pub(crate) fn is_restored(&self, key: &crate::Key) -> bool {
         let name = (key.namespace(), key.name());

@@ -19,7 +19,11 @@ fn key(name: &str) -> Key {
 impl Bench {
     fn new(total: usize, per_cluster: usize) -> Self {
         let limits = Limits { total, per_cluster, first_pause: SECOND, ..Limits::default() };
-        Self { schedule: Schedule::new(limits), now: Instant::now(), standing: Standing::Found }
+        Self {
+            schedule: Schedule::new(limits, Instant::now()),
+            now: Instant::now(),
+            standing: Standing::Found,
+        }
     }
 
     fn add(&mut self, names: &str) {

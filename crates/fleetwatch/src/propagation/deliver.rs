@@ -1,0 +1,83 @@
+//! The run of one pair of hub object and member.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::timeout;
+
+use super::{
+    Propagate,
+    gather::Propagation,
+    progress::{Report, Verb},
+    status::{APPLIED, Entry, REMOVING},
+};
+use crate::{Action, Decoded, Error, InformerManager, Key, Reason};
+
+const REMOVAL_RECHECK: Duration = Duration::from_secs(1);
+
+impl<P: Propagate> Propagation<P> {
+    /// Carries out the pair's order, if it has one. Calls `on_news` if the status has to change.
+    pub(super) async fn deliver(
+        &self,
+        object: &Key,
+        member: &str,
+        limit: Duration,
+        on_news: impl FnOnce(),
+    ) -> Result<Action, Error> {
+        let work = self
+            .progress
+            .lock()
+            .get(object)
+            .and_then(|own| Some((own.order(member)?, Arc::clone(&own.object))));
+        let Some(((order, decoded), manager)) = work.zip(self.members.get(member)) else {
+            return Ok(Action::done());
+        };
+        let generation = decoded.object().field("/metadata/generation").ok().flatten();
+        let late =
+            |_| Err(Error::new(Reason::TimedOut, format!("it did not end within {limit:?}")));
+        let outcome = timeout(limit, self.call(order.verb, &decoded, &manager, generation))
+            .await
+            .unwrap_or_else(late);
+        let report = match &outcome {
+            // The next owner reports for the member.
+            Err(error) if error.reason() == Reason::NotOwned => return Err(error.clone()),
+            Err(error) => Report::Entry(Entry::failed(member, error, generation)),
+            Ok(report) => report.clone(),
+        };
+        if self.progress.lock().get_mut(object).is_some_and(|own| own.report(member, order, report))
+        {
+            on_news();
+        }
+        Ok(match (order.verb, outcome?) {
+            (Verb::Remove, Report::Entry(_)) => Action::requeue(REMOVAL_RECHECK),
+            _ => Action::done(),
+        })
+    }
+
+    async fn call(
+        &self,
+        verb: Verb,
+        object: &Decoded<P::Object>,
+        member: &InformerManager,
+        generation: Option<i64>,
+    ) -> Result<Report, Error> {
+        // Otherwise what a stale cache shows would be reported as how the member stands.
+        if let Some(error) = member.health().error() {
+            return Err(error.clone());
+        }
+        let entry = |reason| Entry::new(member.name(), reason, generation);
+        match verb {
+            Verb::Apply => {
+                let status = serde_json::to_value(self.user.apply(object, member).await?);
+                let status = status.map_err(|error| {
+                    Error::invalid_input(format!("the status is not JSON: {error}"))
+                })?;
+                Ok(Report::Entry(Entry {
+                    status: Some(status).filter(|own| !own.is_null()),
+                    ..entry(APPLIED)
+                }))
+            }
+            Verb::Remove if self.user.remove(object, member).await? => Ok(Report::Removed),
+            Verb::Remove => Ok(Report::Entry(entry(REMOVING))),
+        }
+    }
+}

@@ -1,7 +1,8 @@
-//! Short programs that use Fleetwatch's public API. Four are in `src/bin`, and [`mirror`] is a
-//! controller with its unit tests.
+//! Short programs that use Fleetwatch's public API. Five are in `src/bin`. [`mirror`] and
+//! [`placement`] are controllers with their unit tests.
 
 pub mod mirror;
+pub mod placement;
 
 /// Compiles the Rust in the manual.
 #[cfg(doctest)]
@@ -9,8 +10,11 @@ mod manual {
     #[doc = include_str!("../../README.md")]
     struct Readme;
 
-    #[doc = include_str!("../../docs/controllers.md")]
+    #[doc = include_str!("../../docs/reference/controllers.md")]
     struct Controllers;
+
+    #[doc = include_str!("../../docs/tasks/replicas.md")]
+    struct Replicas;
 
     #[doc = include_str!("../../docs/hub.md")]
     struct Hub;

@@ -31,17 +31,21 @@ pub(crate) fn command() -> Command {
 pub(crate) async fn build_manager() -> Result<PathBuf> {
     // Like the `xtask` alias this names no package, so both get the same features and share
     // their dependencies' builds.
-    manager_built_by(command().args(["build", "--bin", "cluster-manager"]), &[]).await
+    built_by("cluster-manager", command().args(["build", "--bin", "cluster-manager"]), &[]).await
 }
 
-/// Runs a build that includes `cluster-manager`, and returns where cargo put it.
-pub(crate) async fn manager_built_by(build: &mut Command, last_args: &[&str]) -> Result<PathBuf> {
+/// Runs a build that includes `program`, and returns where cargo put it.
+pub(crate) async fn built_by(
+    program: &str,
+    build: &mut Command,
+    last_args: &[&str],
+) -> Result<PathBuf> {
     let messages =
         command::output(build.arg("--message-format=json-render-diagnostics").args(last_args))
             .await?;
     let artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
     let mut programs = artifacts.map(|artifact| artifact.executable);
     programs
-        .find(|path| path.ends_with("cluster-manager"))
-        .context("cargo built no cluster-manager")
+        .find(|path| path.ends_with(program))
+        .with_context(|| format!("cargo built no {program}"))
 }

@@ -2,11 +2,12 @@
 //! gateway, and then runs the integration tests against those three clusters.
 //!
 //! With `--kind` the replicas are real pods, and the install is first taken through its [`lifecycle`].
-//! The members then have kubelets, which the [`streams`] need.
+//! The members then have kubelets, which the [`streams`] need. The [`placement`] example runs last.
 
 mod image;
 mod kind;
 mod lifecycle;
+mod placement;
 mod reader;
 mod release;
 mod streams;
@@ -41,7 +42,8 @@ struct Member {
 
 pub(crate) async fn run(args: &Args) -> Result<()> {
     let work = async {
-        let program = cargo::manager_built_by(integration_tests().arg("--no-run"), &[]).await?;
+        let program =
+            cargo::built_by("cluster-manager", integration_tests().arg("--no-run"), &[]).await?;
         if args.kind { on_kind(args, program).await } else { on_this_host(args, program).await }
     };
     // The clusters go when the work is dropped.
@@ -89,7 +91,8 @@ async fn on_this_host(args: &Args, program: PathBuf) -> Result<()> {
 async fn on_kind(args: &Args, program: PathBuf) -> Result<()> {
     let mut kind = Kind::new().await?;
     let (released, current) = (Build::released(&program).await?, Build::current(&program).await?);
-    // The static build has taken the place of the program that the tests run.
+    let example = placement::Example::build().await?;
+    // The static builds have taken the place of the programs that the tests run.
     command::run(integration_tests().arg("--no-run")).await?;
     let hub = kind.create("hub").await?;
     let members = [kind.create("member-1").await?, kind.create("member-2").await?];
@@ -105,6 +108,10 @@ async fn on_kind(args: &Args, program: PathBuf) -> Result<()> {
     streams::check(&release, &members, &current).await?;
     // Its replicas would write to the tests' MemberClusters.
     release.uninstall().await?;
+    if let Some(example) = example {
+        kind.load_image(&hub.cluster, placement::IMAGE).await?;
+        example.check(&hub.cluster, &members).await?;
+    }
     suite(args, [&hub.cluster, &members[0].cluster, &members[1].cluster]).await
 }
 

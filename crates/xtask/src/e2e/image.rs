@@ -56,7 +56,10 @@ impl Build {
         let program = if OS == "linux" {
             let folder = context.path().join(if ARCH == "aarch64" { "arm64" } else { "amd64" });
             fs::create_dir(&folder)?;
-            fs::copy(build_static(source).await?, folder.join("cluster-manager"))?;
+            fs::copy(
+                build_static(source, "cluster-manager", "cluster-manager").await?,
+                folder.join("cluster-manager"),
+            )?;
             fs::copy(source.join("LICENSE"), context.path().join("LICENSE"))?;
             docker.args(["--file=Dockerfile", "--build-arg=BINARY=prebuilt"]).arg(context.path());
             folder.join("cluster-manager")
@@ -75,10 +78,10 @@ impl Build {
 }
 
 /// Only the last step is told to link statically, so the libraries' builds are used again.
-async fn build_static(source: &Path) -> Result<PathBuf> {
+pub(super) async fn build_static(source: &Path, package: &str, program: &str) -> Result<PathBuf> {
     let mut cargo = cargo::command();
     cargo.current_dir(source).env("CARGO_TARGET_DIR", source.join("target"));
-    cargo.args(["rustc", "--locked", "--package=cluster-manager", "--bin=cluster-manager"]);
-    cargo::manager_built_by(&mut cargo, &["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"])
+    cargo.args(["rustc", "--locked", "--package", package, "--bin", program]);
+    cargo::built_by(program, &mut cargo, &["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"])
         .await
 }

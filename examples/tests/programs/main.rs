@@ -2,6 +2,9 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod placement;
+mod tutorial;
+
 use std::{
     fs::{self, File},
     process::ExitStatus,

@@ -16,15 +16,15 @@ mod manual {
     #[doc = include_str!("../../docs/tasks/replicas.md")]
     struct Replicas;
 
-    #[doc = include_str!("../../docs/hub.md")]
+    #[doc = include_str!("../../docs/reference/hub.md")]
     struct Hub;
 
-    #[doc = include_str!("../../docs/library.md")]
+    #[doc = include_str!("../../docs/reference/library.md")]
     struct Library;
 
-    #[doc = include_str!("../../docs/migrating.md")]
+    #[doc = include_str!("../../docs/tasks/migrating.md")]
     struct Migrating;
 
-    #[doc = include_str!("../../docs/queries.md")]
+    #[doc = include_str!("../../docs/reference/queries.md")]
     struct Queries;
 }

@@ -21,10 +21,12 @@ use tokio::{sync::Semaphore, task::spawn_blocking};
 
 pub(crate) use self::latency::Latency;
 use self::status::Status;
-use crate::line_queue::LineQueue;
+use crate::{line_queue::LineQueue, peers::Peers};
 
 /// Anyone may ask for a report, and that of a large fleet takes a thread for a while.
 const CONCURRENT_REPORTS: usize = 2;
+
+const HELD_MEMBERS: &str = "/members";
 
 /// What is reported on.
 #[derive(Clone, Debug)]
@@ -35,12 +37,15 @@ pub(crate) struct Subject {
     pub(crate) latency: Latency,
     pub(crate) audit_log: Option<LineQueue>,
     pub(crate) hub: Option<InformerManager>,
+    pub(crate) peers: Option<Peers>,
 }
 
 #[derive(Clone)]
 struct Admin {
     subject: Subject,
     reports: Arc<Semaphore>,
+    /// For those that first ask the other replicas. A replica that hangs then holds up no scrape.
+    fleet_reports: Arc<Semaphore>,
 }
 
 pub(crate) fn router(subject: Subject) -> Router {
@@ -50,7 +55,16 @@ pub(crate) fn router(subject: Subject) -> Router {
         .route("/readyz", get(readiness))
         .route("/status", get(status))
         .route("/metrics", get(metrics))
-        .with_state(Admin { subject, reports: Arc::new(Semaphore::new(CONCURRENT_REPORTS)) })
+        .with_state(Admin::new(subject))
+}
+
+/// What the other replicas need for their own status pages.
+pub(crate) fn peer_router(subject: Subject) -> Router {
+    let own = async |State(admin): State<Admin>| {
+        let render = |subject: &Subject| Ok(serde_json::to_string(&Status::of(subject).members)?);
+        admin.report("application/json", render).await
+    };
+    Router::new().route(HELD_MEMBERS, get(own)).with_state(Admin::new(subject))
 }
 
 async fn readiness(State(admin): State<Admin>) -> (StatusCode, &'static str) {
@@ -63,9 +77,18 @@ async fn readiness(State(admin): State<Admin>) -> (StatusCode, &'static str) {
 }
 
 async fn status(State(admin): State<Admin>) -> Response {
-    admin
-        .report("application/json", |subject| Ok(serde_json::to_string(&Status::of(subject))?))
-        .await
+    let Some(peers) = admin.subject.peers.clone() else {
+        return admin
+            .report("application/json", |subject| Ok(serde_json::to_string(&Status::of(subject))?))
+            .await;
+    };
+    let fleet_reports = Arc::clone(&admin.fleet_reports);
+    let _turn = fleet_reports.acquire().await;
+    let others = peers.ask_all(HELD_MEMBERS).await;
+    let render = |subject: &Subject| {
+        Ok(serde_json::to_string(&Status::of(subject).with_others(subject, others))?)
+    };
+    admin.report("application/json", render).await
 }
 
 async fn metrics(State(admin): State<Admin>) -> Response {
@@ -73,7 +96,17 @@ async fn metrics(State(admin): State<Admin>) -> Response {
 }
 
 impl Admin {
-    async fn report(self, media: &'static str, render: fn(&Subject) -> Result<String>) -> Response {
+    fn new(subject: Subject) -> Self {
+        let [reports, fleet_reports] =
+            [(); 2].map(|()| Arc::new(Semaphore::new(CONCURRENT_REPORTS)));
+        Self { subject, reports, fleet_reports }
+    }
+
+    async fn report(
+        self,
+        media: &'static str,
+        render: impl FnOnce(&Subject) -> Result<String> + Send + 'static,
+    ) -> Response {
         let rendered = async {
             let turn = self.reports.acquire_owned().await?;
             spawn_blocking(move || (render(&self.subject), turn).0).await?

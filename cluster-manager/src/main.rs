@@ -14,6 +14,7 @@ mod membership;
 mod memory;
 mod names;
 mod open_files;
+mod peers;
 mod pem;
 mod planner;
 mod private_file;
@@ -32,11 +33,13 @@ mod watch;
 use std::{
     io::{self, Write},
     process::ExitCode,
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
+use rustls::crypto::CryptoProvider;
 use tokio::{runtime::Runtime, task::spawn_blocking, time::sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -161,6 +164,10 @@ fn execute(command: Command, logging: &logging::Args) -> Result<Exit> {
     // A line that is being written may finish, but a full pipe must not prevent the exit.
     runtime.shutdown_timeout(FLUSH_TIMEOUT);
     exit
+}
+
+fn tls_provider() -> Result<&'static Arc<CryptoProvider>> {
+    CryptoProvider::get_default().context("there is no TLS provider")
 }
 
 fn install_tls_provider() {

@@ -82,6 +82,10 @@ impl Planner {
         self.members.get(name)
     }
 
+    pub(crate) fn plans(&self) -> impl Iterator<Item = (&String, &Plan)> {
+        self.members.iter().filter_map(|(name, member)| Some((name, member.plan.as_ref()?)))
+    }
+
     /// Takes in the members that have changed, and the targets if those have. Returns the members
     /// that either concerns.
     pub(crate) fn pass(&mut self, targets: Option<&[Target]>) -> Names {

@@ -32,8 +32,13 @@ pub(crate) async fn run(args: Args, shutdown: CancellationToken) -> Result<Exit>
     let Some(fleet) = shutdown.run_until_cancelled(start).await else { return Ok(Exit::Success) };
     let fleet = fleet?;
     let (hold_until, Fleet { registry, informer, .. }) = (fleet.planned().boxed(), fleet);
-    let served =
-        Served { registry: registry.clone(), informer: informer.clone(), hub: None, hold_until };
+    let served = Served {
+        registry: registry.clone(),
+        informer: informer.clone(),
+        hub: None,
+        sharding: None,
+        hold_until,
+    };
     let outcome = serving::serve(&args.serving, served, shutdown).await;
     // The informer outlives this, so that its caches are saved.
     registry.stop().await;

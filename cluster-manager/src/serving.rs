@@ -11,37 +11,45 @@ mod tls;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use axum::body::Body;
+use axum::{Router, body::Body};
 use fleetwatch::{ClusterRegistry, Informer, InformerManager};
 use fleetwatch_gateway::Gateway;
-use futures::future::{BoxFuture, OptionFuture};
-use http::{Request, Response};
+use futures::{
+    FutureExt, TryFutureExt,
+    future::{BoxFuture, OptionFuture},
+};
+use http::Request;
 use hyper::body::Incoming;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use tower::ServiceExt;
+use tower::{ServiceExt, service_fn};
 
 pub(crate) use self::args::Args;
 use self::{
     audit::AuditLog,
     authority::Authority,
     kubeconfig::KubeconfigFile,
-    listener::{Limit, Listener},
+    listener::{FromPeer, Limit, Listener, Tls},
     tls::Certificate,
 };
 use crate::{
     admin::{self, Latency, Subject},
     open_files::Shares,
+    peers::Peers,
 };
 
 /// The admin listener's answers are all short.
 const ADMIN_DRAIN: Duration = Duration::from_secs(1);
+
+/// Each other replica has a few, and one more for every 500 watches and reads that it has open.
+const PEER_CONNECTIONS: usize = 1024;
 
 /// What the gateway serves.
 pub(crate) struct Served {
     pub(crate) registry: ClusterRegistry,
     pub(crate) informer: Informer,
     pub(crate) hub: Option<Hub>,
+    pub(crate) sharding: Option<Sharding>,
     /// The gateway is not ready before this completes.
     pub(crate) hold_until: BoxFuture<'static, ()>,
 }
@@ -54,14 +62,26 @@ pub(crate) struct Hub {
     pub(crate) manager: InformerManager,
 }
 
+/// The other replicas of `run --sharded`.
+pub(crate) struct Sharding {
+    pub(crate) peers: Peers,
+    /// What they may ask of this one, besides its status and the gateway's own routes.
+    pub(crate) routes: Router,
+}
+
 /// Listens until `shutdown`, and returns when the requests in flight have been answered.
 pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationToken) -> Result<()> {
     // Binding comes first, so that a second copy fails before it touches the first one's files.
     let (socket, address) = bind("--listen", args.listen).await?;
     let (admin_socket, admin_address) = bind("--admin-listen", args.admin_listen).await?;
+    let Served { registry, informer, hub, sharding, hold_until } = served;
+    let (peers, peer_routes) = sharding.map(|own| (own.peers, own.routes)).unzip();
+    let peer_port = peers.as_ref().map(|own| own.port).filter(|port| *port != address.port());
+    let peer_socket =
+        peer_port.map(|port| bind("--advertise-address", (address.ip(), port).into()));
+    let peer_socket = OptionFuture::from(peer_socket).await.transpose()?;
     let audit_log = args.audit_log.as_deref().map(AuditLog::open).transpose()?;
     let url = args.url(address);
-    let Served { registry, informer, hub, hold_until } = served;
     let open = |file| KubeconfigFile::open(file, &url, &registry);
     let kubeconfig = args.kubeconfig().map(open).transpose()?;
     let (files, identity) = match (args.tls_files(), &args.shared) {
@@ -87,6 +107,9 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
     if let Some(hub) = &hub {
         builder = builder.hub(hub.reviews.clone());
     }
+    if let Some(peers) = peers.clone() {
+        builder = builder.sharded(&peers.ownership.clone(), move |address| peers.connect(address));
+    }
     if let Some(log) = audit_log.clone() {
         builder = builder.before_stream(move |event| log.record_now(event));
     }
@@ -106,11 +129,22 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
         latency,
         audit_log: audit_log.as_ref().map(AuditLog::queue),
         hub: hub.map(|hub| hub.manager),
+        peers: peers.clone(),
     };
+    let peer_routes = peer_routes.zip(gateway.peer_service()).map(|(routes, gateway)| {
+        routes.merge(admin::peer_router(subject.clone())).fallback_service(gateway)
+    });
+    let peer_tls = peers.map(|own| own.credentials.server_config()).transpose()?;
+    let peer_listener = peer_socket.map(|(socket, _)| Listener {
+        socket,
+        tls: Some(Tls { readers: None, peers: peer_tls.clone() }),
+        drain_timeout: ADMIN_DRAIN,
+        limit: Limit::favouring_requests(PEER_CONNECTIONS, || PEER_CONNECTIONS),
+    });
     let (shares, members) = (Shares::get(), registry.clone());
     let listener = Listener {
         socket,
-        tls: Some(certificate.acceptor()?),
+        tls: Some(Tls { readers: Some(certificate.server_config()?), peers: peer_tls }),
         drain_timeout: args.drain_timeout,
         limit: Limit::favouring_requests(shares.gateway, move || shares.gateway_beside(&members)),
     };
@@ -129,9 +163,10 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
         closing.cancel();
     };
     let requests = async {
-        let boxed = |answer: Response<_>| answer.map(Body::new);
-        let handler = ServiceExt::<Request<Incoming>>::map_response(gateway.clone(), boxed);
-        listener.serve(handler, &closing).await;
+        let handler = route(gateway.clone(), peer_routes);
+        let for_peers =
+            OptionFuture::from(peer_listener.map(|own| own.serve(handler.clone(), &closing)));
+        tokio::join!(listener.serve(handler.clone(), &closing), for_peers);
         drained.cancel();
     };
     // Probes are answered until the last request is.
@@ -142,6 +177,20 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
         log.flush().await;
     }
     Ok(())
+}
+
+/// Only a request whose connection has shown the replicas' certificate reaches their routes.
+fn route(gateway: Gateway, peer_routes: Option<Router>) -> impl listener::Handler {
+    service_fn(move |request: Request<Incoming>| {
+        match peer_routes.clone().filter(|_| request.extensions().get::<FromPeer>().is_some()) {
+            Some(routes) => routes.oneshot(request).left_future(),
+            None => gateway
+                .clone()
+                .oneshot(request)
+                .map_ok(|answer| answer.map(Body::new))
+                .right_future(),
+        }
+    })
 }
 
 async fn bind(flag: &str, address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {

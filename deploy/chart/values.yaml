@@ -7,8 +7,14 @@ image:
   # The names of Secrets.
   pullSecrets: []
 
-# Every replica caches the whole fleet and serves it. One of them writes status.
+# Every replica serves the whole fleet. Without sharding, each also caches all of it.
 replicas: 2
+
+# Divides the members among the replicas, so that more replicas hold more; see docs/tasks/sharding.md.
+sharding:
+  enabled: false
+  # How many replicas hold each member.
+  copies: 2
 
 # There is no memory limit, since the need depends on the fleet. See docs/reference/deployment.md.
 resources:

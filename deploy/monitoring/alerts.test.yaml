@@ -120,3 +120,22 @@ tests:
           - exp_labels: {severity: warning, job: f, instance: a}
             exp_annotations:
               summary: The audit log of a lacks requests, because it could not be written.
+
+  - name: members that only one replica misses are held, and that replica is cut off
+    interval: 1m
+    input_series:
+      - {series: 'fleetwatch_unheld_members{job="fw", instance="a"}', values: 3x20}
+      - {series: 'fleetwatch_unheld_members{job="fw", instance="b"}', values: 0x9 2x10}
+      - {series: 'fleetwatch_unreachable_peers{job="fw", instance="a"}', values: 1x20}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: FleetwatchMembersUnheld}
+      - eval_time: 9m
+        alertname: FleetwatchPeerUnreachable
+        exp_alerts:
+          - exp_labels: {job: fw, instance: a, severity: warning}
+            exp_annotations: {summary: a cannot reach 1 of the other replicas. Check the network between their pods.}
+      - eval_time: 16m
+        alertname: FleetwatchMembersUnheld
+        exp_alerts:
+          - exp_labels: {job: fw, severity: critical}
+            exp_annotations: {summary: No replica holds 2 of the members. The status page names them.}

@@ -1,6 +1,6 @@
 # Prometheus alerting rules for cluster-manager. Test them with: promtool test rules alerts.test.yaml
 #
-# Every replica watches every member, so a member's alerts fire for the job and not for each replica.
+# Several replicas hold each member, so a member's alerts fire for the job and not for each replica.
 groups:
   - name: fleetwatch
     rules:
@@ -24,6 +24,21 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The hub cannot be reached, or refuses the credentials. Its tokens cannot be checked, and status is not written.
+
+      # A member that no replica holds has no series of its own, so no other alert would tell of it.
+      - alert: FleetwatchMembersUnheld
+        expr: min by (job) (fleetwatch_unheld_members) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica holds {{ $value }} of the members. The status page names them."
+
+      - alert: FleetwatchPeerUnreachable
+        expr: fleetwatch_unreachable_peers > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach {{ $value }} of the other replicas. Check the network between their pods."
 
       - alert: FleetwatchMemberNotReady
         expr: min by (job, cluster) (fleetwatch_member_ready) == 0

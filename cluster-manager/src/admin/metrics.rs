@@ -43,6 +43,7 @@ const OF_EACH_CACHE: [(Family, Reading); 7] = [
 #[derive(Debug)]
 struct Scrape {
     status: Status,
+    members: usize,
     delivery: fleetwatch::Stats,
     gateway: fleetwatch_gateway::GatewayStats,
     lost_audit_lines: u64,
@@ -52,6 +53,7 @@ pub(super) fn render(subject: &Subject) -> Result<String> {
     let (mut registry, mut text) = (Registry::default(), String::new());
     registry.register_collector(Box::new(Scrape {
         status: Status::of(subject),
+        members: subject.registry.members().len(),
         delivery: subject.registry.stats(),
         gateway: subject.gateway.stats(),
         lost_audit_lines: subject.audit_log.as_ref().map_or(0, LineQueue::lost),
@@ -65,17 +67,18 @@ impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         self.process(&mut encoder)?;
         self.members(&mut encoder)?;
+        self.shards(&mut encoder)?;
         self.caches(&mut encoder)
     }
 }
 
 impl Scrape {
     fn process(&self, out: &mut DescriptorEncoder) -> fmt::Result {
-        let Self { status, delivery, gateway, lost_audit_lines } = self;
+        let Self { status, members, delivery, gateway, lost_audit_lines } = self;
         #[rustfmt::skip]
         let plain = [
             ((Gauge, "fleetwatch_ready", "1 once the first sync has settled, until a stop."), status.ready.into()),
-            ((Gauge, "fleetwatch_members", "Members of the fleet."), status.members.len() as u64),
+            ((Gauge, "fleetwatch_members", "Members of the fleet."), *members as u64),
             ((Gauge, "fleetwatch_problems", "Faults in the list of members."), status.problems.len() as u64),
             ((Gauge, "fleetwatch_queued_events", "Events in subscribers' queues."), delivery.queued_events as u64),
             ((Counter, "fleetwatch_merged_events", "Events merged because a subscriber lagged."), delivery.merged_events),
@@ -115,6 +118,28 @@ impl Scrape {
             (Gauge, "fleetwatch_member_ready", "1 if it answers and accepts the credentials.");
         let members = self.status.members.iter();
         write(out, family, members.map(|m| (vec![("cluster", &*m.name)], m.ready.into())))
+    }
+
+    fn shards(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let (replica, gateway) = (self.status.replica.as_ref(), &self.gateway);
+        #[rustfmt::skip]
+        let plain = [
+            ((Gauge, "fleetwatch_peers", "Other replicas that have a Lease."), gateway.peers),
+            ((Gauge, "fleetwatch_unreachable_peers", "Other replicas that do not answer."), gateway.unreachable_peers),
+            ((Gauge, "fleetwatch_unheld_members", "Members that no answering replica holds."), gateway.unheld_members),
+        ];
+        for (family, value) in plain {
+            write(out, family, replica.map(|_| (Vec::new(), value as u64)))?;
+        }
+        let held = replica.into_iter().flat_map(|replica| {
+            self.status.members.iter().map(move |member| {
+                let labels = vec![("cluster", &*member.name), ("replica", &**replica)];
+                (labels, (member.owner.as_ref() == Some(replica)).into())
+            })
+        });
+        let family =
+            (Gauge, "fleetwatch_member_owned", "1 for a member that it owns, 0 for a copy.");
+        write(out, family, held)
     }
 
     fn caches(&self, out: &mut DescriptorEncoder) -> fmt::Result {

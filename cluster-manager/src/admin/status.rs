@@ -7,7 +7,7 @@ use std::{
 
 use fleetwatch::{CacheState, CacheStatus, Error, Health, InformerManager, Reason, ResourceInfo};
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Subject;
 
@@ -24,6 +24,9 @@ pub(super) struct Status {
     members_known: bool,
     /// What is wrong with the list of members itself.
     pub(super) problems: Vec<Cause>,
+    /// This replica's name, if the members are divided.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) replica: Option<String>,
     pub(super) members: Vec<Member>,
 }
 
@@ -35,7 +38,7 @@ pub(super) struct Hub {
     cause: Option<Cause>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Member {
     pub(super) name: String,
@@ -48,15 +51,21 @@ pub(super) struct Member {
     kubernetes_version: Option<String>,
     #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
     cluster_id: Option<String>,
+    /// The replica that owns it, if the members are divided.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) owner: Option<String>,
+    /// Every replica that holds it, if the members are divided.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    holders: Option<Vec<String>>,
     pub(super) resources: Vec<Resource>,
 }
 
 /// The caches of one resource in one member: their sums, and the state of the worst.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Resource {
     pub(super) resource: String,
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     namespaces: BTreeSet<String>,
     pub(super) state: CacheState,
     since: Time,
@@ -75,20 +84,21 @@ pub(super) struct Resource {
     pub(super) stale_since: Option<SystemTime>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Cause {
     pub(super) reason: Reason,
     message: String,
 }
 
 /// RFC 3339, in whole seconds.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Time(Timestamp);
 
 impl Status {
-    pub(super) fn of(Subject { registry, informer, gateway, hub, .. }: &Subject) -> Self {
+    /// It has only the members that this replica holds.
+    pub(super) fn of(Subject { registry, informer, gateway, hub, peers, .. }: &Subject) -> Self {
         let members_known = registry.membership_error().is_none();
-        let report = informer.report();
+        let (report, ownership) = (informer.report(), peers.as_ref().map(|own| &own.ownership));
         let resolved: HashSet<_> =
             report.caches().iter().filter_map(CacheStatus::resource).collect();
         let mut caches = HashMap::<&str, BTreeMap<String, Vec<&CacheStatus>>>::new();
@@ -106,10 +116,16 @@ impl Status {
         }
         let member = |manager: &InformerManager| {
             let own = caches.remove(manager.name()).into_iter().flatten();
-            Member::of(
+            let mut member = Member::of(
                 manager,
                 own.filter_map(|(name, caches)| Resource::of(name, &caches)).collect(),
-            )
+            );
+            member.owner = ownership.and_then(|own| own.owner(manager.name()));
+            member.holders = ownership.map(|own| vec![own.name().to_owned()]);
+            member
+        };
+        let is_held = |member: &Member| {
+            member.cause.as_ref().is_none_or(|own| own.reason != Reason::NotOwned)
         };
         Self {
             version: env!("CARGO_PKG_VERSION"),
@@ -118,8 +134,37 @@ impl Status {
             hub: hub.as_ref().map(|hub| Hub::of(&hub.health())),
             members_known,
             problems: registry.problems().iter().map(Cause::from).collect(),
-            members: registry.members().iter().map(member).collect(),
+            replica: ownership.map(|own| own.name().to_owned()),
+            members: registry.members().iter().map(member).filter(is_held).collect(),
         }
+    }
+
+    /// Adds the members of the other replicas, and those that none holds. Each shows as its best copy.
+    pub(super) fn with_others(self, subject: &Subject, others: Vec<Vec<Member>>) -> Self {
+        let mut copies = HashMap::<String, Vec<Member>>::new();
+        for member in self.members.into_iter().chain(others.into_iter().flatten()) {
+            copies.entry(member.name.clone()).or_default().push(member);
+        }
+        let member = |manager: &InformerManager| {
+            let copies = copies.remove(manager.name()).unwrap_or_default();
+            let holders =
+                BTreeSet::from_iter(copies.iter().flat_map(|own| own.holders.clone()).flatten());
+            let synced = |own: &Member| {
+                own.resources.iter().filter(|own| own.state == CacheState::Synced).count()
+            };
+            let best = copies
+                .into_iter()
+                .max_by_key(|own| (synced(own), own.ready))
+                .unwrap_or_else(|| {
+                    let cause = Cause {
+                        reason: Reason::NotOwned,
+                        message: "no replica holds the member".to_owned(),
+                    };
+                    Member { cause: Some(cause), ready: false, ..Member::of(manager, Vec::new()) }
+                });
+            Member { holders: Some(Vec::from_iter(holders)), ..best }
+        };
+        Self { members: subject.registry.members().iter().map(member).collect(), ..self }
     }
 }
 
@@ -149,6 +194,8 @@ impl Member {
             cause: health.error().map(Cause::from),
             kubernetes_version: discovery.and_then(|d| d.kubernetes_version().map(str::to_owned)),
             cluster_id: health.cluster_id().map(str::to_owned),
+            owner: None,
+            holders: None,
             resources,
         }
     }

@@ -1,6 +1,6 @@
 //! What the planner keeps of one member, so that it works only on those that have changed.
 
-use fleetwatch::{Discovery, InformerManager};
+use fleetwatch::{Discovery, InformerManager, Reason};
 use futures::stream::BoxStream;
 
 use super::plan::{MemberInfo, Plan};
@@ -49,5 +49,6 @@ impl TrackedMember {
         self.following.is_some()
             && self.discovery.is_none()
             && self.manager.discovery_error().is_none()
+            && self.manager.health().error().is_none_or(|error| error.reason() != Reason::NotOwned)
     }
 }

@@ -14,6 +14,7 @@ use futures::{StreamExt, stream, stream::BoxStream};
 use tokio::sync::watch;
 
 use super::{
+    standings::{Report, Reports},
     status::{self, Observation, Tally},
     targets::Targets,
     writer::{Update, Updates},
@@ -36,6 +37,14 @@ pub(super) struct Controller {
     /// By the name of the member.
     member_updates: BTreeMap<String, Arc<Update>>,
     updates: watch::Sender<Updates>,
+    sharding: Option<Sharding>,
+}
+
+/// What the controller of a sharded replica has besides.
+struct Sharding {
+    reports: Reports,
+    collected: watch::Receiver<Option<Arc<[Report]>>>,
+    ownership_changes: BoxStream<'static, Names>,
 }
 
 impl Controller {
@@ -58,7 +67,18 @@ impl Controller {
             tallies: HashMap::new(),
             member_updates: BTreeMap::new(),
             updates: watch::Sender::default(),
+            sharding: None,
         }
+    }
+
+    /// Makes it report on this replica's own members, and tally the targets from every replica's report.
+    pub(super) fn sharded(self, reports: Option<Reports>) -> Self {
+        let sharding = reports.map(|reports| Sharding {
+            collected: reports.all.subscribe(),
+            ownership_changes: reports.peers.ownership.changes(),
+            reports,
+        });
+        Self { sharding, ..self }
     }
 
     /// As [`Planner::planned`].
@@ -74,8 +94,18 @@ impl Controller {
     pub(super) async fn run(mut self) {
         let targets = self.targets.changes();
         let entries = self.member_clusters.as_ref().map(Feed::changes);
-        let changes =
-            stream::select_all([targets, self.registry.changes()].into_iter().chain(entries));
+        let of_replicas = self.sharding.iter().flat_map(|own| {
+            let next = |mut all: watch::Receiver<_>| async {
+                all.changed().await.ok().map(|()| ((), all))
+            };
+            [
+                stream::unfold(own.collected.clone(), next).boxed(),
+                own.reports.peers.ownership.changes().map(drop).boxed(),
+            ]
+        });
+        let changes = stream::select_all(
+            [targets, self.registry.changes()].into_iter().chain(entries).chain(of_replicas),
+        );
         planner::on_changes(changes, || {
             let members = self.pass();
             tracing::debug!(members, "reviewed");
@@ -95,8 +125,13 @@ impl Controller {
                 self.tallies.entry(target.name.clone()).or_default();
             }
         }
+        let has_new_targets = new_targets.is_some();
         due.extend(self.planner.pass(new_targets));
+        due.extend(
+            self.sharding.iter_mut().flat_map(|own| planner::take(&mut own.ownership_changes)),
+        );
         due.iter().for_each(|name| self.review(name));
+        self.tally_reports(has_new_targets || !due.is_empty());
         if is_loaded {
             self.publish(unknown.as_ref());
         }
@@ -119,19 +154,63 @@ impl Controller {
     fn review(&mut self, name: &str) {
         let member = self.planner.member(name);
         let seen = member.and_then(|own| Some(Observation::of(&own.manager, own.plan.as_ref()?)));
-        let mut standings = seen.as_ref().map(status::standings).unwrap_or_default();
-        for (target, tally) in &mut self.tallies {
-            tally.set(name, standings.remove(target));
+        let (mut standings, mut owner) = (seen.as_ref().map(status::standings), None);
+        match &self.sharding {
+            None => {
+                for (target, tally) in &mut self.tallies {
+                    tally.set(name, standings.as_mut().and_then(|all| all.remove(target)));
+                }
+            }
+            Some(Sharding { reports, .. }) => {
+                let members = &mut reports.own.write().members;
+                match standings.filter(|_| seen.as_ref().is_some_and(Observation::is_held)) {
+                    Some(standings) => members.insert(name.to_owned(), standings),
+                    None => members.remove(name),
+                };
+                owner = Some(&reports.peers.ownership);
+            }
         }
+        let seen = seen.filter(|_| owner.is_none_or(|own| own.owns(name)));
         let update = seen.zip(self.entries.get(name)).and_then(|(seen, entry)| {
             let object = entry.decode::<MemberCluster>().ok()?;
-            let status = status::of_member(&object, &seen)?;
+            let mut status = status::of_member(&object, &seen)?;
+            status.owner = owner.map(|own| own.name().to_owned()).unwrap_or_default();
             Update::member(object, status)
         });
         match update {
             Some(update) => self.member_updates.insert(name.to_owned(), update.into()),
             None => self.member_updates.remove(name),
         };
+    }
+
+    /// Makes the tallies anew from the replicas' reports, if those or the plans have changed.
+    fn tally_reports(&mut self, have_plans_changed: bool) {
+        let Some(Sharding { reports, collected, .. }) = &mut self.sharding else { return };
+        let generations = self.targets.iter().map(|(object, target)| {
+            (target.name.clone(), (object.metadata.uid.clone(), object.metadata.generation))
+        });
+        let generations = BTreeMap::from_iter(generations);
+        reports.own.write().targets.clone_from(&generations);
+        if !have_plans_changed && !collected.has_changed().unwrap_or(false) {
+            return;
+        }
+        self.tallies.clear();
+        let Some(all) = collected.borrow_and_update().clone() else { return };
+        self.tallies.extend(generations.keys().map(|target| (target.clone(), Tally::default())));
+        for (member, plan) in self.planner.plans() {
+            for (target, tally) in
+                self.tallies.iter_mut().filter(|(target, _)| plan.parts.contains_key(*target))
+            {
+                let copies = all.iter().filter_map(|report| {
+                    let is_current = report.targets.get(target) == generations.get(target);
+                    Some((
+                        &*report.replica,
+                        report.members.get(member)?.get(target).filter(|_| is_current),
+                    ))
+                });
+                tally.set_copies(member, copies);
+            }
+        }
     }
 
     fn publish(&self, membership_error: Option<&Error>) {

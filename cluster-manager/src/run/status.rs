@@ -6,10 +6,11 @@ mod target;
 use fleetwatch::{CacheState, CacheStatus, Discovery, Error, Health, InformerManager, SyncReport};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use serde::{Deserialize, Serialize};
 
 pub(super) use self::{
     member::of_member,
-    target::{Tally, of_target, standings},
+    target::{Standing, Tally, of_target, standings},
 };
 use crate::planner::{Plan, TargetPlan};
 
@@ -29,7 +30,7 @@ pub(super) struct Observation<'a> {
 }
 
 /// Why a condition does not hold.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Shortfall {
     reason: String,
     message: String,
@@ -49,6 +50,11 @@ impl<'a> Observation<'a> {
             report: manager.report(),
             plan,
         }
+    }
+
+    /// Whether this replica has the member's caches.
+    pub(super) fn is_held(&self) -> bool {
+        self.health.error().is_none_or(|error| error.reason() != fleetwatch::Reason::NotOwned)
     }
 
     /// What keeps the member from filling any cache.

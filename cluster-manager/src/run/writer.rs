@@ -69,6 +69,14 @@ impl Update {
         Some(Self::Target(object))
     }
 
+    /// The name of the member, if it is about one.
+    pub(super) fn member_name(&self) -> Option<&str> {
+        match self {
+            Self::Member { object, .. } => object.metadata.name.as_deref(),
+            Self::Target(_) => None,
+        }
+    }
+
     fn uid(&self) -> &str {
         let metadata = match self {
             Self::Member { object, .. } => &object.metadata,
@@ -100,8 +108,8 @@ impl Writer {
         Self { hub: hub.clone(), identity: identity.to_owned(), updates }
     }
 
-    /// Writes until it is dropped, or the updates end.
-    pub(super) async fn run(&self) {
+    /// Writes the updates that are this replica's, until it is dropped or the updates end.
+    pub(super) async fn run(&self, is_own: impl Fn(&Update) -> bool) {
         let (mut updates, mut attempts) = (self.updates.clone(), HashMap::<_, Attempt>::new());
         let (statuses, events) = (Outage::default(), Outage::default());
         loop {
@@ -113,7 +121,8 @@ impl Writer {
                 Some(Attempt { retry_at: Some(at), .. }) => *at <= Instant::now(),
                 Some(Attempt { update: sent, .. }) => !Arc::ptr_eq(sent, update) && sent != *update,
             };
-            let due: Vec<_> = offered.iter().filter(is_due).take(ROUND).collect();
+            let due: Vec<_> =
+                offered.iter().filter(|update| is_own(update)).filter(is_due).take(ROUND).collect();
             if due.is_empty() {
                 let has_failures = attempts.values().any(|attempt| attempt.retry_at.is_some());
                 tokio::select! {

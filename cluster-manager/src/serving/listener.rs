@@ -13,13 +13,10 @@ use tokio::{
     task::{self, AbortHandle, JoinError, JoinSet},
     time::{MissedTickBehavior, interval, sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use self::{
-    activity::Activity,
-    connection::{Handler, connection},
-};
+pub(super) use self::connection::{FromPeer, Handler, Tls};
+use self::{activity::Activity, connection::connection};
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -29,7 +26,7 @@ const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Listener {
     pub(super) socket: TcpListener,
-    pub(super) tls: Option<TlsAcceptor>,
+    pub(super) tls: Option<Tls>,
     pub(super) drain_timeout: Duration,
     pub(super) limit: Limit,
 }

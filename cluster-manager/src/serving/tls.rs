@@ -11,13 +11,11 @@ use anyhow::{Context, Result, anyhow};
 use parking_lot::RwLock;
 use rustls::{
     ServerConfig,
-    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
 use tokio::{task::spawn_blocking, time::sleep};
-use tokio_rustls::TlsAcceptor;
 
 use crate::pem;
 
@@ -49,7 +47,10 @@ impl Identity {
         key: PrivateKeyDer<'static>,
         ca: String,
     ) -> Result<Self> {
-        Ok(Self { certified: Arc::new(CertifiedKey::from_der(chain, key, provider()?)?), ca })
+        Ok(Self {
+            certified: Arc::new(CertifiedKey::from_der(chain, key, crate::tls_provider()?)?),
+            ca,
+        })
     }
 }
 
@@ -76,13 +77,13 @@ impl Certificate {
         Self(RwLock::new(identity))
     }
 
-    pub(super) fn acceptor(self: &Arc<Self>) -> Result<TlsAcceptor> {
-        let mut config = ServerConfig::builder_with_provider(Arc::clone(provider()?))
+    pub(super) fn server_config(self: &Arc<Self>) -> Result<Arc<ServerConfig>> {
+        let mut config = ServerConfig::builder_with_provider(Arc::clone(crate::tls_provider()?))
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(self.clone());
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-        Ok(Arc::new(config).into())
+        Ok(Arc::new(config))
     }
 
     /// Takes in each change to `files`, and hands a new CA to `publish`.
@@ -128,10 +129,6 @@ impl ResolvesServerCert for Certificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(Arc::clone(&self.0.read().certified))
     }
-}
-
-fn provider() -> Result<&'static Arc<CryptoProvider>> {
-    CryptoProvider::get_default().context("there is no TLS provider")
 }
 
 fn read(flag: &str, file: &Path) -> Result<Vec<u8>> {

@@ -1,14 +1,20 @@
 //! Where the members' objects are. This is all that handlers know of storage.
 
+mod catalog;
 mod definitions;
 mod local;
 
 use std::sync::Arc;
 
-use fleetwatch::{CacheStatus, Discovery, GroupResource, InformerManager, Key, ResourceInfo};
+use fleetwatch::{
+    CacheStatus, Discovery, GroupResource, InformerManager, Key, Reason, ResourceInfo,
+};
 use tokio::sync::watch;
 
-pub(crate) use self::local::Local;
+pub(crate) use self::{
+    catalog::{Catalog, MemberCatalog},
+    local::Local,
+};
 use crate::{
     definition::Definition,
     failure::Failure,
@@ -34,9 +40,7 @@ pub(crate) trait Backend: Send + Sync {
     fn unknown_members(&self, members: &Members) -> Option<String>;
 
     /// What each of these members serves, if it has said so yet.
-    fn discoveries(&self, members: &Members) -> Vec<Option<Discovery>> {
-        self.members(members).iter().map(InformerManager::discovery).collect()
-    }
+    fn discoveries(&self, members: &Members) -> Vec<Option<Discovery>>;
 
     /// Whether there is such a member among these.
     fn selects(&self, members: &Members, name: &str) -> bool {
@@ -81,4 +85,14 @@ pub(crate) enum Later {
     Nothing(Version),
     /// The log no longer tells.
     Expired,
+}
+
+/// Whether this replica has the member's caches, which it always does unless the gateway is sharded.
+pub(crate) fn is_held(member: &InformerManager) -> bool {
+    member.health().error().is_none_or(|error| error.reason() != Reason::NotOwned)
+}
+
+/// A client for what is not cached. A member that another replica holds gets a connection for the occasion.
+pub(crate) fn client(member: &InformerManager) -> kube::Client {
+    if is_held(member) { member.client() } else { member.connection().client() }
 }

@@ -8,10 +8,11 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::BoxStream};
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
@@ -46,7 +47,12 @@ pub struct Body(Kind);
 
 enum Kind {
     Whole(Option<Bytes>),
-    Streamed { chunks: mpsc::Receiver<Bytes>, writer: AbortOnDropHandle<io::Result<()>> },
+    Streamed {
+        chunks: mpsc::Receiver<Bytes>,
+        writer: AbortOnDropHandle<io::Result<()>>,
+    },
+    /// The lock is never taken. It only keeps the body `Sync`.
+    Relayed(Mutex<BoxStream<'static, io::Result<Bytes>>>),
 }
 
 /// An answer on its way out through the layers.
@@ -157,10 +163,23 @@ impl Content {
     }
 }
 
+impl Body {
+    pub(crate) fn from_stream(chunks: BoxStream<'static, io::Result<Bytes>>) -> Self {
+        Self(Kind::Relayed(Mutex::new(chunks)))
+    }
+}
+
 impl Sink {
     /// Sends what `chunk` holds, if anything, and lets other tasks run.
     pub(crate) async fn send(&self, chunk: &mut Vec<u8>) -> io::Result<()> {
         self.send_bytes(std::mem::take(chunk).into()).await
+    }
+
+    /// Sends `value` as one chunk of JSON.
+    pub(crate) async fn send_json(&self, value: &impl Serialize) -> io::Result<()> {
+        let mut json = Vec::new();
+        append(&mut json, value);
+        self.send(&mut json).await
     }
 
     /// As [`send`](Self::send).
@@ -184,6 +203,9 @@ impl http_body::Body for Body {
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let (chunks, writer) = match &mut self.0 {
             Kind::Whole(bytes) => return Poll::Ready(bytes.take().map(Frame::data).map(Ok)),
+            Kind::Relayed(chunks) => {
+                return chunks.get_mut().poll_next_unpin(cx).map_ok(Frame::data);
+            }
             Kind::Streamed { chunks, writer } => (chunks, writer),
         };
         if let Some(chunk) = ready!(chunks.poll_recv(cx)) {
@@ -201,7 +223,7 @@ impl http_body::Body for Body {
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             Kind::Whole(bytes) => SizeHint::with_exact(bytes.as_ref().map_or(0, Bytes::len) as u64),
-            Kind::Streamed { .. } => SizeHint::default(),
+            Kind::Streamed { .. } | Kind::Relayed(_) => SizeHint::default(),
         }
     }
 }

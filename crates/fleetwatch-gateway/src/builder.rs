@@ -2,20 +2,22 @@
 
 use std::{collections::BTreeSet, fmt, io, sync::Arc, time::Duration};
 
-use fleetwatch::{ClusterRegistry, Informer};
-use futures::{FutureExt, future::BoxFuture};
-use tokio::task::JoinSet;
+use fleetwatch::{ClusterRegistry, Informer, InformerManager, Ownership};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
-    AuditEvent, Gateway, GatewayStats, PassThrough,
+    AuditEvent, Gateway, GatewayStats, PassThrough, PeerService,
     access::{Authenticator, Authorizer, Fingerprint},
     backend::Local,
+    failure::Failure,
     gateway::Running,
-    handlers::{Handlers, MemberReads, Reads, Scans, Schemas, Snapshots},
+    handlers::{Handlers, MemberReads, Parts, Reads, Scans, Schemas, Snapshots},
     layers::{self, Audit, AuditSink, Authenticate, Authorize, Connect, Limit, StreamRecorder},
     quota::Quota,
     readiness::Readiness,
-    roster,
+    roster::{self, Roster, Summary},
+    shards::{self, LocalRoutes, Shards},
     stats::Counters,
     store::Startup,
 };
@@ -49,6 +51,7 @@ pub struct GatewayBuilder {
     audit_sinks: Vec<AuditSink>,
     pass_through: BTreeSet<PassThrough>,
     stream_recorders: Vec<StreamRecorder>,
+    sharding: Option<(Ownership, shards::Connect)>,
     limits: Limits,
 }
 
@@ -93,6 +96,7 @@ impl Gateway {
             audit_sinks: Vec::new(),
             pass_through: BTreeSet::new(),
             stream_recorders: Vec::new(),
+            sharding: None,
             limits,
         }
     }
@@ -142,6 +146,23 @@ impl GatewayBuilder {
     {
         self.stream_recorders.push(Box::new(move |event| record(event).boxed()));
         self
+    }
+
+    /// Serves the whole fleet, although `ownership` divides the registry's members among replicas.
+    ///
+    /// Each replica has to publish an [address](fleetwatch::Replica::address), and serve its
+    /// [`Gateway::peer_service`] there. `connect` makes a client for such an address. The gateway takes
+    /// over [`Ownership::retain_while`], so that a member which moves is never without data.
+    ///
+    /// Readers see these differences. A watch gets 410 when one of its members comes to be read from
+    /// another replica. An object in a get or a list has the `resourceVersion` of that answer, and not
+    /// that of its last change. A continue token works only with the first page's selectors.
+    pub fn sharded(
+        self,
+        ownership: &Ownership,
+        connect: impl Fn(&str) -> Result<kube::Client, fleetwatch::Error> + Send + Sync + 'static,
+    ) -> Self {
+        Self { sharding: Some((ownership.clone(), Box::new(connect))), ..self }
     }
 
     /// Answers 503 until `future` has completed, and the informer has settled after that.
@@ -244,10 +265,16 @@ impl GatewayBuilder {
     ///
     /// Outside a tokio runtime.
     pub fn start(self) -> Gateway {
-        let Self { registry, informer, hub, limits, .. } = self;
+        let Self { registry, informer, hub, limits, mut holds, .. } = self;
         let (readiness, counters) = (Readiness::default(), Arc::<Counters>::default());
-        let (roster, follow_members) = roster::follow(registry.clone());
-        let backend = Arc::new(Local::new(registry, informer, readiness.clone(), limits.log_bytes));
+        let (shards, connect) =
+            self.sharding.map(|(ownership, connect)| (Shards::new(ownership), connect)).unzip();
+        let local =
+            Arc::new(Local::new(registry.clone(), informer, readiness.clone(), limits.log_bytes));
+        let backend = shards
+            .as_ref()
+            .map_or_else(|| local.clone(), |own| local.showing(&own.mirror.catalog).into());
+        let (roster, follow_members) = follow_members(&registry, shards.clone());
         let snapshots = Arc::new(Snapshots::new(limits.snapshots, limits.snapshot_age));
         let (draining, scans) = (readiness.draining.clone(), Scans::new(limits.query_timeout));
         let reads = Arc::new(Reads::new(
@@ -256,6 +283,7 @@ impl GatewayBuilder {
             scans,
             draining.clone(),
             counters.clone(),
+            shards.clone(),
         ));
         let authorizer = Arc::new(Authorizer::new(hub.clone(), limits.review_age, backend.clone()));
         let authenticator = Arc::new(Authenticator::new(self.token, hub, limits.review_age));
@@ -263,9 +291,18 @@ impl GatewayBuilder {
 
         let mut tasks = JoinSet::new();
         tasks.spawn(follow_members);
-        if let Some(writer) =
-            backend.writer(Startup { holds: self.holds, timeout: limits.ready_timeout })
-        {
+        let peer_service = shards.clone().zip(connect).map(|(shards, connect)| {
+            let parts = Arc::new(Parts::new(
+                reads.clone(),
+                local.clone(),
+                shards.clone(),
+                readiness.clone(),
+            ));
+            holds.push(shards.mirror.settled().boxed());
+            tasks.spawn(shards.run(registry, local.clone(), local_routes(&parts), connect));
+            PeerService(parts)
+        });
+        if let Some(writer) = local.writer(Startup { holds, timeout: limits.ready_timeout }) {
             tasks.spawn(writer);
         }
         tasks.spawn(sweep(reads.clone(), authorizer.clone(), schemas.clone()));
@@ -282,7 +319,11 @@ impl GatewayBuilder {
                 streams: streams.clone(),
                 timeout: limits.request_timeout,
             },
-            Authorize { authorizer: authorizer.clone(), backend: backend.clone() },
+            Authorize {
+                authorizer: authorizer.clone(),
+                backend: backend.clone(),
+                reads: reads.clone(),
+            },
             Connect {
                 enabled: self.pass_through.clone(),
                 recorders: self.stream_recorders,
@@ -301,17 +342,48 @@ impl GatewayBuilder {
                 pass_through: self.pass_through,
             },
         );
-        let stats = Box::new(move || GatewayStats {
-            requests_in_flight: requests.used(),
-            open_watches: watches.used(),
-            open_streams: streams.used(),
-            objects: backend.objects(),
-            log_bytes: backend.log_bytes(),
-            snapshots: snapshots.len(),
-            ..counters.totals()
+        let stats = Box::new(move || {
+            let mirror = shards.as_ref().map(|own| &own.mirror);
+            let (peers, unreachable_peers) =
+                mirror.map(|own| own.peer_counts()).unwrap_or_default();
+            GatewayStats {
+                requests_in_flight: requests.used(),
+                open_watches: watches.used(),
+                open_streams: streams.used(),
+                objects: local.objects(),
+                log_bytes: local.log_bytes(),
+                snapshots: snapshots.len(),
+                peers,
+                unreachable_peers,
+                unheld_members: mirror.map_or(0, |own| own.unheld_members()),
+                ..counters.totals()
+            }
         });
-        Gateway::new(Running { service, readiness, stats, _tasks: tasks })
+        Gateway::new(Running { service, readiness, stats, peer_service, _tasks: tasks })
     }
+}
+
+/// In a sharded gateway, a member fares as its best holder says.
+fn follow_members(
+    registry: &ClusterRegistry,
+    shards: Option<Arc<Shards>>,
+) -> (watch::Receiver<Roster>, impl Future<Output = ()> + use<>) {
+    let mirrored = shards.as_ref().map(|own| own.mirror.changes());
+    let changes = stream::select(registry.member_changes(), stream::iter(mirrored).flatten());
+    let summarize = move |member: &InformerManager| match &shards {
+        Some(shards) => shards.mirror.summary(member.name()),
+        None => Summary::of(member),
+    };
+    roster::follow(registry.clone(), changes.boxed(), summarize)
+}
+
+/// The mirror keeps these, and the parts keep the mirror, so they are held weakly.
+fn local_routes(parts: &Arc<Parts>) -> LocalRoutes {
+    let parts = Arc::downgrade(parts);
+    Arc::new(move |route, body| {
+        let (parts, route) = (parts.upgrade(), route.to_owned());
+        async move { parts.ok_or_else(Failure::shutting_down)?.answer(&route, body).await }.boxed()
+    })
 }
 
 async fn sweep(reads: Arc<Reads>, authorizer: Arc<Authorizer>, schemas: Arc<Schemas>) {

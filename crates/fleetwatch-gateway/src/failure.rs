@@ -1,5 +1,7 @@
 //! Refusals, as the `Status` objects that Kubernetes clients expect.
 
+use std::borrow::Cow;
+
 use fleetwatch::ResourceInfo;
 use http::{HeaderValue, StatusCode, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Status, StatusDetails};
@@ -14,7 +16,7 @@ const MAX_WARNING_CHARS: usize = 1200;
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
     code: StatusCode,
-    reason: &'static str,
+    reason: Cow<'static, str>,
     message: String,
     details: Option<Box<StatusDetails>>,
     warnings: Vec<HeaderValue>,
@@ -22,7 +24,13 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub(crate) fn new(code: StatusCode, reason: &'static str, message: impl ToString) -> Self {
-        Self { code, reason, message: message.to_string(), details: None, warnings: Vec::new() }
+        Self {
+            code,
+            reason: reason.into(),
+            message: message.to_string(),
+            details: None,
+            warnings: Vec::new(),
+        }
     }
 
     pub(crate) fn bad_request(message: impl ToString) -> Self {
@@ -83,6 +91,13 @@ impl Failure {
         Self::new(StatusCode::GATEWAY_TIMEOUT, "Timeout", message)
     }
 
+    /// Another replica's refusal, to be passed on as it is.
+    pub(crate) fn relayed(code: StatusCode, status: Status) -> Self {
+        let (reason, message) =
+            (status.reason.unwrap_or_default().into(), status.message.unwrap_or_default());
+        Self { code, reason, message, details: status.details.map(Box::new), warnings: Vec::new() }
+    }
+
     /// Names the object that it concerns.
     pub(crate) fn about(self, resource: &ResourceInfo, name: &str) -> Self {
         let details = StatusDetails {
@@ -118,7 +133,7 @@ impl Failure {
         Status {
             status: Some("Failure".to_owned()),
             code: Some(self.code().into()),
-            reason: Some(self.reason.to_owned()),
+            reason: Some(self.reason.to_string()),
             message: Some(self.message.clone()),
             details: self.details.as_deref().cloned(),
             ..Status::default()

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tower::{BoxError, ServiceExt};
 
 use crate::{
-    Body, GatewayStats,
+    Body, GatewayStats, PeerService,
     body::Content,
     failure::Failure,
     layers::Next,
@@ -77,6 +77,7 @@ pub(crate) struct Running {
     pub(crate) service: Next<Request>,
     pub(crate) readiness: Readiness,
     pub(crate) stats: Box<dyn Fn() -> GatewayStats + Send + Sync>,
+    pub(crate) peer_service: Option<PeerService>,
     pub(crate) _tasks: JoinSet<()>,
 }
 
@@ -96,6 +97,11 @@ impl Gateway {
     /// Cancelling the wait changes nothing.
     pub async fn wait_ready(&self) -> bool {
         self.0.readiness.wait_ready().await
+    }
+
+    /// What the other replicas have to reach, if it is [sharded](crate::GatewayBuilder::sharded).
+    pub fn peer_service(&self) -> Option<PeerService> {
+        self.0.peer_service.clone()
     }
 
     /// Its counters now.

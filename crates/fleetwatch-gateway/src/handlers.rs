@@ -15,7 +15,7 @@ use http::{HeaderValue, header};
 pub(crate) use self::{
     members::MemberReads,
     openapi::Schemas,
-    read::{Reads, Scans, Snapshots},
+    read::{Parts, Reads, Scans, Snapshots},
 };
 use self::{review::Reviewer, websocket::Handshake};
 use crate::{
@@ -47,7 +47,9 @@ impl Handlers {
         let reply = match action {
             Action::Refuse(failure, _) => Err(failure),
             Action::Connect(..) => Err(Failure::no_route()),
-            Action::AskMember(options) => Err(read::ask_member(backend, &selection, &options)),
+            Action::AskMember(options) => {
+                Err(self.reads.ask_member(&selection, &options, &identity).await)
+            }
             Action::Health => {
                 // Saved data opens the fleet view early, but does not make the gateway ready.
                 backend.check_ready(view.member(), false)?;

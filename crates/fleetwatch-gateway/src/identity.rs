@@ -7,6 +7,7 @@ use std::{
 };
 
 use k8s_openapi::api::authentication::v1::UserInfo;
+use serde::{Deserialize, Serialize};
 
 /// What reviews and the audit log call the holder of the gateway's own token.
 const OWNER: &str = "fleetwatch";
@@ -19,7 +20,7 @@ pub(crate) enum Identity {
 }
 
 /// What the limits count by. All the tokens of one user have the same key.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum UserKey {
     Owner,
     Named(Arc<str>),

@@ -41,6 +41,7 @@ mod json;
 mod layers;
 mod members;
 mod pass_through;
+mod peers;
 mod quota;
 mod readiness;
 mod recent;
@@ -48,6 +49,7 @@ mod render;
 mod request;
 mod resource;
 mod roster;
+mod shards;
 mod stats;
 mod store;
 mod turns;
@@ -56,5 +58,5 @@ mod warning;
 
 pub use crate::{
     body::Body, builder::GatewayBuilder, gateway::Gateway, layers::AuditEvent,
-    pass_through::PassThrough, stats::GatewayStats,
+    pass_through::PassThrough, peers::PeerService, stats::GatewayStats,
 };

@@ -23,6 +23,8 @@ pub(crate) struct Members {
     /// Its terms on `CLUSTER.labels`. Which members they select can change.
     by_labels: Filter,
     pub(crate) visibility: Visibility,
+    /// The members whose changes a sharded watch gets from another replica.
+    pub(crate) except: BTreeSet<String>,
 }
 
 impl Members {
@@ -69,6 +71,7 @@ impl Members {
     /// Whether a member is selected by its name. It also has to be [admitted](Self::admits).
     pub(crate) fn contains(&self, cluster: &str) -> bool {
         self.named.as_ref().is_none_or(|named| named.contains(cluster))
+            && !self.except.contains(cluster)
             && self.label.matches(|_| Some(cluster))
             && self.by_name.matches_text(|_| Some(cluster))
     }

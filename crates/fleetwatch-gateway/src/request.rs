@@ -29,7 +29,7 @@ pub(crate) use self::{
     params::{Include, Params},
     report::Report,
     route::{Document, OpenApi, Review, Target, View},
-    selection::Selection,
+    selection::{ForwardedSelection, Selection},
     stream::Stream,
     upgrade::{Protocol, Upgrade},
     verb::Verb,

@@ -3,15 +3,15 @@
 mod record;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
-use fleetwatch::ClusterRegistry;
-use futures::{FutureExt, StreamExt};
+use fleetwatch::{ClusterRegistry, InformerManager};
+use futures::{FutureExt, StreamExt, stream::BoxStream};
 use tokio::sync::watch;
 
-pub(crate) use self::record::{API_VERSION, GROUP, KIND, PLURAL, Record, VERSION};
+pub(crate) use self::record::{API_VERSION, GROUP, KIND, PLURAL, Record, Summary, VERSION};
 use crate::{backend::Backend, resource::ResourceKey, version::Version};
 
 /// How many changes a watch can be behind.
@@ -40,21 +40,23 @@ pub(crate) fn answers(backend: &dyn Backend, key: &ResourceKey) -> bool {
         && !backend.resources(None).iter().any(|info| key.names(info))
 }
 
-/// A roster of the present members, and the task that keeps it current.
+/// A roster of the present members, and the task that keeps it current. `changes` yields the names
+/// of the members to look at, beginning with all of them.
 pub(crate) fn follow(
     registry: ClusterRegistry,
+    mut changes: BoxStream<'static, BTreeSet<String>>,
+    summarize: impl Fn(&InformerManager) -> Summary,
 ) -> (watch::Receiver<Roster>, impl Future<Output = ()>) {
     let version = Version::first();
     let empty =
         Roster { version, members: BTreeMap::new(), changes: VecDeque::new(), floor: version };
     let (sender, receiver) = watch::channel(empty);
-    let mut changes = registry.member_changes();
     let update = move |name: &str| {
         let member = registry.get(name);
         // A registry that stops has no members any more, and yet none of them has left.
         if !registry.is_stopped() {
             let old = sender.borrow().members.get(name).cloned();
-            let new = member.map(|member| Record::of(&member, old.as_deref()));
+            let new = member.map(|member| Record::of(&member, summarize(&member), old.as_deref()));
             sender.send_if_modified(|roster| roster.set(name, new));
         }
     };

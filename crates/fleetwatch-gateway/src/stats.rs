@@ -32,7 +32,7 @@ pub struct GatewayStats {
     pub open_watches: usize,
     /// How many streams to pods are open now.
     pub open_streams: usize,
-    /// How many objects are served now.
+    /// How many objects it holds now.
     pub objects: usize,
     /// The memory that the log of changes keeps alive now.
     pub log_bytes: usize,
@@ -42,6 +42,12 @@ pub struct GatewayStats {
     pub objects_unpacked: u64,
     /// How many changes have been sent to watches.
     pub events_sent: u64,
+    /// How many other replicas a [sharded](crate::GatewayBuilder::sharded) gateway has now.
+    pub peers: usize,
+    /// How many of those do not answer.
+    pub unreachable_peers: usize,
+    /// How many members are held by no replica that answers.
+    pub unheld_members: usize,
 }
 
 #[derive(Debug, Default)]

@@ -15,6 +15,7 @@ mod writer;
 use std::{collections::BTreeMap, sync::Arc};
 
 use fleetwatch::{CacheStatus, Error, GroupResource, ResourceInfo};
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
     log::{Change, Entry, Log},
@@ -25,7 +26,7 @@ pub(crate) use self::{
 };
 use crate::{
     members::{Labels, Members},
-    resource::{lacks_data, stands_for},
+    resource::{ResourceKey, lacks_data, stands_for},
     version::Version,
 };
 
@@ -45,9 +46,25 @@ pub(crate) struct Member {
     pub(crate) labels: Arc<Labels>,
     /// The objects that are served, for each resource that has any, as this member defines it.
     trees: Vec<(ResourceInfo, Tree)>,
+    progress: BTreeMap<ResourceKey, Progress>,
+}
+
+/// How far one resource of one member has come, in the member's own `resourceVersion`s. It tells
+/// whether another replica's copy is behind.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    /// The newest change that readers can have seen.
+    pub(crate) newest_change: u64,
+    /// Every change up to this version is included.
+    pub(crate) complete_to: u64,
 }
 
 impl Member {
+    /// One whose objects are in another replica.
+    pub(crate) fn without_objects(caches: Arc<Vec<CacheStatus>>, labels: Arc<Labels>) -> Self {
+        Self { caches, labels, ..Self::default() }
+    }
+
     pub(crate) fn resources(&self) -> impl Iterator<Item = &ResourceInfo> {
         self.caches.iter().filter_map(CacheStatus::resource)
     }

@@ -6,6 +6,8 @@ use std::{
     time::SystemTime,
 };
 
+use serde::{Deserialize, Serialize};
+
 const TAG_BITS: u32 = 20;
 const TAG: u64 = (1 << TAG_BITS) - 1;
 
@@ -13,7 +15,7 @@ const TAG: u64 = (1 << TAG_BITS) - 1;
 ///
 /// The count starts at the time in milliseconds. So another run or replica gives out the same number
 /// only if its count is in the same range and it has drawn the same one of a million tags.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Version(u64);
 
 impl Version {

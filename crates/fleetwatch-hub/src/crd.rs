@@ -13,7 +13,7 @@ pub use self::{
     member_cluster::{
         MemberCluster, MemberClusterSpec, MemberClusterStatus, ResourceStatus, SecretKeyRef,
     },
-    watch_target::{ResourceRule, WatchTarget, WatchTargetSpec, WatchTargetStatus},
+    watch_target::{ReplicaStatus, ResourceRule, WatchTarget, WatchTargetSpec, WatchTargetStatus},
 };
 
 const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";

@@ -31,8 +31,8 @@ mod inventory;
 mod source;
 
 pub use crate::crd::{
-    MemberCluster, MemberClusterSpec, MemberClusterStatus, ResourceRule, ResourceStatus,
-    SecretKeyRef, WatchTarget, WatchTargetSpec, WatchTargetStatus, crds,
+    MemberCluster, MemberClusterSpec, MemberClusterStatus, ReplicaStatus, ResourceRule,
+    ResourceStatus, SecretKeyRef, WatchTarget, WatchTargetSpec, WatchTargetStatus, crds,
 };
 pub use crate::feed::Feed;
 pub use crate::hub::Hub;

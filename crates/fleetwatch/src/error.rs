@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize, de::IntoDeserializer};
 
 /// Servers choose much of a message's text, and it ends up in status objects and headers.
 const MAX_MESSAGE_BYTES: usize = 2048;
@@ -20,7 +20,8 @@ const MAX_MESSAGE_BYTES: usize = 2048;
 /// }
 /// assert!(needs_an_admin(&Error::new(Reason::Forbidden, "pods may not be listed")));
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Serialized", into = "Serialized")]
 pub struct Error {
     reason: Reason,
     message: Arc<str>,
@@ -30,7 +31,7 @@ pub struct Error {
 
 /// The kind of an [`Error`]. It displays and serializes as its name, which is also the `reason` of
 /// a Kubernetes condition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Reason {
     /// The server cannot be reached, or the connection to it broke.
@@ -120,6 +121,27 @@ impl Error {
 
     pub(crate) fn is_remedied(&self) -> bool {
         self.is_remedied
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Serialized {
+    reason: String,
+    message: String,
+}
+
+impl From<Error> for Serialized {
+    fn from(error: Error) -> Self {
+        Self { reason: error.reason.to_string(), message: error.message.to_string() }
+    }
+}
+
+impl From<Serialized> for Error {
+    /// A later release may have written a reason that this one lacks.
+    fn from(Serialized { reason, message }: Serialized) -> Self {
+        let known: Result<_, serde::de::value::Error> =
+            Reason::deserialize(reason.into_deserializer());
+        Self::new(known.unwrap_or(Reason::ServerError), message)
     }
 }
 

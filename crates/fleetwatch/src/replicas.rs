@@ -35,6 +35,8 @@ pub struct Replica {
     leases: LeaseClient,
     group: String,
     name: Option<String>,
+    address: Option<String>,
+    copies: usize,
     timing: Timing,
 }
 
@@ -46,6 +48,8 @@ impl Replica {
             leases: LeaseClient::new(hub, namespace),
             group: group.to_owned(),
             name: None,
+            address: None,
+            copies: 1,
             timing: Timing::default(),
         }
     }
@@ -56,6 +60,17 @@ impl Replica {
     /// By default each process has a new name, which begins with `$HOSTNAME`.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
+    }
+
+    /// Publishes where the others can reach it, for their [`Ownership::addresses`].
+    pub fn address(self, address: impl Into<String>) -> Self {
+        Self { address: Some(address.into()), ..self }
+    }
+
+    /// How many replicas cache each member: its owner, and the next in line. Default: one.
+    /// All replicas should give the same number.
+    pub fn copies(self, copies: usize) -> Self {
+        Self { copies: copies.max(1), ..self }
     }
 
     /// How long the others wait for it when it falls silent. It renews its Lease six times in that
@@ -107,6 +122,8 @@ impl Replica {
             client: self.leases,
             group: self.group,
             name,
+            address: self.address,
+            copies: self.copies,
             timing: self.timing,
         };
         Ownership::start(registry, settings)

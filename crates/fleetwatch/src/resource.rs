@@ -6,8 +6,8 @@ mod name;
 
 use std::{fmt, sync::Arc};
 
-pub(crate) use self::info::Served;
 pub use self::{info::ResourceInfo, key::Key, name::ResourceName};
+pub(crate) use self::{info::Served, name::Spelling};
 
 /// A resource whatever its version, written as `pods` or `deployments.apps`.
 ///

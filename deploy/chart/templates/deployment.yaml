@@ -1,6 +1,7 @@
 {{- $config := include "fleetwatch.config" . -}}
 {{- $service := printf "cluster-manager.%s.svc" .Release.Namespace -}}
 {{- $state := .Values.stateDir | default dict -}}
+{{- $sharding := .Values.sharding | default dict -}}
 apiVersion: apps/v1
 kind: {{ ternary "StatefulSet" "Deployment" (not (empty $state.enabled)) }}
 {{ include "fleetwatch.metadata" (list . "cluster-manager" .Release.Namespace) }}
@@ -43,9 +44,14 @@ spec:
       serviceAccountName: cluster-manager
       enableServiceLinks: false
       {{- $security := deepCopy (.Values.podSecurityContext | default dict) }}
-      {{- if $state.enabled }}
+      {{- if $sharding.enabled }}
+      # A stop waits up to a minute for other replicas to take over, drains the requests, and saves any caches.
+      terminationGracePeriodSeconds: 160
+      {{- else if $state.enabled }}
       # A stop drains the requests, and then saves the caches.
       terminationGracePeriodSeconds: 90
+      {{- end }}
+      {{- if $state.enabled }}
       {{- with $security.runAsGroup }}
       {{- $security = merge $security (dict "fsGroup" . "fsGroupChangePolicy" "OnRootMismatch") }}
       {{- end }}
@@ -68,6 +74,12 @@ spec:
         {{- end }}
         {{- if $state.enabled }}
         - --state-dir=/var/lib/fleetwatch/state
+        {{- end }}
+        {{- if $sharding.enabled }}
+        - --sharded
+        - --copies={{ $sharding.copies | default 2 }}
+        - --advertise-address=$(POD_IP):8444
+        - --replica-name=$(POD_NAME)
         {{- end }}
         {{- with .Values.auditLog }}
         - {{ print "--audit-log=" . | quote }}
@@ -116,15 +128,25 @@ spec:
         {{- range .Values.extraArgs }}
         - {{ quote . }}
         {{- end }}
-        {{- with .Values.extraEnv }}
+        {{- if or $sharding.enabled .Values.extraEnv }}
         env:
+        {{- if $sharding.enabled }}
+        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+        {{- end }}
+        {{- with .Values.extraEnv }}
         {{- toYaml . | nindent 8 }}
+        {{- end }}
         {{- end }}
         ports:
         - name: gateway
           containerPort: 8443
         - name: admin
           containerPort: 8080
+        {{- if $sharding.enabled }}
+        - name: peers
+          containerPort: 8444
+        {{- end }}
         # The listeners open once the hub has answered with the certificate.
         startupProbe:
           httpGet:

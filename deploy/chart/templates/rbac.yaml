@@ -62,6 +62,16 @@ rules:
   resources: [leases]
   resourceNames: [cluster-manager]
   verbs: [get, update]
+{{- if (.Values.sharding | default dict).enabled }}
+# There is a Lease for each replica and for each member, so their names are not known beforehand.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, list, watch, update, delete]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [cluster-manager-peers]
+  verbs: [get, update]
+{{- end }}
 {{- if not .Values.tls.existingSecret }}
 - apiGroups: [""]
   resources: [secrets]

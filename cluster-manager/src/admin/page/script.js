@@ -62,7 +62,7 @@ function rankOf(member) {
 function textOf(member) {
   const labels = Object.entries(member.labels).map(([key, value]) => `${key}=${value}`);
   const caches = member.resources.map((cache) => [cache.state, cache.reason, cache.message, cache.notice]);
-  const own = [member.name, member.kubernetesVersion, member.reason, member.message];
+  const own = [member.name, member.kubernetesVersion, member.reason, member.message, ...(member.holders ?? [])];
   return [own, labels, caches].flat(2).join(" ").toLowerCase();
 }
 
@@ -97,6 +97,14 @@ function cell(cache) {
   return node;
 }
 
+/** The owner comes first. */
+function holdersCell({ holders, owner }) {
+  if (!holders.length) return element("td", { className: "unavailable" }, "No replica");
+  const copies = holders.filter((name) => name !== owner);
+  const text = [...(holders.includes(owner) ? [`${owner} (owner)`] : []), ...copies].join(", ");
+  return element("td", { className: "absent" }, text);
+}
+
 function causeLine({ tone, subject, since, message }) {
   const when = since ? ` since ${times.format(new Date(since))}` : "";
   return element("p", {}, element("b", { className: tone }, subject), `${when}: ${message}`);
@@ -108,6 +116,7 @@ function rows(member, columns) {
   const caches = new Map(member.resources.map((cache) => [cache.resource, cache]));
   const name = element("th", { scope: "row", title }, member.name, version);
   const grid = element("tr", {}, name, ...columns.map((column) => cell(caches.get(column))));
+  if (status.replica) grid.append(holdersCell(member));
 
   const causes = causesOf(member);
   if (!causes.length) return [grid];
@@ -115,7 +124,7 @@ function rows(member, columns) {
   if (causes.length > lines.length) {
     lines.push(element("p", {}, `and ${causes.length - lines.length} more; point at a cell for its cause`));
   }
-  const spread = element("td", { colSpan: columns.length + 1 }, element("div", {}, ...lines));
+  const spread = element("td", { colSpan: grid.childNodes.length }, element("div", {}, ...lines));
   return [grid, element("tr", { className: "causes" }, spread)];
 }
 
@@ -157,7 +166,7 @@ function drawGrid() {
   const columns = [...new Set(resources)].sort(names.compare);
 
   const grid = byId("grid");
-  const headings = ["Cluster", ...columns].map((name) => element("th", { scope: "col" }, name));
+  const headings = ["Cluster", ...columns, ...(status.replica ? ["Held by"] : [])].map((name) => element("th", { scope: "col" }, name));
   reconcile(grid.tHead, [element("tr", {}, ...headings)]);
   const before = drawn;
   drawn = new Map(shown.map(({ name }) => [name, before.get(name) ?? element("tbody", {})]));

@@ -2,15 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleetwatch::{CacheState, CacheStatus, Error};
-use fleetwatch_hub::{WatchTarget, WatchTargetStatus};
+use fleetwatch::{CacheState, CacheStatus, Error, Reason};
+use fleetwatch_hub::{ReplicaStatus, WatchTarget, WatchTargetStatus};
+use serde::{Deserialize, Serialize};
 
 use super::{ACCEPTED, Observation, SYNCED, Shortfall, condition};
 use crate::planner::{Target, TargetPlan};
 
 /// How one target fares in one member.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(in crate::run) struct Standing {
+    #[serde(skip_serializing_if = "Option::is_none")]
     conflict: Option<Error>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     shortfall: Option<Shortfall>,
 }
 
@@ -24,9 +28,46 @@ pub(in crate::run) struct Tally {
     failing: BTreeMap<String, Shortfall>,
     /// Those that only need time.
     syncing: BTreeMap<String, Shortfall>,
+    /// By name, if the members are divided among replicas.
+    replicas: BTreeMap<String, ReplicaStatus>,
+}
+
+impl Standing {
+    fn is_synced(&self) -> bool {
+        self.conflict.is_none() && self.shortfall.is_none()
+    }
 }
 
 impl Tally {
+    /// Sets a member's standing to that of its best copy. Each copy has its replica's name, and no
+    /// standing if that replica has yet to work from the present target.
+    pub(in crate::run) fn set_copies<'a>(
+        &mut self,
+        member: &str,
+        copies: impl Iterator<Item = (&'a str, Option<&'a Standing>)>,
+    ) {
+        let lacking = |shortfall: Shortfall| Standing {
+            conflict: None,
+            shortfall: Some(shortfall.of(member)),
+        };
+        let count = |(replica, standing): (&str, Option<&Standing>)| {
+            let share = self.replicas.entry(replica.to_owned()).or_default();
+            replica.clone_into(&mut share.name);
+            share.matched_clusters += 1;
+            share.synced_clusters += i32::from(standing.is_some_and(Standing::is_synced));
+            standing.cloned().unwrap_or_else(|| {
+                lacking(Shortfall::new(CacheState::Syncing, "the first lists are being read"))
+            })
+        };
+        let best = copies.map(count).max_by_key(Standing::is_synced);
+        self.set(
+            member,
+            Some(best.unwrap_or_else(|| {
+                lacking(Shortfall::new(Reason::NotOwned, "no replica holds it"))
+            })),
+        );
+    }
+
     /// Sets a member's standing. With `None`, the target does not select it.
     pub(in crate::run) fn set(&mut self, member: &str, standing: Option<Standing>) {
         self.matched.remove(member);
@@ -69,6 +110,7 @@ pub(in crate::run) fn of_target(
 ) -> WatchTargetStatus {
     let mut status = WatchTargetStatus::default();
     let count = |members: usize| members.try_into().unwrap_or(i32::MAX);
+    status.replicas = tally.replicas.values().cloned().collect();
     status.matched_clusters = count(tally.matched.len());
     if target.errors.is_empty() {
         status.synced_clusters = count(tally.matched.len() - tally.unsynced.len());

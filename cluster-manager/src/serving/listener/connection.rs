@@ -3,6 +3,7 @@
 use std::{
     convert::Infallible,
     pin::{Pin, pin},
+    sync::Arc,
     time::Duration,
 };
 
@@ -14,16 +15,18 @@ use hyper::{
     server::conn::{http1, http2},
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
+use rustls::{ServerConfig, server::Acceptor};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     time::timeout,
 };
 use tokio_io_timeout::TimeoutWriter;
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::LazyConfigAcceptor;
 use tokio_util::{io::InspectReader, sync::CancellationToken};
 use tower::{BoxError, Service, ServiceExt};
 
 use super::stall::{self, STALL_TIMEOUT};
+use crate::peers;
 
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection may go without a whole first request. In HTTP/1.1, also each later one.
@@ -34,6 +37,18 @@ const PING: Duration = Duration::from_secs(30);
 const STREAMS: u32 = 1000;
 /// Room for the longest URL, which is 64 KiB, and a large token.
 const HEADER_BYTES: u32 = 128 << 10;
+
+/// Who may connect. The name that a client asks for decides which of these it gets.
+#[derive(Clone)]
+pub(in crate::serving) struct Tls {
+    pub(in crate::serving) readers: Option<Arc<ServerConfig>>,
+    /// It requires the replicas' own certificate.
+    pub(in crate::serving) peers: Option<Arc<ServerConfig>>,
+}
+
+/// Marks a request that has come from another replica.
+#[derive(Clone, Copy)]
+pub(in crate::serving) struct FromPeer;
 
 /// What answers requests.
 pub(in crate::serving) trait Handler:
@@ -56,7 +71,7 @@ impl<S> Handler for S where
 
 pub(super) async fn connection(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    tls: Option<TlsAcceptor>,
+    tls: Option<Tls>,
     service: impl Handler,
     closing: CancellationToken,
 ) -> Result<(), BoxError> {
@@ -64,9 +79,25 @@ pub(super) async fn connection(
     stream.set_timeout(Some(STALL_TIMEOUT));
     let stream = Box::pin(stream);
     let Some(tls) = tls else { return exchange(stream, false, service, closing).await };
-    let handshake = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream));
-    let Some(stream) = closing.run_until_cancelled(handshake).await else { return Ok(()) };
-    let stream = stream??;
+    let handshake = async {
+        let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
+        let for_peers =
+            tls.peers.filter(|_| start.client_hello().server_name() == Some(peers::SERVER_NAME));
+        let mark = for_peers.is_some().then_some(FromPeer);
+        let config = for_peers.or(tls.readers).ok_or("this port is for other replicas")?;
+        Ok::<_, BoxError>((start.into_stream(config).await?, mark))
+    };
+    let Some(shaken) = closing.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, handshake)).await
+    else {
+        return Ok(());
+    };
+    let (stream, mark) = shaken??;
+    let service = service.map_request(move |mut request: Request<Incoming>| {
+        if let Some(mark) = mark {
+            request.extensions_mut().insert(mark);
+        }
+        request
+    });
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
     exchange(stream, is_http2, service, closing).await
 }

@@ -23,7 +23,8 @@ const REQUEST: &[u8] = b"GET / HTTP/1.1\r\nhost: a\r\n\r\n";
 async fn a_client_that_never_shakes_hands_is_dropped() {
     crate::install_tls_provider();
     let identity = Authority::generate().unwrap().issue(vec!["a".into()]).unwrap();
-    let tls = Arc::new(Certificate::new(identity)).acceptor().unwrap();
+    let readers = Arc::new(Certificate::new(identity)).server_config().unwrap();
+    let tls = Tls { readers: Some(readers), peers: None };
     let ((_client, server), start) = (duplex(1024), Instant::now());
     let ended = connection(server, Some(tls), Router::new(), CancellationToken::new()).await;
     assert!(ended.is_err());

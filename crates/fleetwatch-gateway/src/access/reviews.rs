@@ -104,7 +104,7 @@ impl Reviews {
             for spelling in confined.into_iter().chain([name.clone()]) {
                 let named = ResourceAttributes { name: Some(spelling), ..right.clone() };
                 if self.ask(user, named).await? {
-                    return Ok(Some(name));
+                    return Ok::<_, Failure>(Some(name));
                 }
             }
             Ok(None)

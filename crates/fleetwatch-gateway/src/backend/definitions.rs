@@ -37,11 +37,11 @@ const MAX_BYTES: usize = 16 << 20;
 
 type Resources = BTreeSet<GroupResource>;
 /// `None` for a definition that was asked for in vain.
-type ByResource = BTreeMap<GroupResource, Option<Arc<Definition>>>;
+pub(crate) type ByResource = BTreeMap<GroupResource, Option<Arc<Definition>>>;
 
 /// By member and resource.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Definitions(Arc<DashMap<Arc<str>, ByResource>>);
+pub(super) struct Definitions(pub(super) Arc<DashMap<Arc<str>, ByResource>>);
 
 /// A task for each member that caches a resource which may be a custom one.
 pub(super) struct Readers {

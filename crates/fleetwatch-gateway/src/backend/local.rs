@@ -1,16 +1,17 @@
-//! The members whose caches are in this process.
+//! The backend of a store in this process. In a sharded gateway there are two: one for the members
+//! that this replica holds, and one for the [`Catalog`] of the whole fleet.
 
 use std::sync::Arc;
 
 use fleetwatch::{
-    CacheState, CacheStatus, ClusterRegistry, GroupResource, Informer, InformerManager, Key,
-    Lookup, Reason, ResourceInfo,
+    CacheState, CacheStatus, ClusterRegistry, Discovery, GroupResource, Informer, InformerManager,
+    Key, Lookup, Reason, ResourceInfo,
 };
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
 use super::{
-    Backend, Later,
+    Backend, Catalog, Later, MemberCatalog,
     definitions::{Definitions, Readers},
 };
 use crate::{
@@ -32,6 +33,8 @@ pub(crate) struct Local {
     store: Arc<RwLock<Store>>,
     definitions: Definitions,
     readiness: Readiness,
+    /// Set if `store` and `definitions` are those of a catalog.
+    catalog: Option<Catalog>,
 }
 
 impl Local {
@@ -42,7 +45,49 @@ impl Local {
         log_bytes: usize,
     ) -> Self {
         let store = Arc::new(RwLock::new(Store::new(log_bytes)));
-        Self { registry, informer, store, definitions: Definitions::default(), readiness }
+        Self {
+            registry,
+            informer,
+            store,
+            definitions: Definitions::default(),
+            readiness,
+            catalog: None,
+        }
+    }
+
+    /// A backend for the same registry, whose members are as `catalog` has them.
+    pub(crate) fn showing(&self, catalog: &Catalog) -> Self {
+        Self {
+            registry: self.registry.clone(),
+            informer: self.informer.clone(),
+            store: Arc::clone(&catalog.store),
+            definitions: catalog.definitions.clone(),
+            readiness: self.readiness.clone(),
+            catalog: Some(catalog.clone()),
+        }
+    }
+
+    /// What the other replicas' catalogs are to have of a member.
+    pub(crate) fn describe(&self, member: &InformerManager) -> MemberCatalog {
+        let stored = self
+            .store
+            .read()
+            .members
+            .get(member.name())
+            .map(|own| (Arc::clone(&own.caches), Arc::clone(&own.labels)));
+        let (caches, labels) = stored.unwrap_or_default();
+        let definitions =
+            self.definitions.0.get(member.name()).map(|own| own.clone()).unwrap_or_default();
+        MemberCatalog { caches, labels, definitions, discovery: member.discovery() }
+    }
+
+    /// Keeps a history of `resource` from now on, even if no member here caches it yet.
+    pub(crate) fn start_history(&self, resource: &ResourceKey) -> Option<watch::Receiver<()>> {
+        self.subscribe(resource).or_else(|| {
+            let store = &mut *self.store.write();
+            store.log.open(resource, store.version);
+            store.log.subscribe(resource)
+        })
     }
 
     /// The task that fills it. `None` if it cannot be filled, and so refuses everything.
@@ -120,6 +165,14 @@ impl Backend for Local {
             managers.retain(|manager| members.selects(manager.name(), &manager.labels()));
         }
         managers
+    }
+
+    fn discoveries(&self, members: &Members) -> Vec<Option<Discovery>> {
+        let of_member = |member: &InformerManager| match &self.catalog {
+            Some(catalog) => catalog.discoveries.get(member.name()).map(|own| own.clone()),
+            None => member.discovery(),
+        };
+        self.members(members).iter().map(of_member).collect()
     }
 
     /// A member that is down lists what others made of its watches, so that clients get as far as

@@ -9,7 +9,7 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use crate::{
-    backend::Backend,
+    backend::{self, Backend},
     body::{Content, Reply},
     failure::Failure,
     identity::Identity,
@@ -133,7 +133,7 @@ async fn read(
 ) -> Result<Reply, tower::BoxError> {
     let mut request = Request::get(path).header(header::ACCEPT, media_type).body(Body::empty())?;
     copy(caller, &ASKED, request.headers_mut());
-    let (head, body) = member.client().send(request).await?.into_parts();
+    let (head, body) = backend::client(member).send(request).await?.into_parts();
     let mut reply = match head.status {
         StatusCode::OK => Content::relayed(body),
         StatusCode::NOT_MODIFIED => Content::whole(""),

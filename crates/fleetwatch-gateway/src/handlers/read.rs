@@ -5,11 +5,15 @@ mod coverage;
 mod cursor;
 mod filter;
 mod found;
+mod gathered;
 mod get;
 mod list;
+mod part;
+mod protocol;
 mod report;
 mod scan;
 mod search;
+mod sharded;
 mod snapshots;
 mod typos;
 mod verdicts;
@@ -18,26 +22,26 @@ mod watch;
 
 use std::{sync::Arc, time::Duration};
 
-use fleetwatch::{CacheState, Discovery, Field, Object, ResourceInfo};
+use fleetwatch::{CacheState, Discovery, Field, Key, ResourceInfo};
 use http::HeaderValue;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-pub(super) use self::ambiguity::ask_member;
 use self::{
     coverage::Coverage, filter::Filter, scan::Scanner, vocabulary::Vocabulary, watch::Watches,
 };
-pub(crate) use self::{scan::Scans, snapshots::Snapshots};
+pub(crate) use self::{part::Parts, scan::Scans, snapshots::Snapshots};
 use crate::{
     backend::Backend,
     body::Reply,
     definition::Definition,
     failure::Failure,
-    identity::Identity,
+    identity::{Identity, UserKey},
     members::PARTIAL,
     render::{Definitions, Encoder},
     request::{Command, ReadOptions, Selection, Verb, View},
     resource::{is_same_form, lacks_data, may_be_custom},
+    shards::Shards,
     stats::Counters,
     store::Snapshot,
     version::Version,
@@ -62,6 +66,8 @@ pub(crate) struct Reads {
     scans: Arc<Scans>,
     watches: Arc<Watches>,
     counters: Arc<Counters>,
+    /// Set if the objects are in several replicas, and `backend` has only their catalog.
+    shards: Option<Arc<Shards>>,
 }
 
 /// One request that has been allowed.
@@ -69,9 +75,12 @@ struct Read {
     backend: Arc<dyn Backend>,
     counters: Arc<Counters>,
     scanner: Scanner,
+    user: UserKey,
     verb: Verb,
     selection: Selection,
     options: ReadOptions,
+    /// The resource and the CRD that lead, if another replica has chosen them.
+    leading: Option<(ResourceInfo, Option<Arc<Definition>>)>,
 }
 
 /// What it takes to answer from one snapshot.
@@ -88,8 +97,10 @@ impl Reads {
         scans: Scans,
         draining: CancellationToken,
         counters: Arc<Counters>,
+        shards: Option<Arc<Shards>>,
     ) -> Self {
         Self {
+            shards,
             backend,
             snapshots,
             scans: scans.into(),
@@ -106,34 +117,60 @@ impl Reads {
     }
 
     /// The object that a get would answer with, and that answer's warnings.
-    pub(crate) fn find(
+    pub(crate) async fn find(
         &self,
         selection: Selection,
         options: &ReadOptions,
         identity: &Identity,
-    ) -> Result<(Object, Vec<HeaderValue>), Failure> {
-        let options = ReadOptions::to_find(options.target.clone());
-        let read = self.read(Verb::Get, selection, options, identity);
-        let (stored, warnings) = read.find(&read.snapshot()?)?;
-        Ok((stored.object, warnings))
+    ) -> Result<(Key, Vec<HeaderValue>), Failure> {
+        let read = self.read(
+            Verb::Get,
+            selection,
+            ReadOptions::to_find(options.target.clone()),
+            identity.key(),
+        );
+        let (member, warnings) = match &self.shards {
+            Some(shards) => read.locate_sharded(shards).await?,
+            None => read.locate_in(&read.snapshot()?)?,
+        };
+        let Selection { namespace, name, .. } = &read.selection;
+        let key = Key::new(
+            &member,
+            options.target.resource.resource.clone(),
+            name.as_deref().unwrap_or_default(),
+        );
+        Ok((key.within(namespace.as_deref().unwrap_or_default()), warnings))
     }
 
-    fn read(
+    /// The members in which an object has the name that `selection` asks for, as far as that is known.
+    pub(crate) async fn members_with_name(
         &self,
-        verb: Verb,
-        selection: Selection,
-        options: ReadOptions,
-        user: &Identity,
-    ) -> Read {
+        selection: &Selection,
+        options: &ReadOptions,
+        identity: &Identity,
+    ) -> Vec<String> {
+        let Selection { namespace, name: Some(name), .. } = selection else { return Vec::new() };
+        let read = self.read(
+            Verb::Get,
+            selection.clone(),
+            ReadOptions::to_find(options.target.clone()),
+            identity.key(),
+        );
+        let snapshot = match &self.shards {
+            Some(shards) => read.gather(shards, false).await.map(|gathered| gathered.snapshot),
+            None => read.snapshot().map(Arc::new),
+        };
+        snapshot
+            .iter()
+            .flat_map(|own| own.copies(namespace.as_deref(), name))
+            .map(str::to_owned)
+            .collect()
+    }
+
+    fn read(&self, verb: Verb, selection: Selection, options: ReadOptions, user: UserKey) -> Read {
         let (backend, counters) = (Arc::clone(&self.backend), Arc::clone(&self.counters));
-        Read {
-            backend,
-            counters,
-            scanner: self.scans.scanner(user.key()),
-            verb,
-            selection,
-            options,
-        }
+        let scanner = self.scans.scanner(user.clone());
+        Read { backend, counters, scanner, user, verb, selection, options, leading: None }
     }
 
     pub(super) async fn answer(
@@ -143,22 +180,27 @@ impl Reads {
         options: ReadOptions,
         identity: &Identity,
     ) -> Result<Reply, Failure> {
-        let mut read = self.read(verb, selection, options, identity);
+        let mut read = self.read(verb, selection, options, identity.key());
         read.check_command_can_connect()?;
         read.await_definitions().await;
-        if read.is_start_of_a_command() {
-            read.check_command_can_follow().await?;
+        match &self.shards {
+            _ if !read.is_start_of_a_command() => {}
+            Some(shards) => read.check_command_can_follow_sharded(shards).await?,
+            None => read.check_command_can_follow().await?,
         }
         let is_describing = verb == Verb::List
             && (read.options.command == Command::Other || read.selection.is_for_references());
         let resource = read.options.target.resource.resource.clone();
-        let reply = match verb {
-            Verb::Watch => read.watch(Arc::clone(&self.watches), identity).await,
-            Verb::List if let Some(report) = read.options.report.take() => {
-                read.report(report).await
-            }
-            Verb::List => read.list(Arc::clone(&self.snapshots), identity.key()).await,
-            Verb::Get | Verb::Other(_) => read.get(),
+        let (watches, snapshots) = (Arc::clone(&self.watches), Arc::clone(&self.snapshots));
+        let reply = match (verb, read.options.report.take(), self.shards.clone()) {
+            (Verb::Watch, _, None) => read.watch(watches, identity).await,
+            (Verb::Watch, _, Some(shards)) => read.watch_sharded(shards, &watches, identity).await,
+            (Verb::List, Some(report), None) => read.report(report).await,
+            (Verb::List, Some(report), Some(shards)) => read.report_sharded(&shards, report).await,
+            (Verb::List, None, None) => read.list(snapshots).await,
+            (Verb::List, None, Some(shards)) => read.list_sharded(&shards, snapshots).await,
+            (Verb::Get | Verb::Other(_), _, None) => read.get(),
+            (Verb::Get | Verb::Other(_), _, Some(shards)) => read.get_sharded(&shards).await,
         };
         // `kubectl describe` shows a list of events or pods that fails as an empty one. But it does
         // print warnings.
@@ -208,16 +250,30 @@ impl Read {
     }
 
     fn plan_for(&self, snapshot: &Snapshot, needs_whole_objects: bool) -> Result<Plan, Failure> {
+        let filter = self.filter(snapshot)?;
+        let mut coverage =
+            Coverage::assess(snapshot, &snapshot.holdings, &filter, needs_whole_objects);
+        self.add_fleet_findings(&mut coverage, snapshot);
+        Ok(Plan { filter, coverage })
+    }
+
+    /// Refuses a request that does not fit the resource.
+    fn filter(&self, snapshot: &Snapshot) -> Result<Filter, Failure> {
         self.check_scope(snapshot)?;
+        typos::check_name(&self.selection, &snapshot.resource)?;
+        Filter::new(
+            self.selection.clone(),
+            || self.vocabulary(snapshot),
+            Arc::clone(&self.counters),
+        )
+    }
+
+    /// Adds what concerns the fleet or the request, and no one member.
+    fn add_fleet_findings(&self, coverage: &mut Coverage, snapshot: &Snapshot) {
         let selection = &self.selection;
-        typos::check_name(selection, &snapshot.resource)?;
-        let (vocabulary, counters) = (|| self.vocabulary(snapshot), Arc::clone(&self.counters));
-        let filter = Filter::new(selection.clone(), vocabulary, counters)?;
-        let mut coverage = Coverage::assess(snapshot, &filter, needs_whole_objects);
         coverage.unknown_members = self.backend.unknown_members(&selection.members);
         coverage.notes = typos::notes(&*self.backend, snapshot, selection);
         coverage.notes.extend(selection.members.is_partial().then(|| PARTIAL.to_owned()));
-        Ok(Plan { filter, coverage })
     }
 
     fn vocabulary(&self, snapshot: &Snapshot) -> Vocabulary {
@@ -281,6 +337,11 @@ impl Read {
 
     /// The CRD of the first member in the snapshot that has one which defines `resource`.
     fn definition(&self, snapshot: &Snapshot, resource: &ResourceInfo) -> Option<Arc<Definition>> {
+        if let Some((_, definition)) =
+            self.leading.as_ref().filter(|(own, _)| is_same_form(own, resource))
+        {
+            return definition.clone();
+        }
         let holdings = may_be_custom(resource.group()).then_some(&snapshot.holdings)?;
         let caches = holdings.iter().flat_map(|holding| &holding.caches);
         caches

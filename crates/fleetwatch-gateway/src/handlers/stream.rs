@@ -5,7 +5,7 @@
 
 use std::io;
 
-use fleetwatch::{InformerManager, Object};
+use fleetwatch::{InformerManager, Key};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::upgrade::OnUpgrade;
@@ -14,6 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use kube::client::Body;
 
 use crate::{
+    backend,
     body::{Content, Reply},
     failure::Failure,
     pass_through::Subresource,
@@ -42,7 +43,7 @@ pub(crate) struct Call {
 
 impl Call {
     pub(crate) fn new(
-        pod: &Object,
+        pod: &Key,
         stream: &Stream,
         headers: &HeaderMap,
         upgrade: Option<Upgrade>,
@@ -71,7 +72,7 @@ impl Call {
 
     pub(crate) async fn send(self, member: &InformerManager) -> Result<Reply, Failure> {
         let name = member.name();
-        let answer = member.client().send(self.request).await.map_err(|error| {
+        let answer = backend::client(member).send(self.request).await.map_err(|error| {
             let cause = std::error::Error::source(&error).unwrap_or(&error);
             Failure::unavailable(format!("the member {name} gave no answer: {cause}"))
         })?;

@@ -10,6 +10,7 @@ use crate::{
     backend::Backend,
     body::Reply,
     failure::{Failure, unless_forbidden},
+    handlers::Reads,
     identity::Identity,
     members::{Members, Visibility},
     request::{Action, Authenticated, Findings, ReadOptions, RequestInfo, Selection, Verb, View},
@@ -18,8 +19,9 @@ use crate::{
 
 pub(crate) struct Authorize {
     pub(crate) authorizer: Arc<Authorizer>,
-    /// It tells what a name with an `@` means.
     pub(crate) backend: Arc<dyn Backend>,
+    /// It tells what a name with an `@` means.
+    pub(crate) reads: Arc<Reads>,
 }
 
 impl Middleware for Authorize {
@@ -107,7 +109,7 @@ impl Authorize {
             let (right, extent) = (options.right(verb, selection), selection.view.extent());
             let verdict = self.authorizer.authorize(identity, right, &selection.members, extent);
             selection.members.visibility = verdict.await?;
-            if !self.names_a_member(selection, options) {
+            if !self.names_a_member(selection, options, identity).await {
                 return Ok(());
             }
             selection.qualify();
@@ -117,14 +119,16 @@ impl Authorize {
 
     /// Whether a request in the fleet view has a name of the form `NAME@CLUSTER`. An object's own
     /// name can have an `@` too, as those of role bindings do, and then that object is meant.
-    fn names_a_member(&self, selection: &Selection, options: &ReadOptions) -> bool {
-        let Selection { view, members, namespace, name, .. } = selection;
-        let is_own_name = |name: &str| {
-            let snapshot = self.backend.snapshot(options.wanted(selection, true));
-            snapshot.is_some_and(|snapshot| !snapshot.copies(namespace.as_deref(), name).is_empty())
-        };
+    async fn names_a_member(
+        &self,
+        selection: &Selection,
+        options: &ReadOptions,
+        identity: &Identity,
+    ) -> bool {
+        let Selection { view, members, name, .. } = selection;
         *view == View::Fleet
             && selection.name_suffixes().any(|suffix| self.backend.selects(members, suffix))
-            && !name.as_deref().is_some_and(|name| name.contains('@') && is_own_name(name))
+            && (name.as_deref().is_none_or(|name| !name.contains('@'))
+                || self.reads.members_with_name(selection, options, identity).await.is_empty())
     }
 }

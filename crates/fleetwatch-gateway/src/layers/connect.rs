@@ -64,7 +64,7 @@ impl Middleware for Connect {
         let mut selection = known.request.info.selection.clone();
         selection.qualify_pod();
         self.restrict(identity, subresource, &mut selection, options).await?;
-        let (pod, warnings) = self.reads.find(selection.clone(), options, identity)?;
+        let (pod, warnings) = self.reads.find(selection.clone(), options, identity).await?;
         selection.members.keep_only(pod.cluster());
         known.request.findings.selection.get_or_init(|| selection.clone());
 

@@ -5,11 +5,13 @@ use std::{
     sync::Arc,
 };
 
+use serde::{Deserialize, Serialize};
+
 /// A member's own labels.
 pub(crate) type Labels = BTreeMap<String, String>;
 
 /// How a user's rights narrow the members that a request selects.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Visibility {
     /// The user may see the whole fleet, or each member that the request names.
     #[default]
@@ -21,7 +23,7 @@ pub(crate) enum Visibility {
 }
 
 /// What the hub has granted one user for one kind of request.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Grants {
     /// The members that need no further right.
     pub(crate) open: Granted,
@@ -32,7 +34,7 @@ pub(crate) struct Grants {
 }
 
 /// The members that one right covers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Granted {
     All,
     /// Each is a member's name, or a label as `KEY=VALUE`.

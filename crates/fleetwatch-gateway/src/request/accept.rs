@@ -1,16 +1,35 @@
 //! Which form of an answer a client prefers.
 
 use http::{HeaderMap, HeaderName, StatusCode, header};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Include, upgrade::values};
 use crate::failure::Failure;
 
 /// How objects are shown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Shape {
     Whole,
-    Metadata { api_version: &'static str },
-    Table { api_version: &'static str, include: Include },
+    Metadata {
+        #[serde(deserialize_with = "meta_version")]
+        api_version: MetaVersion,
+    },
+    Table {
+        #[serde(deserialize_with = "meta_version")]
+        api_version: MetaVersion,
+        include: Include,
+    },
+}
+
+/// One of [`META_VERSIONS`].
+type MetaVersion = &'static str;
+
+const META_VERSIONS: [MetaVersion; 2] = ["meta.k8s.io/v1", "meta.k8s.io/v1beta1"];
+
+fn meta_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<MetaVersion, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let known = META_VERSIONS.into_iter().find(|known| *known == text);
+    known.ok_or_else(|| serde::de::Error::unknown_variant(&text, &META_VERSIONS))
 }
 
 /// One element of a header such as `Accept`.
@@ -19,11 +38,9 @@ struct Offer<'a>(&'a str);
 impl Shape {
     pub(crate) fn negotiate(headers: &HeaderMap, include: Include) -> Result<Self, Failure> {
         choose(headers, Self::Whole, |group, version, kind| {
-            let api_version = match (group, version) {
-                ("meta.k8s.io", "v1") => "meta.k8s.io/v1",
-                ("meta.k8s.io", "v1beta1") => "meta.k8s.io/v1beta1",
-                _ => return None,
-            };
+            let api_version = META_VERSIONS
+                .into_iter()
+                .find(|known| known.split_once('/') == Some((group, version)))?;
             match kind {
                 "Table" => Some(Self::Table { api_version, include }),
                 "PartialObjectMetadata" | "PartialObjectMetadataList" => {

@@ -1,8 +1,9 @@
 //! What a kubectl command will do with an answer, which it tells in a header.
 
 use http::HeaderMap;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Command {
     /// `kubectl get`, or a client that does not say. It shows each object that it is given.
     Shows,

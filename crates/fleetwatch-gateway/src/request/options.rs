@@ -57,6 +57,7 @@ impl ReadOptions {
             is_namespaced: self.target.is_namespaced(),
             has_own_discovery: selection.view.member().is_some(),
             takes_any_kind,
+            leading: None,
         }
     }
 }

@@ -4,6 +4,7 @@ use std::{str::FromStr, time::Duration};
 
 use fleetwatch::{Filter, LabelSelector};
 use http::StatusCode;
+use serde::{Deserialize, Serialize};
 
 use crate::{failure::Failure, version::Version};
 
@@ -25,7 +26,7 @@ pub(crate) struct Params {
 }
 
 /// What a table's row carries of its object.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Include {
     None,
     #[default]
@@ -48,7 +49,7 @@ impl Params {
         let flag = |name| raw(name).map(|v| v != "0" && !v.eq_ignore_ascii_case("false"));
         let positive = |name| {
             let number = text(name).map(|value| integer::<i64>(name, value)).transpose()?;
-            Ok(number.filter(|&number| number > 0).map(i64::unsigned_abs))
+            Ok::<_, Failure>(number.filter(|&number| number > 0).map(i64::unsigned_abs))
         };
         let version = text("resourceVersion").map(|value| integer("resourceVersion", value));
         let version: Option<u64> = version.transpose()?;

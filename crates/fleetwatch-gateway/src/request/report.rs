@@ -4,7 +4,7 @@ use fleetwatch::Field;
 
 use crate::failure::Failure;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Report {
     /// A row for each object. Without `columns`, they are those that kubectl prints.
     Rows { columns: Option<Vec<Field>>, sort_by: Option<Field>, is_reversed: bool },

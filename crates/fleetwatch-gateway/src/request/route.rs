@@ -2,11 +2,12 @@
 
 use fleetwatch::GroupResource;
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
 
 use crate::{access::Extent, resource::ResourceKey};
 
 /// Which members are shown, and under which names.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum View {
     Fleet,
     Qualified,

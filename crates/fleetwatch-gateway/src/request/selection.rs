@@ -1,11 +1,14 @@
 //! Which members and objects a request is about.
 
-use fleetwatch::{FieldSelector, Filter, LabelSelector};
+use std::sync::Arc;
+
+use fleetwatch::{Error, FieldSelector, Filter, LabelSelector};
+use serde::{Deserialize, Serialize};
 
 use super::View;
 use crate::{
     fields::{NAME, NAMESPACE},
-    members::Members,
+    members::{Members, Visibility},
 };
 
 /// The fields by which kubectl looks for an object's events and a node's pods, with the name that
@@ -31,6 +34,38 @@ pub(crate) struct Selection {
     pub(crate) fields: FieldSelector,
     /// Its other terms, but for those that pick members.
     pub(crate) query: Filter,
+    inputs: Arc<Inputs>,
+}
+
+/// What a selection was made from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Inputs {
+    view: View,
+    namespace: Option<String>,
+    name: Option<String>,
+    labels: String,
+    query: String,
+}
+
+/// A selection that has been authorized, from which another replica makes the same one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ForwardedSelection {
+    inputs: Arc<Inputs>,
+    is_qualified: bool,
+    visibility: Visibility,
+}
+
+impl ForwardedSelection {
+    pub(crate) fn restore(&self) -> Result<Selection, Error> {
+        let Inputs { view, namespace, name, labels, query } = &*self.inputs;
+        let address = (namespace.as_deref(), name.as_deref());
+        let mut selection = Selection::new(view.clone(), address, labels.parse()?, query.parse()?);
+        if self.is_qualified {
+            selection.qualify();
+        }
+        selection.members.visibility = self.visibility.clone();
+        Ok(selection)
+    }
 }
 
 impl Selection {
@@ -45,6 +80,13 @@ impl Selection {
         mut labels: LabelSelector,
         mut query: Filter,
     ) -> Self {
+        let inputs = Arc::new(Inputs {
+            view: view.clone(),
+            namespace: namespace.map(str::to_owned),
+            name: name.map(str::to_owned),
+            labels: labels.to_string(),
+            query: query.to_string(),
+        });
         let mut members = match view.member() {
             Some(name) => Members::one_or_all(Some(name)),
             None => Members::split_from(&mut labels),
@@ -56,7 +98,7 @@ impl Selection {
         let name = name.or(fields.required_value(NAME)).map(str::to_owned);
         let namespace = namespace.or(fields.required_value(NAMESPACE).filter(|ns| !ns.is_empty()));
         let namespace = namespace.map(str::to_owned);
-        let mut selection = Self { view, members, namespace, name, labels, fields, query };
+        let mut selection = Self { view, members, namespace, name, labels, fields, query, inputs };
         // No namespace has an `@` in its own name, so every view of the fleet can take one.
         if selection.view.member().is_none() {
             selection.take_members_from(&NAMESPACES);
@@ -64,6 +106,19 @@ impl Selection {
         }
         selection.take_members_from_names();
         selection
+    }
+
+    pub(crate) fn forward(&self) -> ForwardedSelection {
+        ForwardedSelection {
+            inputs: Arc::clone(&self.inputs),
+            is_qualified: self.view != self.inputs.view,
+            visibility: self.members.visibility.clone(),
+        }
+    }
+
+    /// Whether it picks objects by more than their member and their path.
+    pub(crate) fn has_selectors(&self) -> bool {
+        !(self.labels.is_empty() && self.fields.is_empty() && self.query.is_empty())
     }
 
     /// The plain terms of its field selector, as a server would take them.

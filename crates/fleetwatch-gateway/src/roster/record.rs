@@ -1,9 +1,9 @@
 //! One member, in the shape of a hub's MemberCluster but without its `spec`.
 
-use fleetwatch::{CacheState, CacheStatus, Discovery, InformerManager};
+use fleetwatch::{CacheState, CacheStatus, Discovery, InformerManager, Reason};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta, Time};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     members::{CLUSTER_LABEL, Labels},
@@ -41,6 +41,44 @@ struct Status {
 /// Why a condition does not hold: a reason, and a message.
 type Cause = (String, String);
 
+/// How a member fares, as the replica that holds it sees that.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    kubernetes_version: Option<String>,
+    cluster_id: Option<String>,
+    not_ready: Option<Cause>,
+    not_synced: Option<Cause>,
+}
+
+impl Summary {
+    pub(crate) fn of(member: &InformerManager) -> Self {
+        let (health, discovery) = (member.health(), member.discovery());
+        let not_ready = (!health.is_ready()).then(|| match health.error() {
+            Some(error) => (error.reason().to_string(), error.to_string()),
+            None => ("Connecting".to_owned(), "the member has not answered yet".to_owned()),
+        });
+        Self {
+            kubernetes_version: discovery
+                .as_ref()
+                .and_then(Discovery::kubernetes_version)
+                .map(str::to_owned),
+            cluster_id: health.cluster_id().map(str::to_owned),
+            not_synced: not_ready.clone().or_else(|| not_synced(member.report().caches())),
+            not_ready,
+        }
+    }
+
+    pub(crate) fn unheld() -> Self {
+        let cause = Some((Reason::NotOwned.to_string(), "no replica holds the member".to_owned()));
+        Self {
+            kubernetes_version: None,
+            cluster_id: None,
+            not_ready: cause.clone(),
+            not_synced: cause,
+        }
+    }
+}
+
 impl Record {
     /// What a field selector can name.
     pub(crate) const FIELDS: [&str; 7] = [
@@ -54,22 +92,18 @@ impl Record {
     ];
 
     /// The member as it is now. Its times and its version stay those of `old` where they can.
-    pub(super) fn of(member: &InformerManager, old: Option<&Self>) -> Self {
+    pub(super) fn of(member: &InformerManager, summary: Summary, old: Option<&Self>) -> Self {
         let now = Time(Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default());
         let mut metadata = old.map(|old| old.metadata.clone()).unwrap_or_else(|| ObjectMeta {
             name: Some(member.name().to_owned()),
             creation_timestamp: Some(now.clone()),
             ..ObjectMeta::default()
         });
-        let (labels, health) = (member.labels(), member.health());
+        let labels = member.labels();
         let cluster = (CLUSTER_LABEL.to_owned(), member.name().to_owned());
         metadata.labels = Some(labels.clone().into_iter().chain([cluster]).collect());
 
-        let not_ready = (!health.is_ready()).then(|| match health.error() {
-            Some(error) => (error.reason().to_string(), error.to_string()),
-            None => ("Connecting".to_owned(), "the member has not answered yet".to_owned()),
-        });
-        let not_synced = not_ready.clone().or_else(|| not_synced(member.report().caches()));
+        let Summary { kubernetes_version, cluster_id, not_ready, not_synced } = summary;
         let condition = |r#type: &str, cause: Option<Cause>| {
             let status = if cause.is_none() { "True" } else { "False" };
             let mut earlier = old.into_iter().flat_map(|old| &old.status.conditions);
@@ -84,13 +118,9 @@ impl Record {
                 observed_generation: None,
             }
         };
-        let discovery = member.discovery();
         let status = Status {
-            kubernetes_version: discovery
-                .as_ref()
-                .and_then(Discovery::kubernetes_version)
-                .map(str::to_owned),
-            cluster_id: health.cluster_id().map(str::to_owned),
+            kubernetes_version,
+            cluster_id,
             conditions: [condition("Ready", not_ready), condition("Synced", not_synced)],
         };
         Self { kind: KIND, api_version: API_VERSION, metadata, status, labels }

@@ -123,7 +123,7 @@ impl Log {
     }
 
     /// Starts a resource's history at `version`, unless it has one.
-    pub(super) fn open(&mut self, resource: &ResourceKey, version: Version) {
+    pub(crate) fn open(&mut self, resource: &ResourceKey, version: Version) {
         self.topics.entry(resource.clone()).or_insert_with(|| Topic {
             entries: BTreeMap::new(),
             floor: version,

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use fleetwatch::{CacheStatus, Object, ResourceInfo};
+use fleetwatch::{CacheStatus, ResourceInfo};
 
-use super::{Member, Store, Tree};
+use super::{Member, Progress, Store, Tree};
 use crate::{
     members::{Labels, Members},
     resource::{ResourceKey, has_same_paths, is_same_form, stands_for},
@@ -24,19 +24,24 @@ pub(crate) struct Wanted<'a> {
     pub(crate) has_own_discovery: bool,
     /// A single object states its own kind, whereas a list has one kind for all.
     pub(crate) takes_any_kind: bool,
+    /// The definition that is to lead, if another replica has already chosen it.
+    pub(crate) leading: Option<&'a ResourceInfo>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Snapshot {
     pub(crate) version: Version,
     pub(crate) resource: ResourceInfo,
     /// By name.
     pub(crate) holdings: Vec<Holding>,
+    /// In a sharded gateway the holdings have no objects. This then has a member's name for each
+    /// object that has the name which the request asks for.
+    pub(crate) remote_copies: Vec<Arc<str>>,
     takes_any_kind: bool,
 }
 
 /// What one member has of a resource.
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Holding {
     pub(crate) cluster: Arc<str>,
     pub(crate) labels: Arc<Labels>,
@@ -44,6 +49,7 @@ pub(crate) struct Holding {
     pub(crate) caches: Vec<CacheStatus>,
     /// Empty unless the snapshot [takes](Snapshot::takes) the resource as this member defines it.
     pub(crate) objects: Tree,
+    pub(crate) progress: Progress,
 }
 
 impl Store {
@@ -51,7 +57,8 @@ impl Store {
     pub(crate) fn snapshot(&self, wanted: Wanted<'_>) -> Option<Snapshot> {
         let mut snapshot = Snapshot {
             version: self.version,
-            resource: self.leading_definition(wanted)?.clone(),
+            resource: wanted.leading.or_else(|| self.leading_definition(wanted))?.clone(),
+            remote_copies: Vec::new(),
             holdings: Vec::new(),
             takes_any_kind: wanted.takes_any_kind,
         };
@@ -63,7 +70,8 @@ impl Store {
                 let tree = member.trees.iter().find(|(own, _)| snapshot.takes(own));
                 let objects = tree.map(|(_, tree)| tree.clone()).unwrap_or_default();
                 let (cluster, labels) = (Arc::clone(cluster), Arc::clone(&member.labels));
-                snapshot.holdings.push(Holding { cluster, labels, caches, objects });
+                let progress = member.progress.get(wanted.resource).copied().unwrap_or_default();
+                snapshot.holdings.push(Holding { cluster, labels, caches, objects, progress });
             }
         }
         Some(snapshot)
@@ -91,22 +99,27 @@ impl Snapshot {
         }
     }
 
-    /// The objects of this name, in one namespace or in any.
-    pub(crate) fn copies(&self, namespace: Option<&str>, name: &str) -> Vec<&Object> {
-        let trees = self.holdings.iter().map(|holding| &holding.objects);
-        let objects = trees.flat_map(|tree| tree.iter(tree.range(namespace, Some(name))));
-        objects.map(|(_, stored)| &stored.object).filter(|object| object.name() == name).collect()
+    /// The member of each object that has this name, in one namespace or in any.
+    pub(crate) fn copies(&self, namespace: Option<&str>, name: &str) -> Vec<&str> {
+        let local = self
+            .holdings
+            .iter()
+            .flat_map(|own| std::iter::repeat_n(&own.cluster, own.copies(namespace, name)));
+        local.chain(&self.remote_copies).map(|cluster| &**cluster).collect()
     }
 
     /// Adds a member that has no cache at all.
     pub(crate) fn add_idle_member(&mut self, name: &str, labels: Labels) {
         let at = self.holdings.partition_point(|holding| *holding.cluster < *name);
-        let holding = Holding {
-            cluster: name.into(),
-            labels: labels.into(),
-            caches: Vec::new(),
-            objects: Tree::default(),
-        };
+        let holding = Holding { cluster: name.into(), labels: labels.into(), ..Holding::default() };
         self.holdings.insert(at, holding);
+    }
+}
+
+impl Holding {
+    /// How many of its objects have this name, in one namespace or in any.
+    pub(crate) fn copies(&self, namespace: Option<&str>, name: &str) -> usize {
+        let objects = self.objects.iter(self.objects.range(namespace, Some(name)));
+        objects.filter(|(_, stored)| stored.object.name() == name).count()
     }
 }

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use fleetwatch::{Batch, CacheStatus, Event, ResourceInfo};
 
 use super::{
-    Change, Entry, Member, Store, Tree,
+    Change, Entry, Member, Progress, Store, Tree,
     collection::{Changes, Collection},
 };
 use crate::{
@@ -40,6 +40,7 @@ struct ResourceUpdate {
     detached: Vec<CacheStatus>,
     /// Whether a list, a join or a leave is in it.
     is_bulk: bool,
+    progress: Progress,
 }
 
 struct Numbering<'a> {
@@ -119,12 +120,19 @@ impl Update {
                     cache.state().has_data() && stands_for(cache, &collection.resource)
                 };
                 let changes = (self.is_serving || self.caches.iter().any(is_listed)).then(Vec::new);
-                ResourceUpdate { last: None, changes, detached: Vec::new(), is_bulk: false }
+                ResourceUpdate {
+                    last: None,
+                    changes,
+                    detached: Vec::new(),
+                    is_bulk: false,
+                    progress: Progress::default(),
+                }
             });
         let mut changes = Numbering { version, update };
         for event in batch.events() {
             collection.apply(batch.cache(), event, &mut changes);
             changes.update.is_bulk |= event.object().is_none();
+            changes.update.progress.note(event);
             if let Event::Detached(cache) = event
                 && cache.state().has_data()
             {
@@ -168,6 +176,12 @@ impl Update {
                 None => member.trees.push((resource.clone(), std::mem::take(tree))),
             }
         }
+        for (resource, update) in &self.resources {
+            let earlier = member.progress.remove(resource).filter(|_| update.detached.is_empty());
+            member
+                .progress
+                .insert(resource.clone(), earlier.unwrap_or_default().max(update.progress));
+        }
         member.trees.retain(|(_, tree)| !tree.is_empty());
         if member.caches.is_empty() {
             store.members.remove(&self.cluster);
@@ -177,7 +191,7 @@ impl Update {
     /// Adds the changes to the log, once every member's state has been committed.
     pub(super) fn commit_changes(&mut self, store: &mut Store, is_still_member: bool) {
         for (resource, update) in std::mem::take(&mut self.resources) {
-            let ResourceUpdate { last: Some(last), changes, detached, is_bulk } = update else {
+            let ResourceUpdate { last: Some(last), changes, detached, is_bulk, .. } = update else {
                 continue;
             };
             let cluster = Arc::clone(&self.cluster);
@@ -195,6 +209,28 @@ impl Update {
     /// Whether a cache with data has left.
     pub(super) fn has_lost_data(&self) -> bool {
         self.resources.values().any(|update| !update.detached.is_empty())
+    }
+}
+
+impl Progress {
+    fn note(&mut self, event: &Event) {
+        let newest_change =
+            event.object().and_then(|own| own.resource_version().parse().ok()).unwrap_or(0);
+        *self = match event {
+            // The objects that left with it say nothing of the cache that takes its place.
+            Event::Detached(_) => Self::default(),
+            Event::State(cache) => {
+                self.max(Self { newest_change, complete_to: cache.resource_version().unwrap_or(0) })
+            }
+            _ => self.max(Self { newest_change, complete_to: newest_change }),
+        };
+    }
+
+    fn max(self, other: Self) -> Self {
+        Self {
+            newest_change: self.newest_change.max(other.newest_change),
+            complete_to: self.complete_to.max(other.complete_to),
+        }
     }
 }
 

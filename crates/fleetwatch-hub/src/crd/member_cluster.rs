@@ -63,7 +63,7 @@ pub struct SecretKeyRef {
     pub key: String,
 }
 
-/// What the replica that holds the Lease sees of the cluster.
+/// What cluster-manager sees of the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -79,6 +79,10 @@ pub struct MemberClusterStatus {
     /// The UID of the cluster's kube-system namespace, if the credentials may read it.
     #[serde(default, rename = "clusterID", skip_serializing_if = "String::is_empty")]
     pub cluster_id: String,
+
+    /// The replica that owns the member and has written this status, if cluster-manager is sharded.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub owner: String,
 
     /// Ready says that the cluster answers and accepts the credentials. Synced says that all its caches are current.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -120,6 +120,25 @@ pub struct WatchTargetStatus {
     /// In how many of them the target's caches are current.
     #[serde(default)]
     pub synced_clusters: i32,
+
+    /// What each replica holds of those members, if cluster-manager is sharded. A member counts once for each of its copies.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replicas: Vec<ReplicaStatus>,
+}
+
+/// One replica's share of a target's members.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ReplicaStatus {
+    /// The replica's name, which the chart sets to that of its pod.
+    pub name: String,
+
+    /// How many of the matched members it holds.
+    pub matched_clusters: i32,
+
+    /// In how many of them its caches are current.
+    pub synced_clusters: i32,
 }
 
 impl WatchTargetSpec {

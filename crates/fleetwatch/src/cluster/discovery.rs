@@ -8,6 +8,8 @@ use std::{
     sync::Arc,
 };
 
+use serde::{Deserialize, Serialize};
+
 pub(super) use self::fetch::Reader;
 use crate::{Error, GroupResource, Reason, ResourceInfo, ResourceName};
 
@@ -25,10 +27,10 @@ const SUGGESTION_LIKENESS: f64 = 0.6;
 /// # Ok(())
 /// # }
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Discovery(Arc<Catalog>);
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Catalog {
     /// In the server's order of preference, by group and then by version.
     resources: Vec<ResourceInfo>,
@@ -36,7 +38,7 @@ struct Catalog {
     server: Server,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Server {
     version: Option<String>,
     /// A server that is starting leaves out its custom resources.

@@ -16,7 +16,7 @@ use kube::{Api, Client, api::DynamicObject};
 
 use super::{Core, Demand, Discovery, Health, Member, link, monitor, saver};
 use crate::{
-    CacheState, ClusterSelector, Error, GroupResource, Handler, Informer, Key, Options,
+    CacheState, ClusterSelector, Connection, Error, GroupResource, Handler, Informer, Key, Options,
     ResourceInfo, ResourceName, Stats, SyncReport, Wait, Watch,
     connect::Settings,
     context::Context,
@@ -113,6 +113,12 @@ impl InformerManager {
     /// The member's [origin](Member::origin).
     pub fn origin(&self) -> String {
         self.core().state.lock().member.origin.clone()
+    }
+
+    /// The member's present address and credentials. A [client](Connection::client) made from them
+    /// has sockets of its own, and works whoever owns the member. Prefer [`client`](Self::client).
+    pub fn connection(&self) -> Connection {
+        self.core().state.lock().member.connection.clone()
     }
 
     /// Starts the caches that `watch` needs, or shares those that run.

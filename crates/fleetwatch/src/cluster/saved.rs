@@ -12,8 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Core, Discovery, bindings::State};
 use crate::{
-    GroupResource, ResourceInfo,
-    resource::Served,
+    ResourceInfo,
     state_dir::{Editor, FileName, damaged},
 };
 
@@ -26,22 +25,8 @@ pub(super) struct SavedMember {
     /// Whether `cluster` is a UID.
     is_uid: bool,
     kubernetes_version: Option<String>,
-    resources: Vec<SavedResource>,
+    resources: Vec<ResourceInfo>,
     notes: BTreeMap<String, String>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct SavedResource {
-    group: String,
-    version: String,
-    plural: String,
-    kind: String,
-    singular: String,
-    short_names: Vec<String>,
-    categories: Vec<String>,
-    namespaced: bool,
-    watchable: bool,
 }
 
 pub(super) fn file_name(member: &str) -> FileName {
@@ -57,7 +42,6 @@ pub(super) async fn restore(core: &Arc<Core>) -> Option<()> {
     });
     let SavedMember { cluster, is_uid, kubernetes_version, resources, notes, .. } = reading.await?;
     if is_uid || cluster == core.identity(&core.state.lock()) {
-        let resources = resources.into_iter().map(ResourceInfo::from).collect();
         let discovery = Discovery::saved(resources, kubernetes_version);
         core.restore(is_uid.then(|| cluster.into()), discovery, notes);
         core.saved_digest.store(digest(core, &core.state.lock()), Relaxed);
@@ -88,7 +72,7 @@ impl SavedMember {
             cluster: core.identity(state),
             is_uid: core.health().cluster_id().is_some(),
             kubernetes_version: discovery.kubernetes_version().map(str::to_owned),
-            resources: discovery.versions().map(SavedResource::from).collect(),
+            resources: discovery.versions().cloned().collect(),
             notes: state.notes.clone(),
         })
     }
@@ -98,36 +82,5 @@ impl SavedMember {
         let written =
             folder.write(file_name(&self.name), |file| file.json(self).map(|()| Vec::new()));
         written.inspect_err(|_| core.saved_digest.store(0, Relaxed))
-    }
-}
-
-impl From<&ResourceInfo> for SavedResource {
-    fn from(info: &ResourceInfo) -> Self {
-        Self {
-            group: info.group().to_owned(),
-            version: info.version().to_owned(),
-            plural: info.plural().to_owned(),
-            kind: info.kind().to_owned(),
-            singular: info.singular().to_owned(),
-            short_names: info.short_names().to_vec(),
-            categories: info.categories().to_vec(),
-            namespaced: info.is_namespaced(),
-            watchable: info.is_watchable(),
-        }
-    }
-}
-
-impl From<SavedResource> for ResourceInfo {
-    fn from(saved: SavedResource) -> Self {
-        Self::from(Served {
-            resource: GroupResource::new(&saved.group, &saved.plural),
-            version: saved.version.into(),
-            kind: saved.kind.into(),
-            singular: saved.singular.into(),
-            short_names: saved.short_names,
-            categories: saved.categories,
-            namespaced: saved.namespaced,
-            watchable: saved.watchable,
-        })
     }
 }

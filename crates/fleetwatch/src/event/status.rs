@@ -1,5 +1,7 @@
 //! What a cache says about itself.
 
+mod serialized;
+
 use std::{
     fmt,
     hash::{Hash, Hasher},
@@ -7,12 +9,12 @@ use std::{
     time::SystemTime,
 };
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Error, GroupResource, Reason, ResourceInfo, Watch, watch::ScopeSuffix};
 
 /// How far a cache can be trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum CacheState {
     /// It has no data yet, and nothing has gone wrong. A server may put off the first list for up
@@ -48,7 +50,7 @@ pub(crate) struct Spec {
     pub(crate) resource: Option<ResourceInfo>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Condition {
     pub(crate) state: CacheState,
     pub(crate) since: SystemTime,
@@ -56,8 +58,10 @@ pub(crate) struct Condition {
     pub(crate) is_restored: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Counts {
+    /// The `resourceVersion` up to which it has heard of every change, if that is a number.
+    pub(crate) version: Option<u64>,
     pub(crate) objects: usize,
     pub(crate) bytes: usize,
     pub(crate) skipped: usize,
@@ -82,8 +86,10 @@ pub(crate) struct Counts {
 /// # }
 /// ```
 ///
-/// It never changes, and does not keep its cache running.
-#[derive(Clone, Debug)]
+/// It never changes, and does not keep its cache running. It can be serialized for another
+/// process, where it gets an [`id`](Self::id) of its own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "serialized::Status", into = "serialized::Status")]
 pub struct CacheStatus(Arc<Status>);
 
 #[derive(Debug)]
@@ -177,6 +183,12 @@ impl CacheStatus {
     /// other than the fallback one.
     pub fn notice(&self) -> Option<&str> {
         self.0.notice.as_deref()
+    }
+
+    /// The `resourceVersion` up to which it has heard of every change, if it has data and its
+    /// server's versions are numbers. Those of one resource in one cluster can be compared.
+    pub fn resource_version(&self) -> Option<u64> {
+        self.0.counts.version
     }
 
     /// How many objects it holds.

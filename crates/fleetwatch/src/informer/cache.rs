@@ -102,6 +102,7 @@ impl Cache {
 
     fn status_of(&self, inner: &Inner) -> CacheStatus {
         let counts = Counts {
+            version: inner.version.as_ref().and_then(|version| version.parse().ok()),
             objects: inner.store.len(),
             bytes: inner.store.bytes(),
             skipped: inner.skipped.len(),

@@ -15,12 +15,16 @@ mod requests;
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
+use futures::stream::BoxStream;
 use parking_lot::RwLock;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use self::{coordinator::Coordinator, directory::Directory};
 use super::leases::{LeaseClient, Timing};
-use crate::{ClusterRegistry, Error, Reason, context::Fence};
+use crate::{
+    ClusterRegistry, Error, Reason,
+    context::{Fence, Tasks},
+};
 
 /// A replica's share of a registry's members, from [`Replica::divide`](crate::Replica::divide).
 ///
@@ -45,7 +49,7 @@ use crate::{ClusterRegistry, Error, Reason, context::Fence};
 /// | The member is | Caches | Reconcilers | Clients |
 /// |---|---|---|---|
 /// | Owned | Run | Run its keys | Read and write |
-/// | About to be taken over | Run | Drop its keys | Only read |
+/// | Cached as a [copy](crate::Replica::copies), or about to be taken over | Run | Drop its keys | Only read |
 /// | Another replica's | Are empty, and [say so](crate::CacheStatus::is_not_owned) | Drop its keys | Fail with [`Reason::NotOwned`] |
 ///
 /// So a lookup in another replica's member is [`Unknown`](crate::Lookup::Unknown), and objects that
@@ -68,17 +72,25 @@ pub struct Ownership(Arc<Running>);
 
 struct Running {
     name: String,
+    address: Option<String>,
     fence: Arc<Fence>,
+    tasks: Tasks,
+    retention: Retention,
     directory: Arc<RwLock<Directory>>,
     leaving: CancellationToken,
     ended: CancellationToken,
     _coordinator: AbortOnDropHandle<()>,
 }
 
+/// Tells whether a member's caches are still needed here, given the replicas that should have them.
+type Retention = Arc<RwLock<Option<Arc<dyn Fn(&str, &[&str]) -> bool + Send + Sync>>>>;
+
 pub(super) struct Settings {
     pub(super) client: LeaseClient,
     pub(super) group: String,
     pub(super) name: String,
+    pub(super) address: Option<String>,
+    pub(super) copies: usize,
     pub(super) timing: Timing,
 }
 
@@ -95,14 +107,27 @@ impl Ownership {
             return Err(Error::new(Reason::Conflict, "the registry is divided already"));
         }
         let (leaving, ended) = (CancellationToken::new(), CancellationToken::new());
-        let coordinator = Coordinator::new(registry, settings, leaving.clone())?;
+        let (address, tasks, retention) =
+            (settings.address.clone(), host.tasks.clone(), Retention::default());
+        let coordinator =
+            Coordinator::new(registry, settings, Arc::clone(&retention), leaving.clone())?;
         let (directory, has_ended) = (coordinator.directory(), ended.clone().drop_guard());
         let task = host.tasks.spawn(async move {
             let _has_ended = has_ended;
             coordinator.run().await;
         });
         let _coordinator = AbortOnDropHandle::new(task);
-        Ok(Self(Arc::new(Running { name, fence, directory, leaving, ended, _coordinator })))
+        Ok(Self(Arc::new(Running {
+            name,
+            address,
+            tasks,
+            retention,
+            fence,
+            directory,
+            leaving,
+            ended,
+            _coordinator,
+        })))
     }
 
     /// This replica's [name](crate::Replica::name).
@@ -123,6 +148,25 @@ impl Ownership {
     /// The name of the replica that owns `member`, as the hub last showed it.
     pub fn owner(&self, member: &str) -> Option<String> {
         self.0.directory.read().owner(member).map(|replica| replica.name.clone())
+    }
+
+    /// Yields the members that this replica may have gained or given up, until the registry stops.
+    pub fn changes(&self) -> BoxStream<'static, BTreeSet<String>> {
+        self.0.fence.changes(&self.0.tasks)
+    }
+
+    /// The [addresses](crate::Replica::address) of the other live replicas, as the hub last showed them.
+    pub fn addresses(&self) -> BTreeSet<String> {
+        let directory = self.0.directory.read();
+        directory.addresses().filter(|own| Some(*own) != self.0.address.as_ref()).cloned().collect()
+    }
+
+    /// Keeps the caches of a member that has moved away for as long as `is_needed` says so. It gets
+    /// the member's name and the names of the replicas that should cache it, and must not block.
+    ///
+    /// [`leave`](Self::leave) waits for it too. A later call replaces the function.
+    pub fn retain_while(&self, is_needed: impl Fn(&str, &[&str]) -> bool + Send + Sync + 'static) {
+        *self.0.retention.write() = Some(Arc::new(is_needed));
     }
 
     /// Hands its members over to the other replicas, for good.

@@ -4,6 +4,7 @@ use std::{fmt, sync::Arc};
 
 use kube::core::{ApiResource, GroupVersionKind, GroupVersionResource};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 
 use super::GroupResource;
 use crate::Error;
@@ -11,7 +12,8 @@ use crate::Error;
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// One version of a resource, as a cluster's discovery describes it. Cheap to clone.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "Serialized", into = "Serialized")]
 pub struct ResourceInfo(Arc<Served>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -161,5 +163,51 @@ impl fmt::Display for ResourceInfo {
 impl fmt::Debug for ResourceInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+/// A [`ResourceInfo`] as it is serialized. Saved caches hold this form.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Serialized {
+    group: String,
+    version: String,
+    plural: String,
+    kind: String,
+    singular: String,
+    short_names: Vec<String>,
+    categories: Vec<String>,
+    namespaced: bool,
+    watchable: bool,
+}
+
+impl From<ResourceInfo> for Serialized {
+    fn from(info: ResourceInfo) -> Self {
+        Self {
+            group: info.group().to_owned(),
+            version: info.version().to_owned(),
+            plural: info.plural().to_owned(),
+            kind: info.kind().to_owned(),
+            singular: info.singular().to_owned(),
+            short_names: info.short_names().to_vec(),
+            categories: info.categories().to_vec(),
+            namespaced: info.is_namespaced(),
+            watchable: info.is_watchable(),
+        }
+    }
+}
+
+impl From<Serialized> for ResourceInfo {
+    fn from(saved: Serialized) -> Self {
+        Self::from(Served {
+            resource: GroupResource::new(&saved.group, &saved.plural),
+            version: saved.version.into(),
+            kind: saved.kind.into(),
+            singular: saved.singular.into(),
+            short_names: saved.short_names,
+            categories: saved.categories,
+            namespaced: saved.namespaced,
+            watchable: saved.watchable,
+        })
     }
 }

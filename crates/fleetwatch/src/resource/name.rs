@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, fmt, str::FromStr, sync::Arc};
 
 use kube::core::{GroupVersionKind, GroupVersionResource};
+use serde::{Deserialize, Serialize};
 
 use super::{GroupResource, ResourceInfo};
 use crate::Error;
@@ -25,10 +26,10 @@ use crate::Error;
 ///
 /// Names compare by their spelling, so no two of these are equal.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ResourceName(Spelling);
+pub struct ResourceName(pub(crate) Spelling);
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Spelling {
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) enum Spelling {
     Kubectl {
         /// In lower case.
         text: Box<str>,
@@ -36,6 +37,7 @@ enum Spelling {
         groups: Option<Arc<BTreeSet<String>>>,
     },
     Plural {
+        #[serde(with = "GroupResourceFields")]
         resource: GroupResource,
         version: Box<str>,
     },
@@ -52,6 +54,13 @@ pub(crate) enum Fit {
     Exact,
     ShortName,
     GroupPrefix,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "GroupResource")]
+struct GroupResourceFields {
+    group: Arc<str>,
+    plural: Arc<str>,
 }
 
 impl ResourceName {

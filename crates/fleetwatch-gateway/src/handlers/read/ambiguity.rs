@@ -2,12 +2,12 @@
 
 use std::{ops::ControlFlow, sync::Arc};
 
-use fleetwatch::Object;
+use fleetwatch::ResourceInfo;
 
-use super::{Plan, Read, cursor::Cursor};
+use super::{Read, Reads, coverage::Coverage, cursor::Cursor};
 use crate::{
-    backend::Backend,
     failure::Failure,
+    identity::Identity,
     request::{Command, ReadOptions, Selection, Verb, View},
     store::{Snapshot, Wanted},
 };
@@ -28,14 +28,15 @@ impl Read {
     pub(super) fn check_one_object(
         &self,
         snapshot: &Snapshot,
-        plan: &Plan,
+        coverage: &Coverage,
     ) -> Result<Option<String>, Failure> {
         let (namespace, name) =
             (self.selection.namespace.as_deref(), self.selection.name.as_deref());
-        match snapshot.copies(namespace, name.unwrap_or_default())[..] {
-            [] => plan.coverage.admit_absence(false).map(|()| None),
-            [only] => Ok(Some(only.cluster().to_owned())),
-            ref several => Err(conflict(several)),
+        let name = name.unwrap_or_default();
+        match snapshot.copies(namespace, name)[..] {
+            [] => coverage.admit_absence(false).map(|()| None),
+            [only] => Ok(Some(only.to_owned())),
+            ref several => Err(conflict(&snapshot.resource, name, several)),
         }
     }
 
@@ -96,7 +97,7 @@ impl Read {
                 let fleet = fleet.as_ref().filter(|_| self.selection.view == View::Fleet);
                 let copies = fleet.map(|fleet| fleet.copies(object.namespace(), object.name()));
                 if let Some(copies) = copies.filter(|copies| copies.len() > 1) {
-                    return Err(conflict(&copies));
+                    return Err(conflict(&snapshot.resource, object.name(), &copies));
                 }
             }
             tokio::task::yield_now().await;
@@ -105,50 +106,50 @@ impl Read {
     }
 }
 
-/// The refusal of what only a member can do. It names the members that the request is about.
-pub(in crate::handlers) fn ask_member(
-    backend: &dyn Backend,
-    selection: &Selection,
-    options: &ReadOptions,
-) -> Failure {
-    let snapshot = backend.snapshot(options.wanted(selection, true));
-    let copies = snapshot.as_ref().zip(selection.name.as_deref()).into_iter();
-    let copies = copies.flat_map(|(own, name)| own.copies(selection.namespace.as_deref(), name));
-    let members: Vec<_> = match selection.members.named() {
-        Some(named) => named.iter().map(String::as_str).collect(),
-        None => copies.map(Object::cluster).take(NAMED).collect(),
-    };
-    let member = match members[..] {
-        [] => "the member itself".to_owned(),
-        [only] => format!("the member {only} itself"),
-        _ => format!("one of the members {} itself", members.join(", ")),
-    };
-    Failure::not_allowed(match &options.target.subresource {
-        Some(subresource) => {
-            let plural = options.target.resource.resource.plural();
-            format!("the gateway is read-only, so ask {member} for {plural}/{subresource}")
-        }
-        None => format!("the gateway is read-only, so write to {member}"),
-    })
+impl Reads {
+    /// The refusal of what only a member can do. It names the members that the request is about.
+    pub(in crate::handlers) async fn ask_member(
+        &self,
+        selection: &Selection,
+        options: &ReadOptions,
+        identity: &Identity,
+    ) -> Failure {
+        let members = match selection.members.named() {
+            Some(named) => named.iter().cloned().collect(),
+            None => Vec::from_iter(
+                self.members_with_name(selection, options, identity).await.into_iter().take(NAMED),
+            ),
+        };
+        let member = match &members[..] {
+            [] => "the member itself".to_owned(),
+            [only] => format!("the member {only} itself"),
+            _ => format!("one of the members {} itself", members.join(", ")),
+        };
+        Failure::not_allowed(match &options.target.subresource {
+            Some(subresource) => {
+                let plural = options.target.resource.resource.plural();
+                format!("the gateway is read-only, so ask {member} for {plural}/{subresource}")
+            }
+            None => format!("the gateway is read-only, so write to {member}"),
+        })
+    }
 }
 
-/// The refusal to choose among several copies of one name.
-pub(super) fn conflict(copies: &[&Object]) -> Failure {
-    let members: Vec<_> = copies.iter().take(NAMED).map(|copy| copy.cluster()).collect();
-    let (first, name) = (copies[0], copies[0].name());
+/// The refusal to choose among the members that have an object of one name.
+pub(super) fn conflict(resource: &ResourceInfo, name: &str, members: &[&str]) -> Failure {
     let message = format!(
         "{} {name:?} exists in {} members: {}{}. Ask for {name}@{} under /qualified, \
          which is the context fleet-qualified",
-        first.resource().group_resource(),
-        copies.len(),
-        members.join(", "),
-        if copies.len() > NAMED { " and others" } else { "" },
-        first.cluster(),
+        resource.group_resource(),
+        members.len(),
+        members[..members.len().min(NAMED)].join(", "),
+        if members.len() > NAMED { " and others" } else { "" },
+        members.first().unwrap_or(&"CLUSTER"),
     );
     Failure::conflict(message)
 }
 
-fn selector_conflict(one: &str, other: &str) -> Failure {
+pub(super) fn selector_conflict(one: &str, other: &str) -> Failure {
     let message = format!(
         "this command would mix the objects that a selector finds in {one} and {other}. Run it with \
          -n NAMESPACE@CLUSTER under /partitioned, which is the context fleet-partitioned"

@@ -3,6 +3,7 @@
 use fleetwatch::{CacheState, CacheStatus, ResourceInfo};
 use http::HeaderValue;
 use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use super::filter::Filter;
 use crate::{
@@ -21,47 +22,94 @@ const DETAIL_CHARS: usize = 300;
 const STALE: &str = "the answer may be out of date: data is stale";
 
 /// What the selected members lack. Each kind of lack makes one warning, so there are few.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Coverage {
+    #[serde(skip_serializing_if = "Finding::is_empty")]
     no_data: Finding,
+    #[serde(skip_serializing_if = "Finding::is_empty")]
     narrower: Finding,
+    #[serde(skip_serializing_if = "Finding::is_empty")]
     stale: Finding,
     /// Those of `stale` whose data was saved, and so may be older than what a client has seen.
+    #[serde(skip_serializing_if = "Finding::is_empty")]
     restored: Finding,
+    #[serde(skip_serializing_if = "Finding::is_empty")]
     skipping: Finding,
+    #[serde(skip_serializing_if = "Finding::is_empty")]
     metadata_only: Finding,
     /// Those whose caches lack a field that the selector names.
+    #[serde(skip_serializing_if = "Finding::is_empty")]
     unselectable: Finding,
     /// Those of `narrower` that cache the resource, but not in the form that is asked for.
+    #[serde(skip_serializing_if = "Finding::is_empty")]
     other_form: Finding,
     /// Why there may be selected members of which nothing is known at all.
+    #[serde(skip)]
     pub(super) unknown_members: Option<String>,
     /// What else makes the answer look different from what was probably meant.
+    #[serde(skip)]
     pub(super) notes: Vec<String>,
     members: usize,
     /// How many members have an answer, even an empty one.
     answering: usize,
+    #[serde(skip)]
     resource: String,
 }
 
 /// Some members, each with what it lacks.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Finding {
     details: Vec<String>,
 }
 
 impl Coverage {
     /// `whole` is whether the answer is to carry whole objects.
-    pub(super) fn assess(snapshot: &Snapshot, filter: &Filter, whole: bool) -> Self {
+    pub(super) fn assess(
+        snapshot: &Snapshot,
+        holdings: &[Holding],
+        filter: &Filter,
+        whole: bool,
+    ) -> Self {
         let mut coverage = Self {
-            members: snapshot.holdings.len(),
+            members: holdings.len(),
             resource: snapshot.resource.group_resource().to_string(),
             ..Self::default()
         };
-        for holding in &snapshot.holdings {
+        for holding in holdings {
             coverage.add(snapshot, holding, filter, whole);
         }
         coverage
+    }
+
+    /// Takes in what another replica has found of other members.
+    pub(super) fn merge(&mut self, mut other: Self) {
+        (self.members, self.answering) =
+            (self.members + other.members, self.answering + other.answering);
+        for (own, theirs) in self.findings().into_iter().zip(other.findings()) {
+            own.details.append(&mut theirs.details);
+        }
+    }
+
+    /// Counts a member of which no replica could tell anything.
+    pub(super) fn add_missing(&mut self, member: &str, cause: &str) {
+        self.members += 1;
+        self.no_data.add(&format!("{}: {cause}", member.escape_debug()));
+    }
+
+    fn findings(&mut self) -> [&mut Finding; 8] {
+        let Self {
+            no_data,
+            narrower,
+            stale,
+            restored,
+            skipping,
+            metadata_only,
+            unselectable,
+            other_form,
+            ..
+        } = self;
+        [no_data, narrower, stale, restored, skipping, metadata_only, unselectable, other_form]
     }
 
     fn add(&mut self, snapshot: &Snapshot, holding: &Holding, filter: &Filter, whole: bool) {
@@ -239,8 +287,12 @@ impl Finding {
         self.details.push(detail.chars().take(DETAIL_CHARS).collect());
     }
 
+    fn is_empty(&self) -> bool {
+        self.details.is_empty()
+    }
+
     fn is_found(&self) -> bool {
-        !self.details.is_empty()
+        !self.is_empty()
     }
 }
 

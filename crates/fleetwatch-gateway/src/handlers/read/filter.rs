@@ -56,6 +56,14 @@ impl Filter {
         })
     }
 
+    /// Refuses a query whose outcome changes with time alone.
+    pub(super) fn prepare_for_watch(&mut self) -> Result<(), Failure> {
+        if let Some(query) = &mut self.query {
+            query.matcher = query.matcher.clone().for_watch().map_err(Failure::bad_request)?;
+        }
+        Ok(())
+    }
+
     /// A field of the query that a cache with this projection lacks.
     pub(super) fn dropped_by(&self, projection: &Projection) -> Option<&Field> {
         self.query.as_ref()?.matcher.dropped_by(projection)

@@ -10,6 +10,8 @@ pub(super) struct Found {
     pub(super) unseen: Vec<String>,
     /// Its terms that could put none of their values in order.
     pub(super) unordered: Vec<String>,
+    /// Whether any object was looked at.
+    pub(super) has_examined: bool,
 }
 
 impl Found {

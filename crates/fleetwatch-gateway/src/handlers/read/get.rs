@@ -3,28 +3,46 @@
 use fleetwatch::Key;
 use http::HeaderValue;
 
-use super::{Plan, Read, ambiguity::conflict};
+use super::{Read, ambiguity::conflict, coverage::Coverage};
 use crate::{
     body::{Content, Reply},
     failure::Failure,
     render::Item,
     request::View,
-    store::{Snapshot, Stored},
+    store::{Holding, Snapshot},
 };
 
 impl Read {
     pub(super) fn get(self) -> Result<Reply, Failure> {
         let snapshot = self.snapshot()?;
-        let ((stored, warnings), mut json) = (self.find(&snapshot)?, Vec::new());
-        self.encoder(&snapshot, stored.object.resource()).single(Item::from(&stored), &mut json);
+        let ((member, warnings), mut json) = (self.locate_in(&snapshot)?, Vec::new());
+        let (namespace, name) =
+            (self.selection.namespace.as_deref(), self.selection.name.as_deref());
+        let holdings = snapshot.holdings.iter().filter(|holding| *holding.cluster == member);
+        for stored in holdings.filter_map(|holding| holding.objects.get(namespace, name?)) {
+            self.encoder(&snapshot, stored.object.resource()).single(Item::from(stored), &mut json);
+        }
         json.push(b'\n');
         Ok(Content::whole(json).into_reply(warnings))
     }
 
-    /// The one object that the request means, and what to warn of.
-    pub(super) fn find(&self, snapshot: &Snapshot) -> Result<(Stored, Vec<HeaderValue>), Failure> {
+    /// As [`locate`](Self::locate), among this replica's own objects.
+    pub(super) fn locate_in(
+        &self,
+        snapshot: &Snapshot,
+    ) -> Result<(String, Vec<HeaderValue>), Failure> {
         self.check_version(snapshot.version)?;
-        let Plan { coverage, .. } = self.plan(snapshot)?;
+        let skipped = || snapshot.holdings.iter().find_map(|holding| self.maybe_skipped(holding));
+        self.locate(snapshot, &self.plan(snapshot)?.coverage, skipped)
+    }
+
+    /// The member that has the one object which the request means, and what to warn of.
+    pub(super) fn locate(
+        &self,
+        snapshot: &Snapshot,
+        coverage: &Coverage,
+        skipped: impl FnOnce() -> Option<String>,
+    ) -> Result<(String, Vec<HeaderValue>), Failure> {
         let (resource, asked) =
             (&snapshot.resource, self.options.target.name.as_deref().unwrap_or(""));
         let subject = format!("{} {asked:?}", resource.group_resource());
@@ -33,20 +51,18 @@ impl Read {
             self.selection.view.qualifies_names(resource.is_namespaced()) && name == asked;
 
         let namespace = self.selection.namespace.as_deref();
-        let found = snapshot.holdings.iter().filter_map(|each| each.objects.get(namespace, name));
-        let failure = match found.collect::<Vec<_>>()[..] {
+        let failure = match snapshot.copies(namespace, name)[..] {
             // A 404 would tell whoever forgot the cluster that the object is gone.
             [first, ..] if lacks_cluster => Failure::bad_request(format!(
-                "{subject} needs its member: names in this view are NAME@CLUSTER, such as {name}@{}",
-                first.object.cluster()
+                "{subject} needs its member: names in this view are NAME@CLUSTER, such as {name}@{first}"
             )),
-            [stored] => {
+            [member] => {
                 coverage.admit_objects(self.is_strict())?;
-                return Ok((stored.clone(), coverage.warnings()));
+                return Ok((member.to_owned(), coverage.warnings()));
             }
             [] => {
                 coverage.admit_absence(self.is_strict())?;
-                self.check_not_skipped(snapshot, name)?;
+                skipped().map_or(Ok(()), |cause| Err(Failure::unavailable(cause)))?;
                 match self.repeats_member(name) {
                     true => Failure::bad_request(format!(
                         "the member is already chosen, so leave the @CLUSTER out of {subject}"
@@ -54,7 +70,7 @@ impl Read {
                     false => Failure::not_found(format!("{subject} not found")),
                 }
             }
-            ref several => conflict(&Vec::from_iter(several.iter().map(|stored| &stored.object))),
+            ref several => conflict(resource, name, several),
         };
         Err(failure.about(resource, asked).with_warnings(coverage.warnings()))
     }
@@ -67,16 +83,13 @@ impl Read {
         named.zip(name.rsplit_once('@')).is_some_and(|(named, (_, suffix))| named.contains(suffix))
     }
 
-    /// An object that a cache had to skip exists, and only that cache knows its name.
-    fn check_not_skipped(&self, snapshot: &Snapshot, name: &str) -> Result<(), Failure> {
-        let caches = snapshot.holdings.iter().flat_map(|holding| &holding.caches);
-        for cache in caches.filter(|cache| cache.skipped() > 0) {
-            let key = Key::new(cache.cluster(), snapshot.resource.group_resource().clone(), name)
-                .within(self.selection.namespace.as_deref().unwrap_or(""));
-            if let Some(cache) = self.backend.unsure_of(&key) {
-                return Err(Failure::unavailable(format!("{key} may have been skipped ({cache})")));
-            }
-        }
-        Ok(())
+    /// Why the member may have the object after all. One that a cache had to skip exists, and only
+    /// that cache knows its name.
+    pub(super) fn maybe_skipped(&self, holding: &Holding) -> Option<String> {
+        holding.caches.iter().find(|cache| cache.skipped() > 0)?;
+        let resource = self.options.target.resource.resource.clone();
+        let key = Key::new(&holding.cluster, resource, self.selection.name.as_deref()?)
+            .within(self.selection.namespace.as_deref().unwrap_or(""));
+        Some(format!("{key} may have been skipped ({})", self.backend.unsure_of(&key)?))
     }
 }

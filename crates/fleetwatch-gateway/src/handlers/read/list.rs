@@ -20,12 +20,22 @@ use crate::{
     backend::Later,
     body::{Content, Reply, Sink},
     failure::Failure,
-    identity::UserKey,
     render::{Encoder, Item},
+    version::Version,
 };
 
 /// A list of less than this is sent at once and never compressed, as by a real server.
 const SMALL: usize = 128 << 10;
+
+/// The items of one page, and its end.
+pub(super) trait Fill: Send + 'static {
+    /// Writes until `out` has `size` bytes or the page has ended. Returns whether it goes on.
+    fn fill(
+        &mut self,
+        out: &mut Vec<u8>,
+        size: usize,
+    ) -> impl Future<Output = Result<bool, Failure>> + Send;
+}
 
 struct Page {
     snapshots: Arc<Snapshots>,
@@ -38,16 +48,12 @@ struct Page {
 }
 
 impl Read {
-    pub(super) async fn list(
-        self,
-        snapshots: Arc<Snapshots>,
-        user: UserKey,
-    ) -> Result<Reply, Failure> {
+    pub(super) async fn list(self, snapshots: Arc<Snapshots>) -> Result<Reply, Failure> {
         self.options.params.check_list()?;
-        let (mut paged, cursor) = self.start_or_resume(&snapshots, user)?;
+        let (mut paged, cursor) = self.start_or_resume(&snapshots)?;
         let plan = self.plan(&paged.snapshot)?;
         if self.expects_one_object() {
-            self.check_one_object(&paged.snapshot, &plan)?;
+            self.check_one_object(&paged.snapshot, &plan.coverage)?;
         }
         let Plan { filter, mut coverage } = plan;
         coverage.admit_list(self.is_strict())?;
@@ -55,7 +61,7 @@ impl Read {
             found @ Some(_) => Sieve { filter, found },
             None => {
                 let sieve = self.scanner.search(&paged.snapshot, filter).await?;
-                coverage.notes.extend(typos::after_search(&sieve));
+                coverage.notes.extend(typos::after_search(sieve.found.as_deref()));
                 paged.found = sieve.found.clone().map(|own| (self.selection.clone().into(), own));
                 sieve
             }
@@ -65,13 +71,24 @@ impl Read {
         let mut encoder = self.encoder(&paged.snapshot, &paged.snapshot.resource);
         encoder.open_list(&mut json);
         let limit = self.options.params.limit.unwrap_or(usize::MAX);
-        let mut page = Page { snapshots, paged, cursor, sieve, encoder, limit, written: 0 };
-        if !page.fill(&mut json, SMALL).await {
-            return Ok(Content::whole(json).into_reply(coverage.warnings()));
+        let page = Page { snapshots, paged, cursor, sieve, encoder, limit, written: 0 };
+        self.send_list(json, page, coverage.warnings()).await
+    }
+
+    /// Answers with `json`, which opens the list, and then with all that `page` writes.
+    pub(super) async fn send_list(
+        &self,
+        mut json: Vec<u8>,
+        mut page: impl Fill,
+        warnings: Vec<HeaderValue>,
+    ) -> Result<Reply, Failure> {
+        if !page.fill(&mut json, SMALL).await? {
+            return Ok(Content::whole(json).into_reply(warnings));
         }
         let gzip = self.options.accepts_gzip;
-        let content = Content::streamed(|sink| async move { page.stream(json, gzip, &sink).await });
-        let mut response = content.into_reply(coverage.warnings());
+        let content =
+            Content::streamed(|sink| async move { stream(page, json, gzip, &sink).await });
+        let mut response = content.into_reply(warnings);
         let headers = response.headers_mut();
         headers.insert(header::VARY, HeaderValue::from_static("Accept-Encoding"));
         headers
@@ -79,11 +96,7 @@ impl Read {
         Ok(response)
     }
 
-    fn start_or_resume(
-        &self,
-        snapshots: &Snapshots,
-        user: UserKey,
-    ) -> Result<(Paged, Cursor), Failure> {
+    fn start_or_resume(&self, snapshots: &Snapshots) -> Result<(Paged, Cursor), Failure> {
         let (resource, members) = (&self.options.target.resource, &self.selection.members);
         if let Some(token) = &self.options.params.continuation {
             return snapshots.resume(token, resource, members);
@@ -93,42 +106,48 @@ impl Read {
         if let Some(exact) = self.options.params.version.filter(|_| self.options.params.is_exact())
         {
             if !matches!(self.backend.after(resource, members, exact), Later::Nothing(_)) {
-                return Err(Failure::expired(format!(
-                    "too old resource version: {exact}: the gateway lists only the present state"
-                )));
+                return Err(only_the_present(exact));
             }
             snapshot.version = exact;
         }
-        Ok((Paged::new(snapshot, members.clone(), user), Cursor::default()))
+        Ok((Paged::new(Arc::new(snapshot), members.clone(), self.user.clone()), Cursor::default()))
     }
 }
 
-impl Page {
-    async fn stream(mut self, mut json: Vec<u8>, gzip: bool, sink: &Sink) -> io::Result<()> {
-        let mut gzip = gzip.then(|| GzEncoder::new(Vec::new(), Compression::fast()));
-        let mut has_more = true;
-        loop {
-            match &mut gzip {
-                None => sink.send(&mut json).await?,
-                Some(gzip) => {
-                    gzip.write_all(&json)?;
-                    json.clear();
-                    if !has_more {
-                        gzip.try_finish()?;
-                    }
-                    sink.send(gzip.get_mut()).await?;
-                }
-            }
-            if !has_more {
-                return Ok(());
-            }
-            json.reserve(CHUNK_ROOM);
-            has_more = self.fill(&mut json, CHUNK).await;
-        }
-    }
+pub(super) fn only_the_present(exact: Version) -> Failure {
+    Failure::expired(format!(
+        "too old resource version: {exact}: the gateway lists only the present state"
+    ))
+}
 
-    /// Writes until `out` has `size` bytes or the page has ended. Returns whether it goes on.
-    async fn fill(&mut self, out: &mut Vec<u8>, size: usize) -> bool {
+async fn stream(mut page: impl Fill, mut json: Vec<u8>, gzip: bool, sink: &Sink) -> io::Result<()> {
+    let mut gzip = gzip.then(|| GzEncoder::new(Vec::new(), Compression::fast()));
+    let mut has_more = true;
+    loop {
+        match &mut gzip {
+            None => sink.send(&mut json).await?,
+            Some(gzip) => {
+                gzip.write_all(&json)?;
+                json.clear();
+                if !has_more {
+                    gzip.try_finish()?;
+                }
+                sink.send(gzip.get_mut()).await?;
+            }
+        }
+        if !has_more {
+            return Ok(());
+        }
+        json.reserve(CHUNK_ROOM);
+        has_more = page
+            .fill(&mut json, CHUNK)
+            .await
+            .map_err(|failure| io::Error::other(failure.message()))?;
+    }
+}
+
+impl Fill for Page {
+    async fn fill(&mut self, out: &mut Vec<u8>, size: usize) -> Result<bool, Failure> {
         let Self { paged, cursor, sieve, encoder, limit, written, .. } = self;
         let mut is_cut = false;
         while cursor.step(&paged.snapshot, sieve, |_, stored| {
@@ -143,23 +162,22 @@ impl Page {
         }) && !is_cut
         {
             if out.len() >= size {
-                return true;
+                return Ok(true);
             }
             tokio::task::yield_now().await;
         }
         let metadata = if is_cut { self.continuation() } else { ListMeta::default() };
         Encoder::close_list(self.paged.snapshot.version, metadata, out);
         out.push(b'\n');
-        false
+        Ok(false)
     }
+}
 
+impl Page {
     fn continuation(&self) -> ListMeta {
         let selection = &self.sieve.filter.selection;
-        let is_countable = selection.labels.is_empty()
-            && selection.fields.is_empty()
-            && selection.query.is_empty();
-        let remaining =
-            is_countable.then(|| self.cursor.remaining(&self.paged.snapshot, selection));
+        let remaining = (!selection.has_selectors())
+            .then(|| self.cursor.remaining(&self.paged.snapshot, selection));
         ListMeta {
             continue_: Some(self.snapshots.hold(&self.paged, self.cursor)),
             remaining_item_count: remaining.and_then(|count| count.try_into().ok()),

@@ -50,6 +50,7 @@ impl Visitor for Search {
     }
 
     fn visit(&mut self, at: Cursor, object: &Object) -> Result<(), Failure> {
+        self.found.has_examined = true;
         if self.query.matches(object)? {
             self.found.insert(at.holding, at.place);
         }

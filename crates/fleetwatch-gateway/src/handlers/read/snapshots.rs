@@ -11,13 +11,12 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{cursor::Cursor, found::Found};
+use super::{cursor::Cursor, found::Found, gathered::Gathered};
 use crate::{
     failure::Failure, identity::UserKey, members::Members, request::Selection,
     resource::ResourceKey, store::Snapshot,
 };
 
-#[derive(Debug)]
 pub(crate) struct Snapshots {
     /// The one that has waited longest comes first.
     held: Mutex<VecDeque<Paged>>,
@@ -26,11 +25,13 @@ pub(crate) struct Snapshots {
 }
 
 /// A snapshot, and what it was taken for.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(super) struct Paged {
     pub(super) snapshot: Arc<Snapshot>,
     /// What the first page's query has found in it, for the pages that follow.
     pub(super) found: Option<(Arc<Selection>, Arc<Found>)>,
+    /// In a sharded gateway, the snapshots that the replicas hold for it.
+    pub(super) gathered: Option<Arc<Gathered>>,
     members: Members,
     user: UserKey,
     id: u64,
@@ -38,9 +39,9 @@ pub(super) struct Paged {
 }
 
 impl Paged {
-    pub(super) fn new(snapshot: Snapshot, members: Members, user: UserKey) -> Self {
+    pub(super) fn new(snapshot: Arc<Snapshot>, members: Members, user: UserKey) -> Self {
         let id = RandomState::new().hash_one(snapshot.version);
-        Self { snapshot: Arc::new(snapshot), found: None, members, user, id, taken: Instant::now() }
+        Self { snapshot, found: None, gathered: None, members, user, id, taken: Instant::now() }
     }
 
     pub(super) fn found_for(&self, selection: &Selection) -> Option<Arc<Found>> {

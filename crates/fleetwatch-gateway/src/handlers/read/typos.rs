@@ -2,7 +2,7 @@
 
 use fleetwatch::ResourceInfo;
 
-use super::cursor::Sieve;
+use super::found::Found;
 use crate::{
     backend::Backend,
     failure::Failure,
@@ -51,7 +51,7 @@ pub(super) fn check_name(selection: &Selection, resource: &ResourceInfo) -> Resu
 }
 
 /// About the parts of a query that came to nothing in every object.
-pub(super) fn after_search(Sieve { found, .. }: &Sieve) -> Vec<String> {
+pub(super) fn after_search(found: Option<&Found>) -> Vec<String> {
     let Some(found) = found else { return Vec::new() };
     let unordered = list(&found.unordered).map(|terms| {
         format!(

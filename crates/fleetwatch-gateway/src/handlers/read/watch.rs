@@ -15,6 +15,7 @@ use super::{
     CHUNK, CHUNK_ROOM, Plan, Read,
     cursor::{Cursor, Sieve},
     filter::Filter,
+    protocol::Tag,
     too_old, typos,
     verdicts::{Judge, Verdicts},
 };
@@ -34,16 +35,16 @@ use crate::{
 
 const ENCODED_BYTES: usize = 16 << 20;
 
-const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
+pub(super) const BOOKMARK_PERIOD: Duration = Duration::from_secs(60);
 
 /// How long a client has to take the last bookmark.
-const FAREWELL: Duration = Duration::from_secs(1);
+pub(super) const LAST_BOOKMARK_TIME: Duration = Duration::from_secs(1);
 
 /// What all watches have in common.
 pub(super) struct Watches {
     encoded: EncodedChanges,
     verdicts: Verdicts,
-    draining: CancellationToken,
+    pub(super) draining: CancellationToken,
 }
 
 struct Watcher {
@@ -57,6 +58,8 @@ struct Watcher {
     judge: Option<Judge>,
     encoder: Encoder,
     has_bookmarks: bool,
+    /// Whether it writes to another replica, and so puts a [`Tag`] in front of each event.
+    is_tagged: bool,
     holder: Holder,
     /// Everything up to this version has been written.
     position: Version,
@@ -108,7 +111,7 @@ impl Read {
         let snapshot = Arc::new(self.snapshot()?);
         let plan = self.plan(&snapshot)?;
         let holder = match self.expects_one_object() {
-            true => Holder::One(self.check_one_object(&snapshot, &plan)?),
+            true => Holder::One(self.check_one_object(&snapshot, &plan.coverage)?),
             false => Holder::Any,
         };
         let Plan { mut filter, mut coverage } = plan;
@@ -117,36 +120,19 @@ impl Read {
             true => coverage.admit_list(self.is_strict())?,
             false => coverage.admit_changes(self.is_strict())?,
         }
-        if let Some(query) = &mut filter.query {
-            query.matcher = query.matcher.clone().for_watch().map_err(Failure::bad_request)?;
-        }
-        // Only the objects show whether a path holds times, whose ages a watch cannot follow.
-        let searches = lists || filter.query.as_ref().is_some_and(|own| own.matcher.may_take_age());
-        let sieve = match searches {
-            true => Some(self.scanner.search(&snapshot, filter.clone()).await?),
-            false => None,
-        };
-        coverage.notes.extend(sieve.iter().flat_map(typos::after_search));
+        let sieve = self.search_for_watch(&snapshot, &mut filter, lists).await?;
+        coverage
+            .notes
+            .extend(sieve.iter().flat_map(|own| typos::after_search(own.found.as_deref())));
         let signal = self.backend.subscribe(&self.options.target.resource);
         let start = self.check_version(snapshot.version);
         let signal = start.and_then(|()| signal.ok_or_else(|| too_old(snapshot.version)));
         let lifetime = identity.watch_lifetime(params.timeout);
         let marks_end = params.initial_events == Some(true) && params.bookmarks;
-        let mut watcher = Watcher {
-            has_bookmarks: params.bookmarks,
-            position: params.version.filter(|_| !lists).unwrap_or(snapshot.version),
-            resource: snapshot.resource.clone(),
-            encoder: self.encoder(&snapshot, &snapshot.resource),
-            judge: (filter.query.clone())
-                .map(|query| Judge::new(query, self.scanner, &snapshot, &watches.verdicts)),
-            key: self.options.target.resource,
-            backend: self.backend,
-            counters: self.counters,
-            out: Vec::new(),
-            watches,
-            holder,
-            filter,
-        };
+        let position = params.version.filter(|_| !lists).unwrap_or(snapshot.version);
+        let has_bookmarks = params.bookmarks;
+        let mut watcher =
+            Watcher { has_bookmarks, holder, ..self.watcher(watches, &snapshot, filter, position) };
         let initial = sieve.filter(|_| lists).map(|sieve| (snapshot, sieve, marks_end));
         let content = Content::streamed(|sink| async move {
             match signal {
@@ -155,6 +141,73 @@ impl Read {
             }
         });
         Ok(content.into_reply(coverage.warnings()))
+    }
+
+    /// This replica's changes after `position`, for the replica that has the reader.
+    pub(super) fn follow_for_peer(
+        self,
+        watches: Arc<Watches>,
+        position: Version,
+    ) -> Result<Content, Failure> {
+        let snapshot = self.snapshot_for_peer()?;
+        let mut filter = Filter::new(
+            self.selection.clone(),
+            || self.vocabulary(&snapshot),
+            Arc::clone(&self.counters),
+        )?;
+        filter.prepare_for_watch()?;
+        let signal = self.backend.subscribe(&self.options.target.resource);
+        let signal = signal
+            .filter(|_| snapshot.version.descends_from(position))
+            .ok_or_else(|| too_old(position))?;
+        let mut watcher = Watcher {
+            has_bookmarks: true,
+            is_tagged: true,
+            ..self.watcher(watches, &snapshot, filter, position)
+        };
+        Ok(Content::streamed(|sink| async move {
+            watcher.run(None, signal, Duration::MAX, &sink).await
+        }))
+    }
+
+    /// Finds the objects that a watch begins with, if it `lists`.
+    pub(super) async fn search_for_watch(
+        &self,
+        snapshot: &Arc<Snapshot>,
+        filter: &mut Filter,
+        lists: bool,
+    ) -> Result<Option<Sieve>, Failure> {
+        filter.prepare_for_watch()?;
+        // Only the objects show whether a path holds times, whose ages a watch cannot follow.
+        match lists || filter.query.as_ref().is_some_and(|own| own.matcher.may_take_age()) {
+            true => self.scanner.search(snapshot, filter.clone()).await.map(Some),
+            false => Ok(None),
+        }
+    }
+
+    fn watcher(
+        self,
+        watches: Arc<Watches>,
+        snapshot: &Snapshot,
+        filter: Filter,
+        position: Version,
+    ) -> Watcher {
+        Watcher {
+            has_bookmarks: false,
+            is_tagged: false,
+            holder: Holder::Any,
+            resource: snapshot.resource.clone(),
+            encoder: self.encoder(snapshot, &snapshot.resource),
+            judge: (filter.query.clone())
+                .map(|query| Judge::new(query, self.scanner, snapshot, &watches.verdicts)),
+            key: self.options.target.resource,
+            backend: self.backend,
+            counters: self.counters,
+            out: Vec::new(),
+            position,
+            watches,
+            filter,
+        }
     }
 }
 
@@ -189,7 +242,7 @@ impl Watcher {
         if self.has_bookmarks && sent == self.position {
             self.out.clear();
             self.bookmark(false);
-            let _ = tokio::time::timeout(FAREWELL, sink.send(&mut self.out)).await;
+            let _ = tokio::time::timeout(LAST_BOOKMARK_TIME, sink.send(&mut self.out)).await;
         }
         Ok(())
     }
@@ -256,14 +309,25 @@ impl Watcher {
         Ok(None)
     }
 
+    fn tag(&mut self, tag: &Tag<'_>) {
+        if self.is_tagged {
+            json::append(&mut self.out, tag);
+            self.out.push(b'\n');
+        }
+    }
+
     fn bookmark(&mut self, is_end: bool) {
+        self.tag(&Tag::Bookmark(self.position));
         let Self { encoder, position, out, .. } = self;
         render::event("BOOKMARK", out, |out| encoder.bookmark(*position, is_end, out));
     }
 
     /// A failure is an event, and not the answer's status, on which kube's watcher would loop.
     async fn expire(&mut self, failure: &Failure, sink: &Sink) -> io::Result<()> {
-        self.counters.count_failure(failure.code());
+        match self.is_tagged {
+            true => self.tag(&Tag::Error(failure.code())),
+            false => self.counters.count_failure(failure.code()),
+        }
         render::event("ERROR", &mut self.out, |out| json::append(out, &failure.status()));
         sink.send(&mut self.out).await
     }

@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 
 use self::session::{Inputs, Session};
-use super::{Settings, directory::Directory, heartbeat::Heartbeat, records};
+use super::{Retention, Settings, directory::Directory, heartbeat::Heartbeat, records};
 use crate::{ClusterRegistry, Error, Source, Watch, context::Fence, replicas::leases};
 
 pub(super) struct Coordinator {
@@ -26,6 +26,7 @@ impl Coordinator {
     pub(super) fn new(
         registry: &ClusterRegistry,
         settings: Settings,
+        retention: Retention,
         leaving: CancellationToken,
     ) -> Result<Self, Error> {
         let Settings { client, group, .. } = &settings;
@@ -34,7 +35,13 @@ impl Coordinator {
         let source = registry.source("the division of members among replicas");
         registry.fleet().divide();
         let fence = Arc::clone(&registry.fleet().host.context.fence);
-        Ok(Self { settings, source, fence, leaving, inputs: Inputs::new(registry, &leases) })
+        Ok(Self {
+            settings,
+            source,
+            fence,
+            leaving,
+            inputs: Inputs::new(registry, &leases, retention),
+        })
     }
 
     pub(super) fn directory(&self) -> Arc<RwLock<Directory>> {

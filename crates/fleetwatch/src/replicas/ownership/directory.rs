@@ -30,6 +30,7 @@ pub(super) struct ReplicaLease {
     pub(super) name: String,
     /// `None` once the Lease has been released or revoked.
     pub(super) identity: Option<String>,
+    address: Option<String>,
     is_leaving: bool,
     duration: Duration,
     /// When this replica last saw the Lease change.
@@ -67,6 +68,7 @@ impl Directory {
                 object: object.clone(),
                 name: name.to_owned(),
                 identity: leases::holder(&lease).map(str::to_owned),
+                address: records::annotation(&lease, records::ADDRESS).map(str::to_owned),
                 is_leaving: records::annotation(&lease, records::LEAVING).is_some(),
                 duration: timing
                     .duration_of(lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds)),
@@ -150,6 +152,13 @@ impl Directory {
                 None => holder.seen.elapsed() >= holder.duration,
             }
         })
+    }
+
+    pub(super) fn addresses(&self) -> impl Iterator<Item = &String> {
+        self.replicas
+            .values()
+            .filter(|own| own.identity.is_some())
+            .filter_map(|own| own.address.as_ref())
     }
 
     /// The names of the replicas that want members.

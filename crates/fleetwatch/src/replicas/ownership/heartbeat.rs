@@ -17,8 +17,11 @@ pub(super) struct Heartbeat<'a> {
 
 impl<'a> Heartbeat<'a> {
     pub(super) fn new(settings: &'a Settings, identity: &'a str) -> Self {
-        let lease =
+        let mut lease =
             records::new_replica(&settings.group, &settings.name, identity, &settings.timing);
+        lease
+            .annotations_mut()
+            .extend(settings.address.clone().map(|own| (records::ADDRESS.to_owned(), own)));
         Self { settings, identity, lease }
     }
 

@@ -13,6 +13,8 @@ pub(super) const GROUP: &str = "fleetwatch.dev/replica-group";
 
 /// On a replica's own Lease: its name.
 pub(super) const REPLICA: &str = "fleetwatch.dev/replica";
+/// On a replica's own Lease: where the others can reach it.
+pub(super) const ADDRESS: &str = "fleetwatch.dev/address";
 /// On a replica's own Lease: it wants no members any more.
 pub(super) const LEAVING: &str = "fleetwatch.dev/leaving";
 

@@ -10,7 +10,7 @@ use crate::{
     store::Holding,
 };
 
-const MAX_GROUPS: usize = 100_000;
+pub(in crate::handlers::read) const MAX_GROUPS: usize = 100_000;
 
 /// A value for each field, where the object has one.
 pub(super) type Group = Vec<Option<Value>>;
@@ -76,7 +76,7 @@ fn choices(values: &[Value]) -> IndexSet<Option<Value>> {
     all
 }
 
-fn too_many() -> Failure {
+pub(in crate::handlers::read) fn too_many() -> Failure {
     Failure::bad_request(format!(
         "the counts are past the limit of {MAX_GROUPS} groups or {} MiB; count by fewer fields, or \
          narrow the query",

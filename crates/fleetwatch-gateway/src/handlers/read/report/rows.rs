@@ -31,7 +31,9 @@ pub(super) struct Rows {
     source: Source,
     /// The holding that `cells` is prepared for.
     entered: Option<usize>,
-    written: usize,
+    pub(super) written: usize,
+    /// Whether each row is a line of its own, with its member, so that another replica can merge them.
+    pub(super) is_for_peer: bool,
 }
 
 enum Source {
@@ -77,7 +79,15 @@ impl Rows {
 
     fn new(cells: Cells, source: Source) -> Self {
         let are_plural = cells.fields.iter().map(Field::is_plural).collect();
-        Self { out: Vec::new(), cells, are_plural, source, entered: None, written: 0 }
+        Self {
+            out: Vec::new(),
+            cells,
+            are_plural,
+            source,
+            entered: None,
+            written: 0,
+            is_for_peer: false,
+        }
     }
 
     /// Writes a row, or looks some way for one. Returns whether there may be more.
@@ -87,8 +97,8 @@ impl Rows {
                 let Some((group, count)) = groups.next() else { return Ok(false) };
                 let cells = group.iter().map(|value| Cell::One(value.as_ref())).collect();
                 let ranks = group.iter().map(|value| value.as_ref().map(Value::rank)).collect();
-                self.begin_row();
-                append(&mut self.out, &Row { cells, ranks, count: Some(count) });
+                let row = Row { cells, ranks, count: Some(count) };
+                write_row(&row, self.is_for_peer.then_some(""), &mut self.written, &mut self.out);
                 return Ok(true);
             }
             Source::Listed { limit, .. } if self.written == *limit => return Ok(false),
@@ -126,22 +136,34 @@ impl Rows {
         if self.entered.replace(at.holding) != Some(at.holding) {
             self.cells.enter(holding)?;
         }
-        self.begin_row();
         let values = self.cells.read(&stored.object)?.iter().zip(&self.are_plural);
         let cells = values.map(
             |(own, &is_plural)| if is_plural { Cell::Many(own) } else { Cell::One(own.first()) },
         );
-        append(
+        let row =
+            Row { cells: cells.collect(), ranks: Vec::from_iter(rank.map(Some)), count: None };
+        write_row(
+            &row,
+            self.is_for_peer.then_some(&holding.cluster),
+            &mut self.written,
             &mut self.out,
-            &Row { cells: cells.collect(), ranks: Vec::from_iter(rank.map(Some)), count: None },
         );
         Ok(())
     }
+}
 
-    fn begin_row(&mut self) {
-        self.out.extend((self.written > 0).then_some(b','));
-        self.written += 1;
+fn write_row(row: &Row<'_>, member_for_peer: Option<&str>, written: &mut usize, out: &mut Vec<u8>) {
+    match member_for_peer {
+        Some(member) => {
+            append(out, &(member, row));
+            out.push(b'\n');
+        }
+        None => {
+            out.extend((*written > 0).then_some(b','));
+            append(out, row);
+        }
     }
+    *written += 1;
 }
 
 impl Work for Rows {

@@ -11,6 +11,7 @@ use crate::{
     handlers::read::{
         CHUNK, STRIDE,
         coverage::decides,
+        protocol::Tag,
         verdicts::{Redefined, Ruling},
     },
     render::{self, Item},
@@ -82,11 +83,15 @@ impl Watcher {
         {
             return Err(self.changed(object.cluster()));
         }
+        let own_version = object.resource_version().parse().unwrap_or(0);
+        self.tag(&Tag::Change { member: object.cluster().into(), version, own_version });
         let item = Item { object, version, cause };
         render::event(r#type, &mut self.out, |out| {
             self.encoder.change(item, &self.watches.encoded, out)
         });
-        self.counters.events_sent.increment();
+        if !self.is_tagged {
+            self.counters.events_sent.increment();
+        }
         Ok(())
     }
 

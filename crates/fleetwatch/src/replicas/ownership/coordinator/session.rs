@@ -19,7 +19,7 @@ use crate::{
     ClusterRegistry, Event, Events, Informer, Source,
     context::Fence,
     replicas::ownership::{
-        Settings,
+        Retention, Settings,
         directory::{Change, Directory},
         plan::{ClaimState, Facts, Presence, Step, Successor, Write},
         records, requests,
@@ -32,6 +32,7 @@ const MAX_WRITES: usize = 32;
 /// What outlasts a session.
 pub(super) struct Inputs {
     registry: ClusterRegistry,
+    retention: Retention,
     lease_events: Events,
     member_changes: BoxStream<'static, BTreeSet<String>>,
     pub(super) directory: Arc<RwLock<Directory>>,
@@ -50,6 +51,8 @@ pub(super) struct Session<'a> {
     /// The names of the replicas that want members.
     candidates: BTreeSet<String>,
     owned: BTreeSet<String>,
+    /// The members whose caches are kept until other replicas have theirs.
+    retained: BTreeSet<String>,
     /// The members to look at now.
     due: BTreeSet<String>,
     /// Those to look at again on the next tick.
@@ -83,8 +86,9 @@ enum Finished {
 }
 
 impl Inputs {
-    pub(super) fn new(registry: &ClusterRegistry, leases: &Informer) -> Self {
+    pub(super) fn new(registry: &ClusterRegistry, leases: &Informer, retention: Retention) -> Self {
         Self {
+            retention,
             registry: registry.clone(),
             lease_events: leases.events(),
             member_changes: registry.member_changes(),
@@ -119,6 +123,7 @@ impl<'a> Session<'a> {
             vacant_since,
             pending,
             steps,
+            retained: BTreeSet::new(),
             writes: 0,
             next_cleanup: Instant::now(),
             leaving_since: None,
@@ -155,7 +160,10 @@ impl<'a> Session<'a> {
     fn may_leave(&self) -> bool {
         let Some(since) = self.leaving_since else { return false };
         let has_successors = self.candidates.iter().any(|name| *name != self.settings.name);
-        let has_work = !self.owned.is_empty() || !self.steps.is_empty();
+        // Until the directory shows that this replica is leaving, the others have not begun to take over.
+        let has_work = self.candidates.contains(&self.settings.name)
+            && !self.inputs.cached.is_empty()
+            || !(self.owned.is_empty() && self.retained.is_empty() && self.steps.is_empty());
         !has_successors
             || !has_work
             || self.fence.valid_for().is_none()
@@ -208,12 +216,19 @@ impl<'a> Session<'a> {
             self.fence.revoke(&member);
             facts.is_owned = !self.owned.remove(&member);
         }
-        // A replica that is leaving keeps what it has, for whoever still reads from it.
-        let is_cached = self.inputs.cached.contains_key(&member);
-        let is_kept = is_cached
-            && facts.presence == Presence::Present
-            && (is_pending || self.leaving_since.is_some());
-        self.set_cached(&member, is_kept || facts.needs_caches(1));
+        let could_stay =
+            self.inputs.cached.contains_key(&member) && facts.presence == Presence::Present;
+        let is_needed = facts.needs_caches(self.settings.copies);
+        let is_retained = could_stay && !is_needed && self.is_retained(&member);
+        if is_retained {
+            self.retained.insert(member.clone());
+            self.waiting.insert(member.clone());
+        } else {
+            self.retained.remove(&member);
+        }
+        // A replica that is leaving keeps what it has, so that it can save it.
+        let stays = could_stay && (is_pending || self.leaving_since.is_some());
+        self.set_cached(&member, is_needed || is_retained || stays);
         match facts.next_step(&self.settings.timing) {
             _ if is_pending => drop(self.waiting.insert(member)),
             Step::Rest => {}
@@ -222,6 +237,14 @@ impl<'a> Session<'a> {
             Step::Write(write) if self.fence.valid_for().is_some() => self.write(member, write),
             Step::Wait | Step::Write(_) => drop(self.waiting.insert(member)),
         }
+    }
+
+    fn is_retained(&self, member: &str) -> bool {
+        let Some(is_needed) = self.inputs.retention.read().clone() else { return false };
+        let mut preferred = Vec::from_iter(self.candidates.iter().map(String::as_str));
+        preferred.sort_by_key(|name| std::cmp::Reverse((records::score(name, member), *name)));
+        preferred.truncate(self.settings.copies);
+        is_needed(member, &preferred)
     }
 
     fn is_pending(&mut self, member: &str) -> bool {

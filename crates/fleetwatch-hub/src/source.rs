@@ -1,4 +1,4 @@
-//! Sources of members. Each inventory is a [`Format`], and one [`Follower`] runs any of them.
+//! Sources of members. Each inventory is a [`Format`], and one [`InventorySync`] runs any of them.
 
 mod access;
 mod any_case;
@@ -7,13 +7,13 @@ mod cluster_api;
 mod cluster_profile;
 mod entries;
 mod findings;
-mod follower;
 mod karmada;
 mod member_cluster;
 mod ocm;
 mod prerequisite;
 mod secret;
-mod vault;
+mod secret_cache;
+mod sync;
 
 use std::collections::BTreeSet;
 
@@ -26,8 +26,8 @@ use tokio::sync::watch;
 
 pub use self::cluster_profile::AccessProviders;
 use self::{
-    follower::Follower,
-    vault::{Reach, Secrets},
+    secret_cache::{SecretScope, Secrets},
+    sync::InventorySync,
 };
 use crate::{Feed, Inventory, feed::Applied};
 
@@ -70,8 +70,8 @@ trait Format: Send + Sync {
     fn entries(&self, hub: &HubSettings) -> Watch;
 
     /// The Secrets that an entry may name.
-    fn reach(&self, hub: &HubSettings) -> Reach {
-        Reach::Namespaces(hub.namespaces())
+    fn secret_scope(&self, hub: &HubSettings) -> SecretScope {
+        SecretScope::Namespaces(hub.namespaces())
     }
 
     /// The member that `entry` stands for. The follower adds the entry's labels, origin and age.
@@ -126,7 +126,7 @@ pub(crate) fn start(
     registry.feed(inventory.name(), |source| async move {
         let entries = format.entries(&hub);
         if prerequisite::served(&manager, entries.resource(), &source).await {
-            Follower::new(&manager, hub, format, source, applied).run().await;
+            InventorySync::new(&manager, hub, format, source, applied).run().await;
         }
     });
     Feed::new(feed)

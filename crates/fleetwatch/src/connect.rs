@@ -4,7 +4,6 @@ mod address;
 mod credentials;
 mod dial;
 mod failure;
-mod flight;
 mod gzip;
 mod http2;
 mod in_cluster;
@@ -15,6 +14,7 @@ mod proxy;
 pub(crate) mod refusal;
 pub(crate) mod request;
 mod settings;
+mod single_flight;
 pub(crate) mod text;
 mod tls;
 mod transport;
@@ -24,10 +24,11 @@ mod yaml;
 use std::{fmt, path::Path, sync::Arc};
 
 pub use self::trust::{ExecPolicy, Trust};
-pub(crate) use self::{
-    flight::Flight, pool::ResponseBody, refusal::Refusal, settings::Settings, transport::Transport,
-};
 use self::{kubeconfig::Kubeconfig, profile::Profile};
+pub(crate) use self::{
+    pool::ResponseBody, refusal::Refusal, settings::Settings, single_flight::SingleFlight,
+    transport::Transport,
+};
 use crate::{Error, Options, Reason, context::Tasks};
 
 /// How to reach one cluster: an address and credentials.

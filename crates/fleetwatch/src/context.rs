@@ -1,16 +1,16 @@
 //! What the members of a registry share, and the means by which they take turns.
 
 mod backoff;
-mod beat;
 mod budget;
 mod fence;
+mod list_limiter;
 mod observed;
 mod options;
 mod schemas;
 mod signal;
 mod sockets;
 mod tasks;
-mod turns;
+mod timer_alignment;
 
 use std::sync::{
     Arc,
@@ -20,14 +20,14 @@ use std::sync::{
 pub use self::options::Options;
 use self::schemas::Schemas;
 pub(crate) use self::{
-    backoff::{Backoff, Patience, jitter},
-    beat::Beat,
-    budget::{Budget, Claim},
+    backoff::{Backoff, StartupRetries, jitter},
+    budget::{Budget, Reservation},
     fence::{Fence, Work},
+    list_limiter::{ListLimiter, ListPermit},
     observed::Observed,
     signal::Signal,
     tasks::Tasks,
-    turns::{Turn, Turns},
+    timer_alignment::TimerAlignment,
 };
 use crate::{object::DictionaryPool, state_dir::Folder};
 
@@ -37,7 +37,7 @@ pub(crate) struct Context {
     pub(crate) dictionaries: Arc<DictionaryPool>,
     pub(crate) schemas: Schemas,
     pub(crate) folder: Option<Arc<Folder>>,
-    pub(crate) turns: Turns,
+    pub(crate) list_limiter: ListLimiter,
     pub(crate) counters: Arc<Counters>,
     /// The members that this replica may write to.
     pub(crate) fence: Arc<Fence>,
@@ -49,7 +49,7 @@ impl Context {
             dictionaries: Arc::default(),
             schemas: Schemas::default(),
             folder: options.state_dir.as_ref().and_then(|folder| folder.take()),
-            turns: Turns::new(options.max_concurrent_lists),
+            list_limiter: ListLimiter::new(options.max_concurrent_lists),
             counters: Arc::default(),
             fence: Arc::default(),
             options,

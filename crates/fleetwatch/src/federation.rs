@@ -12,7 +12,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub(crate) use self::interests::Interest;
 pub use self::{kubeconfigs::Kubeconfigs, registry::ClusterRegistry, source::Source};
-use crate::{ClusterSelector, Informer, InformerManager, Watch, cluster::Demand, informer::View};
+use crate::{
+    ClusterSelector, Informer, InformerManager, Watch, cluster::WatchRequest, informer::CacheSet,
+};
 
 /// The members of a registry that a selector matches, now and later.
 ///
@@ -70,30 +72,35 @@ impl Federation {
 
     /// Starts the caches that `watch` needs in each member, or shares those that run.
     pub fn informer(&self, watch: Watch) -> Informer {
-        let view = View::new(&self.registry.fleet().host);
-        let interest =
-            self.interest(vec![Demand { watch: watch.clone(), view: Arc::clone(&view) }]);
-        self.registry.fleet().exchange(std::slice::from_ref(&interest), &[], false);
-        Informer::new(view, Arc::new(Lease { registry: self.registry.clone(), interest }))
-            .of(self.selector.clone(), watch)
+        let cache_set = CacheSet::new(&self.registry.fleet().host);
+        let interest = self.interest(vec![WatchRequest {
+            watch: watch.clone(),
+            cache_set: Arc::clone(&cache_set),
+        }]);
+        self.registry.fleet().update_watches(std::slice::from_ref(&interest), &[], false);
+        Informer::new(
+            cache_set,
+            Arc::new(InterestGuard { registry: self.registry.clone(), interest }),
+        )
+        .of(self.selector.clone(), watch)
     }
 
     pub(crate) fn selects(&self, name: &str, labels: &BTreeMap<String, String>) -> bool {
         self.selector.matches(name, labels)
     }
 
-    pub(crate) fn interest(&self, demands: Vec<Demand>) -> Arc<Interest> {
-        Arc::new(Interest { selector: self.selector.clone(), demands })
+    pub(crate) fn interest(&self, requests: Vec<WatchRequest>) -> Arc<Interest> {
+        Arc::new(Interest { selector: self.selector.clone(), requests })
     }
 }
 
-struct Lease {
+struct InterestGuard {
     registry: ClusterRegistry,
     interest: Arc<Interest>,
 }
 
-impl Drop for Lease {
+impl Drop for InterestGuard {
     fn drop(&mut self) {
-        self.registry.fleet().exchange(&[], std::slice::from_ref(&self.interest), false);
+        self.registry.fleet().update_watches(&[], std::slice::from_ref(&self.interest), false);
     }
 }

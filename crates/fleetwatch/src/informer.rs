@@ -1,11 +1,12 @@
 //! Caches: how they are filled, read and followed.
 //!
-//! A [`Reflector`] fills one [`Cache`]. A [`View`] is a changing set of caches, and an
+//! A [`Reflector`] fills one [`Cache`]. A [`CacheSet`] is a changing set of caches, and an
 //! [`Informer`] is a handle on a view.
 
 mod backlog;
 mod batches;
 mod cache;
+mod cache_set;
 mod collection;
 mod events;
 mod frames;
@@ -21,7 +22,6 @@ mod query;
 mod reflector;
 mod store;
 mod subscriber;
-mod view;
 mod wait;
 pub(crate) mod wire;
 
@@ -38,15 +38,15 @@ pub use self::{
 };
 pub(crate) use self::{
     cache::{Cache, CacheFile, Unsaved},
+    cache_set::{CacheSet, CacheSetUpdate},
     collection::Collection,
     host::Host,
     membership::Membership,
-    reflector::{Allowance, Interruption, Reflector, Upstream},
-    view::{Exchange, View},
+    reflector::{Interruption, MemberContext, Reflector, Upstream},
 };
 use self::{
+    cache_set::Capture,
     subscriber::{Replacement, Subscriber},
-    view::Capture,
 };
 use crate::{CacheStatus, ClusterSelector, Key, Watch};
 
@@ -89,8 +89,8 @@ use crate::{CacheStatus, ClusterSelector, Key, Watch};
 #[must_use = "dropping it stops its caches"]
 pub struct Informer {
     /// Whatever keeps the view supplied with caches.
-    _supply: Arc<dyn Send + Sync>,
-    view: Arc<View>,
+    _guard: Arc<dyn Send + Sync>,
+    cache_set: Arc<CacheSet>,
     subject: Subject,
 }
 
@@ -98,13 +98,17 @@ pub struct Informer {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Subject {
     /// By its address.
-    View(usize),
+    CacheSet(usize),
     Watch(Arc<(ClusterSelector, Watch)>),
 }
 
 impl Informer {
-    pub(crate) fn new(view: Arc<View>, supply: Arc<dyn Send + Sync>) -> Self {
-        Self { _supply: supply, subject: Subject::View(Arc::as_ptr(&view).addr()), view }
+    pub(crate) fn new(cache_set: Arc<CacheSet>, guard: Arc<dyn Send + Sync>) -> Self {
+        Self {
+            _guard: guard,
+            subject: Subject::CacheSet(Arc::as_ptr(&cache_set).addr()),
+            cache_set,
+        }
     }
 
     /// Notes that its view holds just the caches of `watch` in `clusters`.
@@ -112,50 +116,50 @@ impl Informer {
         Self { subject: Subject::Watch(Arc::new((clusters, watch))), ..self }
     }
 
-    pub(crate) fn view(&self) -> &View {
-        &self.view
+    pub(crate) fn cache_set(&self) -> &CacheSet {
+        &self.cache_set
     }
 
     /// What is known of one object. An outage never reads as a deletion.
     pub fn get(&self, key: &Key) -> Lookup {
-        self.view.lookup(key.cluster(), Some(key.resource()), (key.namespace(), key.name()))
+        self.cache_set.lookup(key.cluster(), Some(key.resource()), (key.namespace(), key.name()))
     }
 
     /// The status of the cache that [`get`](Self::get) answers from, which tells whether an object
     /// that it has found may be out of date. `None` if no cache covers the key.
     pub fn status_of(&self, key: &Key) -> Option<CacheStatus> {
-        self.view.status_of(key)
+        self.cache_set.status_of(key)
     }
 
     /// As [`get`](Self::get), for an informer of one resource, whose plural you need not know.
     ///
     /// On an informer of several resources it answers for any that has the name, so use `get`.
     pub fn find(&self, cluster: &str, namespace: Option<&str>, name: &str) -> Lookup {
-        self.view.lookup(cluster, None, (namespace.filter(|ns| !ns.is_empty()), name))
+        self.cache_set.lookup(cluster, None, (namespace.filter(|ns| !ns.is_empty()), name))
     }
 
     /// The objects that match, and the states of their caches.
     pub fn snapshot(&self, query: &Query) -> Snapshot {
-        let (mut membership, mut objects) = (self.view.host().membership(), Vec::new());
+        let (mut membership, mut objects) = (self.cache_set.host().membership(), Vec::new());
         let caches = match query.only_cluster() {
-            Some(cluster) => self.view.caches_of(cluster),
-            None => self.view.caches(),
+            Some(cluster) => self.cache_set.caches_of(cluster),
+            None => self.cache_set.caches(),
         };
         if query.only_cluster().is_some() && !caches.is_empty() {
             membership = membership.of_known_member();
         }
         let concerned = caches.iter().filter(|cache| query.concerns(cache.spec()));
         let statuses = concerned.map(|cache| cache.select(query, &mut objects)).collect();
-        query.sift(&mut objects);
-        Snapshot { objects, report: self.view.report_of(statuses, membership) }
+        query.apply_other_indexes(&mut objects);
+        Snapshot { objects, report: self.cache_set.report_of(statuses, membership) }
     }
 
     /// Keeps `index` on every cache of this informer, present and future, so that no query has to
     /// build it. The objects that are already cached are indexed before this returns.
     pub fn add_index(&self, index: &Index) {
-        self.view.add_index(index);
-        for cache in self.view.caches() {
-            while cache.file(index) {}
+        self.cache_set.add_index(index);
+        for cache in self.cache_set.caches() {
+            while cache.index_batch(index) {}
         }
     }
 
@@ -171,10 +175,10 @@ impl Informer {
 
     /// Everything that is cached now, and exactly the events after it.
     pub fn subscribe(&self) -> (Snapshot, Events) {
-        let (membership, mut capture) = (self.view.host().membership(), Capture::default());
+        let (membership, mut capture) = (self.cache_set.host().membership(), Capture::default());
         let events = Events::new(self.listen(Replacement::AsUpdates, Some(&mut capture)));
         let (objects, statuses) = capture;
-        let report = self.view.report_of(statuses, membership);
+        let report = self.cache_set.report_of(statuses, membership);
         (Snapshot { objects, report }, events)
     }
 
@@ -189,19 +193,19 @@ impl Informer {
 
     /// The state of each cache now.
     pub fn report(&self) -> SyncReport {
-        self.view.report()
+        self.cache_set.report()
     }
 
     /// Waits until every source has loaded its members, and then for the caches.
     ///
     /// It reports on each cache, also after a timeout or a stop.
     pub async fn wait_synced(&self, wait: Wait) -> SyncReport {
-        self.view.wait(wait).await
+        self.cache_set.wait(wait).await
     }
 
     fn listen(&self, replacement: Replacement, capture: Option<&mut Capture>) -> Subscription {
-        let subscriber = Subscriber::new(&self.view.host().context, replacement);
-        subscriber.enter();
+        let subscriber = Subscriber::new(&self.cache_set.host().context, replacement);
+        subscriber.add_cache_set();
         Subscription::new(self, subscriber, capture)
     }
 }
@@ -224,13 +228,13 @@ impl Subscription {
         subscriber: Arc<Subscriber>,
         capture: Option<&mut Capture>,
     ) -> Self {
-        informer.view.subscribe(&subscriber, capture);
+        informer.cache_set.subscribe(&subscriber, capture);
         Self { informer: informer.clone(), subscriber }
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.informer.view.unsubscribe(&self.subscriber);
+        self.informer.cache_set.unsubscribe(&self.subscriber);
     }
 }

@@ -1,6 +1,6 @@
 //! A set of watches that changes at run time.
 
-mod ledger;
+mod declarations;
 
 use std::{
     borrow::Borrow,
@@ -11,10 +11,10 @@ use std::{
 
 use parking_lot::Mutex;
 
-use self::ledger::Ledger;
+use self::declarations::Declarations;
 use crate::{
     CacheStatus, ClusterSelector, Error, Federation, Informer, Key, Reason, ResourceInfo, Watch,
-    informer::View,
+    informer::CacheSet,
 };
 
 /// A changing set of watches, for programs that learn at run time what to cache.
@@ -47,13 +47,13 @@ use crate::{
 /// Changes are made one at a time and wait for no server. When a call returns, its caches have been
 /// started or let go, so a sync wait after it covers them. Clones are the same set, which runs
 /// until the last of its clones, informers, streams and registrations is dropped.
-pub struct WatchSet<K = String>(Arc<Shared<K>>);
+pub struct WatchSet<K = String>(Arc<WatchSetInner<K>>);
 
-struct Shared<K> {
+struct WatchSetInner<K> {
     federation: Federation,
     groups: Option<Arc<BTreeSet<String>>>,
-    all: Arc<View>,
-    ledger: Mutex<Ledger<K>>,
+    all: Arc<CacheSet>,
+    declarations: Mutex<Declarations<K>>,
 }
 
 /// What one key wants, for [`WatchSet::replace`]: some watches, in some of the set's members.
@@ -114,8 +114,8 @@ impl<K: Ord + Clone + Send + Sync + 'static> WatchSet<K> {
     }
 
     fn with(federation: Federation, groups: Option<Arc<BTreeSet<String>>>) -> Self {
-        let all = View::new(&federation.registry().fleet().host);
-        Self(Arc::new(Shared { federation, groups, all, ledger: Mutex::default() }))
+        let all = CacheSet::new(&federation.registry().fleet().host);
+        Self(Arc::new(WatchSetInner { federation, groups, all, declarations: Mutex::default() }))
     }
 
     /// Sets what `key` wants, in place of what it wanted before. Watches that it keeps are not
@@ -132,7 +132,7 @@ impl<K: Ord + Clone + Send + Sync + 'static> WatchSet<K> {
     ) -> Result<(), Error> {
         let declaration = Declaration::new(watches, clusters);
         self.0.check(&declaration)?;
-        self.0.ledger.lock().apply(&self.0, [(key, Some(declaration))]);
+        self.0.declarations.lock().apply(&self.0, [(key, Some(declaration))]);
         Ok(())
     }
 
@@ -141,17 +141,17 @@ impl<K: Ord + Clone + Send + Sync + 'static> WatchSet<K> {
     where
         K: Borrow<Q>,
     {
-        let mut ledger = self.0.ledger.lock();
-        let Some(key) = ledger.key(key).cloned() else { return false };
-        ledger.apply(&self.0, [(key, None)]);
+        let mut declarations = self.0.declarations.lock();
+        let Some(key) = declarations.key(key).cloned() else { return false };
+        declarations.apply(&self.0, [(key, None)]);
         true
     }
 
     /// Makes `desired` the whole set, in one step. A watch that moves between keys keeps running.
     pub fn replace(&self, desired: impl IntoIterator<Item = (K, Declaration)>) -> Replacement<K> {
         let desired: BTreeMap<_, _> = desired.into_iter().collect();
-        let mut ledger = self.0.ledger.lock();
-        let withdrawn = ledger.all_keys().filter(|key| !desired.contains_key(*key));
+        let mut declarations = self.0.declarations.lock();
+        let withdrawn = declarations.all_keys().filter(|key| !desired.contains_key(*key));
         let mut changes: Vec<_> = withdrawn.map(|key| (key.clone(), None)).collect();
         let mut failed = Vec::new();
         for (key, declaration) in desired {
@@ -160,7 +160,7 @@ impl<K: Ord + Clone + Send + Sync + 'static> WatchSet<K> {
                 Err(error) => failed.push((key, error)),
             }
         }
-        let (started, stopped) = ledger.apply(&self.0, changes);
+        let (started, stopped) = declarations.apply(&self.0, changes);
         Replacement { started, stopped, failed }
     }
 
@@ -172,12 +172,12 @@ impl<K: Ord + Clone + Send + Sync + 'static> WatchSet<K> {
 
     /// The informer of one declared watch. It ends when no key declares the watch any more.
     pub fn informer(&self, watch: &Watch) -> Option<Informer> {
-        self.view(watch).map(|view| Informer::new(view, self.0.clone()))
+        self.cache_set(watch).map(|cache_set| Informer::new(cache_set, self.0.clone()))
     }
 
     /// How many different watches are declared.
     pub fn len(&self) -> usize {
-        self.0.ledger.lock().watches().len()
+        self.0.declarations.lock().watches().len()
     }
 
     /// Whether no watch is declared.
@@ -187,17 +187,17 @@ impl<K: Ord + Clone + Send + Sync + 'static> WatchSet<K> {
 
     /// Whether some key declares `watch`, spelled just so.
     pub fn contains(&self, watch: &Watch) -> bool {
-        self.view(watch).is_some()
+        self.cache_set(watch).is_some()
     }
 
     /// The declared watches, each once.
     pub fn watches(&self) -> Vec<Watch> {
-        self.0.ledger.lock().watches().map(|(watch, _)| watch.clone()).collect()
+        self.0.declarations.lock().watches().map(|(watch, _)| watch.clone()).collect()
     }
 
     /// The keys that declare `watch`.
     pub fn keys(&self, watch: &Watch) -> Vec<K> {
-        self.0.ledger.lock().keys(watch).cloned().collect()
+        self.0.declarations.lock().keys(watch).cloned().collect()
     }
 
     /// The keys with a watch on the cluster, resource and namespace of `object`. Label selectors
@@ -206,37 +206,40 @@ impl<K: Ord + Clone + Send + Sync + 'static> WatchSet<K> {
         let Some(member) = self.0.federation.registry().get(object.cluster()) else {
             return Vec::new();
         };
-        let (ledger, labels) = (self.0.ledger.lock(), member.labels());
-        let covering = ledger.watches().filter(|(_, view)| view.covers(object));
-        let keys: BTreeSet<_> = covering.flat_map(|(watch, _)| ledger.keys(watch)).collect();
+        let (declarations, labels) = (self.0.declarations.lock(), member.labels());
+        let covering = declarations.watches().filter(|(_, cache_set)| cache_set.covers(object));
+        let keys: BTreeSet<_> = covering.flat_map(|(watch, _)| declarations.keys(watch)).collect();
         let selects = |key: &&K| {
-            ledger.declaration(key).is_some_and(|own| own.clusters.matches(member.name(), &labels))
+            declarations
+                .declaration(key)
+                .is_some_and(|own| own.clusters.matches(member.name(), &labels))
         };
         keys.into_iter().filter(selects).cloned().collect()
     }
 
     /// What `watch` has resolved to in one member, which includes its GVK.
     pub fn resolved(&self, watch: &Watch, cluster: &str) -> Option<ResourceInfo> {
-        self.view(watch)?.with_caches_of(cluster, |caches| caches.next()?.spec().resource.clone())
+        self.cache_set(watch)?
+            .with_caches_of(cluster, |caches| caches.next()?.spec().resource.clone())
     }
 
     /// Each cache that has an error, with the watch that it serves. That includes pending watches,
     /// which are [not served](CacheStatus::is_not_served).
     pub fn failing(&self) -> Vec<(Watch, CacheStatus)> {
-        let ledger = self.0.ledger.lock();
-        let statuses = ledger.watches().flat_map(|(watch, view)| {
-            view.caches().into_iter().map(move |cache| (watch, cache.status()))
+        let declarations = self.0.declarations.lock();
+        let statuses = declarations.watches().flat_map(|(watch, cache_set)| {
+            cache_set.caches().into_iter().map(move |cache| (watch, cache.status()))
         });
         let failing = statuses.filter(|(_, status)| status.error().is_some());
         failing.map(|(watch, status)| (watch.clone(), status)).collect()
     }
 
-    fn view(&self, watch: &Watch) -> Option<Arc<View>> {
-        self.0.ledger.lock().view(watch).cloned()
+    fn cache_set(&self, watch: &Watch) -> Option<Arc<CacheSet>> {
+        self.0.declarations.lock().cache_set(watch).cloned()
     }
 }
 
-impl<K> Shared<K> {
+impl<K> WatchSetInner<K> {
     fn check(&self, declaration: &Declaration) -> Result<(), Error> {
         declaration.watches.iter().try_for_each(|watch| self.confine(watch).map(drop))
     }
@@ -255,9 +258,13 @@ impl<K> Shared<K> {
     }
 }
 
-impl<K> Drop for Shared<K> {
+impl<K> Drop for WatchSetInner<K> {
     fn drop(&mut self) {
-        self.federation.registry().fleet().exchange(&[], &self.ledger.get_mut().interests(), false);
+        self.federation.registry().fleet().update_watches(
+            &[],
+            &self.declarations.get_mut().interests(),
+            false,
+        );
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
     access::{self, invalid},
     any_case::AnyCase,
     foreign_member, labelled_secrets, marker,
-    vault::{Reach, Secret},
+    secret_cache::{Secret, SecretScope},
 };
 
 /// For this server Argo CD takes the CA, and by default the token, from its own pod.
@@ -71,8 +71,8 @@ impl Format for ArgoCd {
         labelled_secrets(hub, marker("argocd.argoproj.io/secret-type=cluster"))
     }
 
-    fn reach(&self, _: &HubSettings) -> Reach {
-        Reach::None
+    fn secret_scope(&self, _: &HubSettings) -> SecretScope {
+        SecretScope::None
     }
 
     fn member(&self, entry: &Object, _: &Secrets<'_>, hub: &HubSettings) -> Result<Member, Error> {

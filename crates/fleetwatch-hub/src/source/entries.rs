@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use fleetwatch::{Error, Key, Member, Object};
 
-use super::vault::{Handle, Reads};
+use super::secret_cache::{Reads, SecretId};
 
 pub(super) struct Entry {
     pub(super) object: Object,
@@ -17,7 +17,7 @@ pub(super) struct Entry {
 pub(super) struct Entries {
     by_key: BTreeMap<Key, Entry>,
     /// The entries that have asked for each Secret, whether or not it was there.
-    readers: BTreeMap<Handle, BTreeSet<Key>>,
+    readers: BTreeMap<SecretId, BTreeSet<Key>>,
     /// How many entries claim each member's name.
     claims: HashMap<String, usize>,
     /// The entries that stand for no member, and why.
@@ -41,7 +41,7 @@ impl Entries {
         self.ignored.values()
     }
 
-    pub(super) fn readers_of(&self, secret: &Handle) -> impl Iterator<Item = &Key> + use<'_> {
+    pub(super) fn readers_of(&self, secret: &SecretId) -> impl Iterator<Item = &Key> + use<'_> {
         self.readers.get(secret).into_iter().flatten()
     }
 
@@ -51,7 +51,7 @@ impl Entries {
 
     /// The key must be free.
     pub(super) fn insert(&mut self, key: Key, entry: Entry) {
-        for secret in entry.reads.handles() {
+        for secret in entry.reads.secret_ids() {
             self.readers.entry(secret).or_default().insert(key.clone());
         }
         match &entry.member {
@@ -63,7 +63,7 @@ impl Entries {
 
     pub(super) fn remove(&mut self, key: &Key) -> Option<Entry> {
         let entry = self.by_key.remove(key)?;
-        for secret in entry.reads.handles() {
+        for secret in entry.reads.secret_ids() {
             if let Some(readers) = self.readers.get_mut(&secret)
                 && readers.remove(key)
                 && readers.is_empty()

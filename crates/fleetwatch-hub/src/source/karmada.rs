@@ -8,7 +8,7 @@ use kube::config::Cluster;
 use serde::Deserialize;
 
 use super::{
-    Format, HubSettings, Reach, Secrets,
+    Format, HubSettings, SecretScope, Secrets,
     access::{self, invalid},
     foreign_member,
 };
@@ -40,9 +40,9 @@ impl Format for Karmada {
 
     /// An entry chooses both a Secret and the server that gets its token. So the hub namespace,
     /// with Fleetwatch's own Secrets, is left out unless there is no other.
-    fn reach(&self, hub: &HubSettings) -> Reach {
+    fn secret_scope(&self, hub: &HubSettings) -> SecretScope {
         let own = Some(hub.source_namespaces.clone()).filter(|own| !own.is_empty());
-        Reach::Namespaces(own.unwrap_or_else(|| hub.namespaces()))
+        SecretScope::Namespaces(own.unwrap_or_else(|| hub.namespaces()))
     }
 
     fn member(

@@ -3,7 +3,7 @@
 use fleetwatch::{Connection, Error, Member, Object, Watch};
 use serde::Deserialize;
 
-use super::{Format, HubSettings, Reach, Secrets};
+use super::{Format, HubSettings, SecretScope, Secrets};
 use crate::{MemberCluster, MemberClusterSpec};
 
 /// The annotation in which `cluster-manager join` names the account that it has made.
@@ -21,8 +21,8 @@ impl Format for MemberClusters {
         Watch::of::<MemberCluster>()
     }
 
-    fn reach(&self, hub: &HubSettings) -> Reach {
-        Reach::Namespaces([hub.namespace.clone()].into())
+    fn secret_scope(&self, hub: &HubSettings) -> SecretScope {
+        SecretScope::Namespaces([hub.namespace.clone()].into())
     }
 
     fn member(

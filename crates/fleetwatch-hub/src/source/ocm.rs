@@ -6,7 +6,7 @@ use kube::config::Cluster;
 use serde::Deserialize;
 
 use super::{
-    Format, HubSettings, Reach, Secrets,
+    Format, HubSettings, SecretScope, Secrets,
     access::{self, invalid},
     foreign_member, marker,
 };
@@ -38,8 +38,8 @@ impl Format for ManagedClusters {
     }
 
     /// Each cluster has a namespace of its own name, so those are not known beforehand.
-    fn reach(&self, hub: &HubSettings) -> Reach {
-        Reach::Named(hub.ocm_account.clone(), marker(LABEL))
+    fn secret_scope(&self, hub: &HubSettings) -> SecretScope {
+        SecretScope::Named(hub.ocm_account.clone(), marker(LABEL))
     }
 
     fn member(

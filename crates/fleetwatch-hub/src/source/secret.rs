@@ -4,7 +4,8 @@
 use fleetwatch::{Error, Member, Object, Reason, Watch};
 
 use super::{
-    Format, HubSettings, Reach, Secrets, foreign_member, labelled_secrets, marker, vault::Secret,
+    Format, HubSettings, SecretScope, Secrets, foreign_member, labelled_secrets, marker,
+    secret_cache::Secret,
 };
 
 const LABEL: &str = "sigs.k8s.io/multicluster-runtime-kubeconfig=true";
@@ -17,8 +18,8 @@ impl Format for KubeconfigSecrets {
         labelled_secrets(hub, hub.secret_selector.clone().unwrap_or_else(|| marker(LABEL)))
     }
 
-    fn reach(&self, _: &HubSettings) -> Reach {
-        Reach::None
+    fn secret_scope(&self, _: &HubSettings) -> SecretScope {
+        SecretScope::None
     }
 
     fn member(&self, entry: &Object, _: &Secrets<'_>, hub: &HubSettings) -> Result<Member, Error> {

@@ -20,8 +20,8 @@ use self::{
     notifier::{Notifier, Part},
     request::Address,
 };
-use super::link::{self, Epoch};
-use crate::{Error, InformerManager, Object, Reason, ResourceName, connect::Flight};
+use super::transport::{self, Epoch};
+use crate::{Error, InformerManager, Object, Reason, ResourceName, connect::SingleFlight};
 
 /// One object, read with plain GETs and cached for a TTL. It is for when a watch is too much, as
 /// on every node of a cluster, or is not permitted.
@@ -57,12 +57,12 @@ use crate::{Error, InformerManager, Object, Reason, ResourceName, connect::Fligh
 /// the last clone, or stopping the manager, cancels the request and the notifiers. A notifier that
 /// holds a clone keeps the fetcher, and so its manager, alive until it is removed.
 #[derive(Clone)]
-pub struct Fetcher(Arc<Shared>);
+pub struct Fetcher(Arc<FetcherInner>);
 
-struct Shared {
+struct FetcherInner {
     address: Arc<Address>,
     ttl: Duration,
-    flight: Flight<Fetched>,
+    flight: SingleFlight<Fetched>,
     /// The last good value, which notifiers follow.
     latest: watch::Sender<Option<Object>>,
     /// Dropping a guard ends its notifier after the call in progress.
@@ -95,7 +95,7 @@ impl InformerManager {
             name: name.to_owned(),
         };
         let (flight, latest, notifiers, dropped) = Default::default();
-        Fetcher(Arc::new(Shared {
+        Fetcher(Arc::new(FetcherInner {
             address: address.into(),
             ttl,
             flight,
@@ -119,14 +119,14 @@ impl Fetcher {
     /// Why the request failed, if there has never been a good value from this cluster.
     /// [`Reason::Stopped`] once the manager has stopped.
     pub async fn get(&self) -> Result<Fetched, Error> {
-        let Shared { address, ttl, flight, latest, .. } = &*self.0;
+        let FetcherInner { address, ttl, flight, latest, .. } = &*self.0;
         if address.manager.is_stopped() {
-            return Err(link::stopped());
+            return Err(transport::stopped());
         }
         let start = |previous| refresh(Arc::clone(address), previous, latest.clone());
-        let tasks = &address.manager.core().host.tasks;
+        let tasks = &address.manager.running().host.tasks;
         let fetched = flight.get(tasks, |last| last.finished.elapsed() < *ttl, start).await?;
-        if fetched.epoch == address.manager.core().link.epoch() {
+        if fetched.epoch == address.manager.running().transport.epoch() {
             return Ok(fetched);
         }
         flight.get(tasks, |_| false, start).await
@@ -187,7 +187,7 @@ impl Fetcher {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let Shared { address, latest, notifiers, dropped, .. } = &*self.0;
+        let FetcherInner { address, latest, notifiers, dropped, .. } = &*self.0;
         let removed = CancellationToken::new();
         match notifiers.lock().entry(name.to_owned()) {
             Entry::Vacant(free) => free.insert(removed.clone().drop_guard()),
@@ -196,7 +196,7 @@ impl Fetcher {
                 return Err(Error::new(Reason::Conflict, message));
             }
         };
-        let host = &address.manager.core().host;
+        let host = &address.manager.running().host;
         let notifier = Notifier {
             name: name.to_owned(),
             part,
@@ -216,10 +216,10 @@ async fn refresh(
 ) -> Result<Fetched, Error> {
     let answer = tokio::select! {
         biased;
-        () = address.manager.stopped() => return Err(link::stopped()),
+        () = address.manager.stopped() => return Err(transport::stopped()),
         answer = address.get() => answer,
     };
-    let epoch = address.manager.core().link.epoch();
+    let epoch = address.manager.running().transport.epoch();
     let (object, epoch) = match (answer, previous.filter(|previous| previous.epoch == epoch)) {
         (Ok(answer), _) => answer,
         // The resource has been removed, and its objects with it.
@@ -231,7 +231,7 @@ async fn refresh(
     Ok(Fetched { object, error: None, epoch })
 }
 
-impl Drop for Shared {
+impl Drop for FetcherInner {
     fn drop(&mut self) {
         self.dropped.cancel();
     }

@@ -14,13 +14,13 @@ use futures::{
 use http_body_util::BodyExt;
 use kube::{Api, Client, api::DynamicObject};
 
-use super::{Core, Demand, Discovery, Health, Member, link, monitor, saver};
+use super::{Discovery, Health, Member, RunningMember, WatchRequest, monitor, saver, transport};
 use crate::{
     CacheState, ClusterSelector, Error, GroupResource, Handler, Informer, Key, Options,
     ResourceInfo, ResourceName, Stats, SyncReport, Wait, Watch,
     connect::Settings,
     context::Context,
-    informer::{Host, View},
+    informer::{CacheSet, Host},
 };
 
 /// The informers of one cluster, over shared caches and one connection.
@@ -55,12 +55,12 @@ use crate::{
 /// handed out so far fail, and the same informers list the new cluster. The UID is checked before
 /// any request that follows a broken connection or new credentials, and twice a minute besides.
 #[derive(Clone)]
-pub struct InformerManager(Arc<Owner>);
+pub struct InformerManager(Arc<ShutdownGuard>);
 
 /// Tasks hold the core, and only handles hold this.
-struct Owner(Arc<Core>);
+struct ShutdownGuard(Arc<RunningMember>);
 
-impl Drop for Owner {
+impl Drop for ShutdownGuard {
     fn drop(&mut self) {
         self.0.shut_down();
     }
@@ -75,100 +75,104 @@ impl InformerManager {
     pub fn new(member: Member, options: Options) -> Self {
         let host = Host::new(Context::new(options));
         let settings = Settings::new(&host.context.options, &host.tasks);
-        let manager = Self::start(Core::new(member, host, &settings));
-        let core = Arc::clone(manager.core());
-        saver::start(&manager.core().host, move || vec![Arc::clone(&core)]);
+        let manager = Self::start(RunningMember::new(member, host, &settings));
+        let running = Arc::clone(manager.running());
+        saver::start(&manager.running().host, move || vec![Arc::clone(&running)]);
         manager
     }
 
-    pub(crate) fn start(core: Arc<Core>) -> Self {
-        core.host.tasks.spawn(monitor::run(Arc::clone(&core)));
-        Self(Arc::new(Owner(core)))
+    pub(crate) fn start(running: Arc<RunningMember>) -> Self {
+        running.host.tasks.spawn(monitor::run(Arc::clone(&running)));
+        Self(Arc::new(ShutdownGuard(running)))
     }
 
-    pub(crate) fn core(&self) -> &Arc<Core> {
+    pub(crate) fn running(&self) -> &Arc<RunningMember> {
         &self.0.0
     }
 
     /// The member's name.
     pub fn name(&self) -> &str {
-        &self.core().name
+        &self.running().name
     }
 
     /// The member's [labels](Member::labels).
     pub fn labels(&self) -> BTreeMap<String, String> {
-        self.core().state.lock().member.labels.clone()
+        self.running().state.lock().member.labels.clone()
     }
 
     /// One of the member's [annotations](Member::annotation).
     pub fn annotation(&self, key: &str) -> Option<String> {
-        self.core().state.lock().member.annotations.get(key).cloned()
+        self.running().state.lock().member.annotations.get(key).cloned()
     }
 
     /// The [namespaces](Member::namespaces) that the member is confined to; empty if it is not.
     pub fn namespaces(&self) -> BTreeSet<String> {
-        self.core().state.lock().member.namespaces.clone()
+        self.running().state.lock().member.namespaces.clone()
     }
 
     /// The member's [origin](Member::origin).
     pub fn origin(&self) -> String {
-        self.core().state.lock().member.origin.clone()
+        self.running().state.lock().member.origin.clone()
     }
 
     /// Starts the caches that `watch` needs, or shares those that run.
     pub fn informer(&self, watch: Watch) -> Informer {
-        let demand = Demand { watch: watch.clone(), view: View::new(&self.core().host) };
-        self.core().exchange(None, [&demand].into_iter(), [].into_iter(), false);
-        Informer::new(Arc::clone(&demand.view), Arc::new(Lease { manager: self.clone(), demand }))
-            .of(ClusterSelector::all(), watch)
+        let request =
+            WatchRequest { watch: watch.clone(), cache_set: CacheSet::new(&self.running().host) };
+        self.running().update_watches(None, [&request].into_iter(), [].into_iter(), false);
+        Informer::new(
+            Arc::clone(&request.cache_set),
+            Arc::new(InformerGuard { manager: self.clone(), request }),
+        )
+        .of(ClusterSelector::all(), watch)
     }
 
     /// Whether the caches of `watch` run and are `Synced` now. This starts nothing.
     pub fn is_synced(&self, watch: &Watch) -> bool {
-        let caches = self.core().state.lock().caches_for(watch);
+        let caches = self.running().state.lock().caches_for(watch);
         !caches.is_empty() && caches.iter().all(|cache| cache.state() == CacheState::Synced)
     }
 
     /// Whether `handler` hears from the caches of `watch`, through any informer.
     pub fn is_registered(&self, watch: &Watch, handler: &Handler) -> bool {
-        let caches = self.core().state.lock().caches_for(watch);
+        let caches = self.running().state.lock().caches_for(watch);
         handler.covers(&caches)
     }
 
     /// The state of each cache that is in use, whichever informer started it.
     pub fn report(&self) -> SyncReport {
-        self.core().all.report()
+        self.running().all.report()
     }
 
     /// As [`Informer::wait_synced`], for each cache that is in use.
     pub async fn wait_synced(&self, wait: Wait) -> SyncReport {
-        self.core().all.wait(wait).await
+        self.running().all.wait(wait).await
     }
 
     /// The counters of event delivery, which a member shares with its registry.
     pub fn stats(&self) -> Stats {
-        self.core().host.context.counters.stats(&self.core().host.tasks)
+        self.running().host.context.counters.stats(&self.running().host.tasks)
     }
 
     /// Whether the member answers, and which cluster it is.
     pub fn health(&self) -> Health {
-        self.core().health()
+        self.running().health()
     }
 
     /// Yields at once, and then whenever the member's description, health, discovery, CRDs or cache
     /// states may have changed. Changes that come together are one item. It ends at a stop.
     pub fn changes(&self) -> BoxStream<'static, ()> {
-        self.core().host.signal.stream(&self.core().host.tasks)
+        self.running().host.signal.stream(&self.running().host.tasks)
     }
 
     /// What the cluster served when it was last asked, if it has answered yet.
     pub fn discovery(&self) -> Option<Discovery> {
-        self.core().state.lock().discovery.clone()
+        self.running().state.lock().discovery.clone()
     }
 
     /// Why the last attempt to read discovery failed, if it did.
     pub fn discovery_error(&self) -> Option<Error> {
-        self.core().state.lock().discovery_error.clone()
+        self.running().state.lock().discovery_error.clone()
     }
 
     /// Reads discovery now. Concurrent callers share the requests.
@@ -177,15 +181,15 @@ impl InformerManager {
     ///
     /// If the member cannot be reached, refuses, or has been stopped.
     pub async fn discover(&self) -> Result<Discovery, Error> {
-        let core = self.core();
+        let running = self.running();
         loop {
             tokio::select! {
                 biased;
-                () = self.stopped() => return Err(link::stopped()),
-                () = core.link.until_suspended_is(true) => return Err(link::not_owned()),
-                () = core.rounds.answered(core.rounds.ask()) => {}
+                () = self.stopped() => return Err(transport::stopped()),
+                () = running.transport.until_suspended_is(true) => return Err(transport::not_owned()),
+                () = running.rounds.answered(running.rounds.ask()) => {}
             }
-            let state = core.state.lock();
+            let state = running.state.lock();
             match (&state.discovery_error, &state.discovery) {
                 (Some(error), _) => return Err(error.clone()),
                 (None, Some(discovery)) => return Ok(discovery.clone()),
@@ -199,9 +203,9 @@ impl InformerManager {
     ///
     /// While the stream exists a new CRD shows within seconds. It ends at a stop.
     pub fn discovery_changes(&self) -> BoxStream<'static, Discovery> {
-        let (follower, mut last) = (Follower::new(self.core()), None);
+        let (watcher, mut last) = (DiscoveryWatcher::new(self.running()), None);
         let changed = move |()| {
-            let now = follower.0.state.lock().discovery.clone();
+            let now = watcher.0.state.lock().discovery.clone();
             ready(now.filter(|now| last.replace(now.clone()).as_ref() != Some(now)))
         };
         self.changes().filter_map(changed).boxed()
@@ -214,15 +218,15 @@ impl InformerManager {
     /// The manager watches definitions while it caches a custom resource. If it may not, the number
     /// rises every 30 [discovery intervals](Options::discovery_interval).
     pub fn definition_revision(&self, resource: &GroupResource) -> u64 {
-        self.core().definitions.lock().of(&resource.to_string())
+        self.running().definitions.lock().of(&resource.to_string())
     }
 
     /// Keeps a small text with the member's caches in the [`StateDir`](crate::StateDir), or with
     /// `None` removes it. It is for what a program has read from the cluster, and needs in order to use
     /// restored caches. Without a state folder this does nothing.
     pub fn set_note(&self, key: &str, text: Option<String>) {
-        let notes = &mut self.core().state.lock().notes;
-        match text.filter(|_| self.core().host.context.folder.is_some()) {
+        let notes = &mut self.running().state.lock().notes;
+        match text.filter(|_| self.running().host.context.folder.is_some()) {
             Some(text) => notes.insert(key.to_owned(), text),
             None => notes.remove(key),
         };
@@ -231,7 +235,7 @@ impl InformerManager {
     /// The last [note](Self::set_note) under `key`. Saved notes are there once a cache has been
     /// restored. They are forgotten when another cluster answers.
     pub fn note(&self, key: &str) -> Option<String> {
-        self.core().state.lock().notes.get(key).cloned()
+        self.running().state.lock().notes.get(key).cloned()
     }
 
     /// A client that shares the member's connection, and goes on working when its credentials or
@@ -245,11 +249,11 @@ impl InformerManager {
     /// When it gets no answer, its `kube::Error::Service` holds an [`Error`]. Any of its errors
     /// converts to one.
     pub fn client(&self) -> Client {
-        let (manager, epoch) = (self.clone(), self.core().link.epoch());
+        let (manager, epoch) = (self.clone(), self.running().transport.epoch());
         let service = tower::service_fn(move |request| {
             let manager = manager.clone();
             async move {
-                let response = manager.core().send_for_client(epoch, request).await?;
+                let response = manager.running().send_for_client(epoch, request).await?;
                 // A response that is still being read keeps the manager, and so its socket, alive.
                 let hold = move |frame| {
                     let _ = &manager;
@@ -258,10 +262,10 @@ impl InformerManager {
                 Ok::<_, Error>(response.map(|body| body.map_frame(hold)))
             }
         });
-        let state = self.core().state.lock();
+        let state = self.running().state.lock();
         let namespace = state.member.connection.namespace().unwrap_or("default").to_owned();
         drop(state);
-        let runtime = self.core().host.tasks.runtime();
+        let runtime = self.running().host.tasks.runtime();
         let _entered = runtime.enter();
         Client::new(service, namespace)
     }
@@ -280,7 +284,7 @@ impl InformerManager {
                 self.name()
             )));
         }
-        let cached = self.core().state.lock().cached_version(key.resource()).cloned();
+        let cached = self.running().state.lock().cached_version(key.resource()).cloned();
         let resource = match cached {
             Some(resource) => resource,
             None => self.resolve(&key.resource().clone().into()).await?,
@@ -307,22 +311,23 @@ impl InformerManager {
     /// A registry no longer lists a stopped manager, and starts a new one if the member is inserted
     /// again.
     pub async fn stop(&self) {
-        let core = self.core();
+        let running = self.running();
         // A registry's folder goes on serving its other members.
-        let saving = core.host.is_root().then(|| saver::finish(&core.host, &[Arc::clone(core)]));
-        core.shut_down();
+        let saving =
+            running.host.is_root().then(|| saver::finish(&running.host, &[Arc::clone(running)]));
+        running.shut_down();
         OptionFuture::from(saving).await;
-        core.host.tasks.finished().await;
+        running.host.tasks.finished().await;
     }
 
     /// Whether it has been stopped, or has left its registry.
     pub fn is_stopped(&self) -> bool {
-        self.core().host.tasks.is_cancelled()
+        self.running().host.tasks.is_cancelled()
     }
 
     /// Completes once [`is_stopped`](Self::is_stopped). It does not keep the manager running.
     pub fn stopped(&self) -> impl Future<Output = ()> + Send + 'static + use<> {
-        self.core().host.tasks.cancelled()
+        self.running().host.tasks.cancelled()
     }
 }
 
@@ -332,31 +337,36 @@ impl fmt::Debug for InformerManager {
     }
 }
 
-struct Lease {
+struct InformerGuard {
     manager: InformerManager,
-    demand: Demand,
+    request: WatchRequest,
 }
 
-impl Drop for Lease {
+impl Drop for InformerGuard {
     fn drop(&mut self) {
-        self.manager.core().exchange(None, [].into_iter(), [&self.demand].into_iter(), false);
+        self.manager.running().update_watches(
+            None,
+            [].into_iter(),
+            [&self.request].into_iter(),
+            false,
+        );
     }
 }
 
 /// Keeps discovery closely followed.
-struct Follower(Arc<Core>);
+struct DiscoveryWatcher(Arc<RunningMember>);
 
-impl Follower {
-    fn new(core: &Arc<Core>) -> Self {
-        core.followers.fetch_add(1, Relaxed);
-        core.review_interest(&core.state.lock());
-        Self(Arc::clone(core))
+impl DiscoveryWatcher {
+    fn new(running: &Arc<RunningMember>) -> Self {
+        running.discovery_watchers.fetch_add(1, Relaxed);
+        running.update_discovery_interest(&running.state.lock());
+        Self(Arc::clone(running))
     }
 }
 
-impl Drop for Follower {
+impl Drop for DiscoveryWatcher {
     fn drop(&mut self) {
-        self.0.followers.fetch_sub(1, Relaxed);
-        self.0.review_interest(&self.0.state.lock());
+        self.0.discovery_watchers.fetch_sub(1, Relaxed);
+        self.0.update_discovery_interest(&self.0.state.lock());
     }
 }

@@ -9,8 +9,8 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep};
 
 use self::identity::{Identity, identify};
-use super::{Core, saved};
-use crate::context::{Backoff, Patience, jitter};
+use super::{RunningMember, saved};
+use crate::context::{Backoff, StartupRetries, jitter};
 
 /// Doubts that come this close together share a probe.
 const PROBE_SPACING: Duration = Duration::from_millis(50);
@@ -18,47 +18,49 @@ const PROBE_SPACING: Duration = Duration::from_millis(50);
 /// Where HTTP/2 pings watch over the link, probes are this many ping intervals apart.
 const QUIET_INTERVALS: u32 = 3;
 
-pub(super) async fn run(core: Arc<Core>) {
+pub(super) async fn run(running: Arc<RunningMember>) {
     loop {
-        core.link.until_suspended_is(false).await;
+        running.transport.until_suspended_is(false).await;
         tokio::select! {
             biased;
-            () = core.link.until_suspended_is(true) => {}
-            () = follow(&core) => {}
+            () = running.transport.until_suspended_is(true) => {}
+            () = follow(&running) => {}
         }
     }
 }
 
-async fn follow(core: &Arc<Core>) {
-    Box::pin(saved::restore(core)).await;
+async fn follow(running: &Arc<RunningMember>) {
+    Box::pin(saved::restore(running)).await;
     loop {
-        let epoch = core.link.epoch();
+        let epoch = running.transport.epoch();
         tokio::select! {
             biased;
-            () = probe_until_replaced(core) => {}
-            () = discovery::refresh(core, epoch) => {}
-            () = definitions::follow(core, epoch) => {}
+            () = probe_until_replaced(running) => {}
+            () = discovery::refresh(running, epoch) => {}
+            () = definitions::follow(running, epoch) => {}
         }
     }
 }
 
 /// Returns when another cluster has taken the member's place.
-async fn probe_until_replaced(core: &Arc<Core>) {
-    let options = &core.host.context.options;
-    let (mut backoff, mut patience) = (Backoff::default(), Patience::default());
+async fn probe_until_replaced(running: &Arc<RunningMember>) {
+    let options = &running.host.context.options;
+    let (mut backoff, mut startup_retries) = (Backoff::default(), StartupRetries::default());
     loop {
-        let probe = core.link.begin_probe();
+        let probe = running.transport.begin_probe();
         let identity = tokio::select! {
             biased;
-            () = core.link.swapped(&probe) => continue,
-            identity = Box::pin(identify(&core.link, &probe, options.ping_timeout)) => identity,
+            () = running.transport.swapped(&probe) => continue,
+            identity = Box::pin(identify(&running.transport, &probe, options.ping_timeout)) => identity,
         };
-        if let Some(pause) = identity.as_ref().err().and_then(|error| patience.excuse(error)) {
-            let _ = tokio::time::timeout(pause, core.link.swapped(&probe)).await;
+        if let Some(pause) =
+            identity.as_ref().err().and_then(|error| startup_retries.delay_after(error))
+        {
+            let _ = tokio::time::timeout(pause, running.transport.swapped(&probe)).await;
             continue;
         }
-        patience.end();
-        let known = core.health();
+        startup_retries.end();
+        let known = running.health();
         let replaced = known.cluster_id().is_some_and(|known| match &identity {
             Ok(Identity::Known(uid)) => **uid != *known,
             // No one can delete `kube-system`, so a cluster without it is a new one.
@@ -66,21 +68,21 @@ async fn probe_until_replaced(core: &Arc<Core>) {
             Ok(Identity::Hidden) | Err(_) => false,
         });
         if replaced {
-            core.begin_epoch();
+            running.begin_epoch();
         }
         let outcome = identity.map(|identity| match identity {
             Identity::Known(uid) => Some(uid),
             Identity::Missing | Identity::Hidden => None,
         });
-        core.record_health(&outcome);
-        core.link.conclude(&probe, outcome.as_ref().err().cloned());
+        running.record_health(&outcome);
+        running.transport.finish_probe(&probe, outcome.as_ref().err().cloned());
         if replaced {
             return;
         }
         if let Err(error) = outcome {
             tokio::select! {
                 biased;
-                () = core.link.swapped(&probe) => backoff.reset(),
+                () = running.transport.swapped(&probe) => backoff.reset(),
                 () = sleep(backoff.after(&error, options.retry_interval)) => {}
             }
             continue;
@@ -88,11 +90,15 @@ async fn probe_until_replaced(core: &Arc<Core>) {
         backoff.reset();
         let quiet = if probe.transport.has_pings() { QUIET_INTERVALS } else { 1 };
         let interval = options.ping_interval * quiet;
-        let doubted = async {
+        let probe_requested = async {
             sleep(PROBE_SPACING).await;
-            core.link.doubted(&probe).await;
+            running.transport.probe_requested(&probe).await;
         };
         let due = Instant::now() + interval - jitter(interval / 5);
-        let _ = tokio::time::timeout_at(core.link.beat().align(due, interval), doubted).await;
+        let _ = tokio::time::timeout_at(
+            running.transport.timer_alignment().align(due, interval),
+            probe_requested,
+        )
+        .await;
     }
 }

@@ -8,7 +8,7 @@ use crate::context::Observed;
 
 /// A round of discovery answers the requests that were made before it began.
 #[derive(Debug, Default)]
-pub(super) struct Rounds {
+pub(super) struct DiscoveryRounds {
     counts: Observed<Counts>,
     /// Whether some watch or caller is waiting for discovery to change.
     pub(super) interest: watch::Sender<bool>,
@@ -22,7 +22,7 @@ struct Counts {
     answered: u64,
 }
 
-impl Rounds {
+impl DiscoveryRounds {
     /// Asks for a round, and returns the number that will answer.
     pub(super) fn ask(&self) -> u64 {
         let mut round = 0;

@@ -10,7 +10,7 @@ use std::{
 use foldhash::quality::FixedState;
 use serde::{Deserialize, Serialize};
 
-use super::{Core, Discovery, bindings::State};
+use super::{Discovery, RunningMember, state::MemberState};
 use crate::{
     GroupResource, ResourceInfo,
     resource::Served,
@@ -21,7 +21,7 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub(super) struct SavedMember {
     name: String,
-    /// As [`Core::identity`].
+    /// As [`RunningMember::identity`].
     cluster: String,
     /// Whether `cluster` is a UID.
     is_uid: bool,
@@ -49,7 +49,7 @@ pub(super) fn file_name(member: &str) -> FileName {
 }
 
 /// Lets the member's caches start from their files, though it may be down.
-pub(super) async fn restore(core: &Arc<Core>) -> Option<()> {
+pub(super) async fn restore(core: &Arc<RunningMember>) -> Option<()> {
     let (folder, name) = (core.host.context.folder.as_ref()?, Arc::clone(&core.name));
     let reading = folder.restore(file_name(&core.name), move |_, mut file| {
         let saved: SavedMember = file.json()?;
@@ -66,7 +66,7 @@ pub(super) async fn restore(core: &Arc<Core>) -> Option<()> {
 }
 
 /// Changes whenever the member's file would.
-fn digest(core: &Core, state: &State) -> u64 {
+fn digest(core: &RunningMember, state: &MemberState) -> u64 {
     let served = state
         .discovery
         .as_ref()
@@ -76,7 +76,7 @@ fn digest(core: &Core, state: &State) -> u64 {
 
 impl SavedMember {
     /// What there is to write, if anything. The discovery of a server that is starting lacks much.
-    pub(super) fn unsaved(core: &Core) -> Option<Self> {
+    pub(super) fn unsaved(core: &RunningMember) -> Option<Self> {
         let state = &*core.state.lock();
         let discovery = state.discovery.as_ref().filter(|own| !own.is_server_starting())?;
         let digest = digest(core, state);
@@ -94,7 +94,7 @@ impl SavedMember {
     }
 
     /// Returns the size of the file.
-    pub(super) fn write(&self, core: &Core, folder: &Editor<'_>) -> io::Result<u64> {
+    pub(super) fn write(&self, core: &RunningMember, folder: &Editor<'_>) -> io::Result<u64> {
         let written =
             folder.write(file_name(&self.name), |file| file.json(self).map(|()| Vec::new()));
         written.inspect_err(|_| core.saved_digest.store(0, Relaxed))

@@ -1,6 +1,11 @@
 //! When the members and their caches are saved, and their files removed.
 
-use std::{collections::HashSet, io, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    io,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use tokio::{
     task::spawn_blocking,
@@ -8,7 +13,7 @@ use tokio::{
 };
 
 use super::{
-    Core,
+    RunningMember,
     saved::{self, SavedMember},
 };
 use crate::{
@@ -22,10 +27,13 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 
 /// Once the members are known, a program has this long to ask for the caches that it had before.
-const CLAIM_TIME: Duration = Duration::from_secs(10);
+const REUSE_TIME: Duration = Duration::from_secs(10);
 
 /// Saves the caches of `members` in the background, if the host has a state folder.
-pub(crate) fn start(host: &Arc<Host>, members: impl Fn() -> Vec<Arc<Core>> + Send + 'static) {
+pub(crate) fn start(
+    host: &Arc<Host>,
+    members: impl Fn() -> Vec<Arc<RunningMember>> + Send + 'static,
+) {
     let (Some(folder), fleet) = (host.context.folder.clone(), Arc::clone(host)) else { return };
     host.tasks.spawn(async move {
         let (mut due, mut known_since) = (Instant::now(), None);
@@ -33,10 +41,10 @@ pub(crate) fn start(host: &Arc<Host>, members: impl Fn() -> Vec<Arc<Core>> + Sen
             sleep(SHORTEST_PAUSE).await;
             let (is_known, now) = (matches!(fleet.membership(), Membership::Known), Instant::now());
             known_since = is_known.then(|| known_since.unwrap_or(now - SHORTEST_PAUSE));
-            let round = Round {
+            let round = SaveRound {
                 members: members(),
                 saves_changes: now >= due,
-                sweeps_inherited: known_since.is_some_and(|since| now >= since + CLAIM_TIME),
+                sweeps_inherited: known_since.is_some_and(|since| now >= since + REUSE_TIME),
             };
             let (folder, fleet, saves_changes) =
                 (Arc::clone(&folder), Arc::clone(&fleet), round.saves_changes);
@@ -52,11 +60,16 @@ pub(crate) fn start(host: &Arc<Host>, members: impl Fn() -> Vec<Arc<Core>> + Sen
 
 /// Takes what is unsaved now, so call it before the members are stopped. The future writes that,
 /// and unlocks the folder. It removes nothing, since a program may drop its informers first.
-pub(crate) fn finish(host: &Host, members: &[Arc<Core>]) -> impl Future<Output = ()> + use<> {
+pub(crate) fn finish(
+    host: &Host,
+    members: &[Arc<RunningMember>],
+) -> impl Future<Output = ()> + use<> {
     let folder = host.context.folder.clone().filter(|_| !host.tasks.is_cancelled());
     let job = folder.map(|folder| {
-        let changes: Vec<_> =
-            members.iter().flat_map(|core| changes(core, &folder, true)).collect();
+        let changes: Vec<_> = members
+            .iter()
+            .flat_map(|running| MemberFiles::of(running).unsaved(&folder, true))
+            .collect();
         move || {
             let Some(editor) = folder.edit() else { return };
             write(changes, &editor);
@@ -71,62 +84,73 @@ pub(crate) fn finish(host: &Host, members: &[Arc<Core>]) -> impl Future<Output =
     }
 }
 
-struct Round {
-    members: Vec<Arc<Core>>,
+struct SaveRound {
+    members: Vec<Arc<RunningMember>>,
     /// If not, only the caches that have no file are saved.
     saves_changes: bool,
     sweeps_inherited: bool,
 }
 
-enum Change {
-    Member(Arc<Core>, SavedMember),
+enum UnsavedFile {
+    Member(Arc<RunningMember>, SavedMember),
     Cache(Unsaved),
 }
 
-impl Round {
+impl SaveRound {
     /// Returns how many bytes it wrote. It blocks, and holds the objects of one cache at a time.
     fn run(self, folder: &Folder, host: &Host) -> u64 {
         let Some(editor) = folder.edit() else { return 0 };
-        let mut wanted = HashSet::<FileName>::new();
-        for core in &self.members {
-            wanted.insert(saved::file_name(&core.name));
-            wanted.extend(caches(core).iter().map(|(file, _)| file.name));
-        }
-        // A stop takes every cache away, and none of them is gone.
+        let members = Vec::from_iter(self.members.iter().map(MemberFiles::of));
+        let wanted: HashSet<FileName> = members.iter().flat_map(MemberFiles::names).collect();
+        // A stop takes every cache away from its member, but their files are still wanted.
         if !host.tasks.is_cancelled() {
             editor.sweep(&wanted, self.sweeps_inherited);
         }
-        write(
-            self.members.iter().flat_map(|core| changes(core, folder, self.saves_changes)),
-            &editor,
-        )
+        let unsaved =
+            members.into_iter().flat_map(|files| files.unsaved(folder, self.saves_changes));
+        write(unsaved, &editor)
     }
 }
 
-fn caches(core: &Core) -> Vec<(CacheFile, Arc<Cache>)> {
-    let state = core.state.lock();
-    let (cluster, caches) = (core.identity(&state), Vec::from_iter(state.caches.iter().cloned()));
-    drop(state);
-    caches
-        .into_iter()
-        .filter_map(|cache| Some((CacheFile::of(cache.spec(), &cluster)?, cache)))
-        .collect()
+/// The files that a member and its caches should have.
+struct MemberFiles<'a> {
+    running: &'a Arc<RunningMember>,
+    /// The references are weak, so that a long round neither keeps nor saves a cache that has ended.
+    caches: Vec<(CacheFile, Weak<Cache>)>,
 }
 
-fn changes(core: &Arc<Core>, folder: &Folder, all: bool) -> impl Iterator<Item = Change> {
-    let member = SavedMember::unsaved(core).map(|saved| Change::Member(Arc::clone(core), saved));
-    let due =
-        caches(core).into_iter().filter(move |(file, _)| all || !folder.is_current(file.name));
-    member
-        .into_iter()
-        .chain(due.filter_map(|(file, cache)| file.unsaved(&cache, folder)).map(Change::Cache))
+impl<'a> MemberFiles<'a> {
+    fn of(running: &'a Arc<RunningMember>) -> Self {
+        let state = running.state.lock();
+        let (cluster, all) =
+            (running.identity(&state), Vec::from_iter(state.caches.iter().cloned()));
+        drop(state);
+        let file = |cache: Arc<Cache>| {
+            Some((CacheFile::of(cache.spec(), &cluster)?, Arc::downgrade(&cache)))
+        };
+        Self { running, caches: all.into_iter().filter_map(file).collect() }
+    }
+
+    fn names(&self) -> impl Iterator<Item = FileName> {
+        self.caches.iter().map(|(file, _)| file.name).chain([saved::file_name(&self.running.name)])
+    }
+
+    /// The files that need writing. Without `saves_changes`, a cache that has a file is left out.
+    fn unsaved(self, folder: &Folder, saves_changes: bool) -> impl Iterator<Item = UnsavedFile> {
+        let member = SavedMember::unsaved(self.running)
+            .map(|saved| UnsavedFile::Member(Arc::clone(self.running), saved));
+        let caches = (self.caches.into_iter())
+            .filter(move |(file, _)| saves_changes || !folder.is_current(file.name))
+            .filter_map(|(file, cache)| file.unsaved(&cache.upgrade()?, folder));
+        member.into_iter().chain(caches.map(UnsavedFile::Cache))
+    }
 }
 
 /// Goes on after a failure, since a smaller file may still fit. Returns how many bytes it wrote.
-fn write(changes: impl IntoIterator<Item = Change>, editor: &Editor<'_>) -> u64 {
+fn write(changes: impl IntoIterator<Item = UnsavedFile>, editor: &Editor<'_>) -> u64 {
     let outcomes = changes.into_iter().map(|change| match change {
-        Change::Member(core, saved) => saved.write(&core, editor),
-        Change::Cache(cache) => cache.write(editor),
+        UnsavedFile::Member(running, saved) => saved.write(&running, editor),
+        UnsavedFile::Cache(cache) => cache.write(editor),
     });
     let outcomes: Vec<io::Result<u64>> = outcomes.collect();
     let written = outcomes.iter().flatten().sum();

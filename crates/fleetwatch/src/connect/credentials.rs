@@ -7,8 +7,8 @@ mod grant;
 mod issuer;
 mod kuberc;
 mod oidc;
+mod plugin_limiter;
 mod process;
-mod turns;
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,8 +21,8 @@ use self::{files::Loaded, grant::Grant, issuer::Issuer};
 use super::{
     blocking,
     dial::Route,
-    flight::Flight,
     profile::Profile,
+    single_flight::SingleFlight,
     tls::{self, Roots, SystemRoots, Tls},
 };
 use crate::{Error, context::Tasks};
@@ -36,19 +36,19 @@ pub(super) struct Credentials {
     needs_tls: bool,
     system_roots: Arc<SystemRoots>,
     tasks: Tasks,
-    files: Flight<Arc<Loaded>>,
+    files: SingleFlight<Arc<Loaded>>,
     issuer: Option<Arc<Issuer>>,
     /// The grant that this server last accepted. It serves until it is due, so that another
     /// member's server, by refusing it, cannot make this one wait for a plugin or fail with it.
     last_good_grant: Mutex<Option<Arc<Grant>>>,
-    tls: Mutex<Option<(Ingredients, Tls)>>,
+    tls: Mutex<Option<(TlsInputs, Tls)>>,
     /// The token file's last content that the server accepted. Half a token looks like a whole
     /// one, so only the server can tell that the file is not finished.
     last_good_token: Mutex<Option<HeaderValue>>,
 }
 
 /// What a TLS configuration was made of: the roots and the client's certificate chain.
-type Ingredients = (Roots, Option<Vec<rustls::pki_types::CertificateDer<'static>>>);
+type TlsInputs = (Roots, Option<Vec<rustls::pki_types::CertificateDer<'static>>>);
 
 /// The credentials of one request.
 pub(super) struct Presented {
@@ -64,7 +64,7 @@ impl Credentials {
             needs_tls: route.needs_tls(),
             system_roots: route.settings.system_roots.clone(),
             tasks: route.settings.tasks.clone(),
-            files: Flight::default(),
+            files: SingleFlight::default(),
             issuer: profile.login.provider.as_ref().map(|provider| issuers.get(provider)),
             last_good_grant: Mutex::default(),
             tls: Mutex::default(),
@@ -129,7 +129,7 @@ impl Credentials {
 
         let ingredients =
             (loaded.roots.clone(), identity.as_ref().map(|identity| identity.cert.clone()));
-        let unchanged = |made: &Option<(Ingredients, Tls)>| {
+        let unchanged = |made: &Option<(TlsInputs, Tls)>| {
             made.as_ref().filter(|(old, _)| *old == ingredients).map(|(_, tls)| tls.clone())
         };
         if let Some(tls) = unchanged(&self.tls.lock()) {

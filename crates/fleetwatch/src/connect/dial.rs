@@ -18,7 +18,7 @@ use tower::{Service, ServiceExt};
 use super::{address::Address, failure, invalid, profile::Server, proxy::Proxy, tls::SystemRoots};
 use crate::{
     Error, Options,
-    context::{Beat, Tasks},
+    context::{Tasks, TimerAlignment},
 };
 
 const KEEPALIVE_PROBES: u32 = 3;
@@ -31,7 +31,7 @@ pub(super) type Stream = Box<dyn Duplex>;
 
 /// The protocols to offer to a server.
 #[derive(Clone, Copy)]
-pub(super) enum Offer {
+pub(super) enum Alpn {
     Any,
     Http1,
 }
@@ -43,7 +43,7 @@ pub(super) struct DialSettings {
     pub(super) connect_timeout: Duration,
     pub(super) ping_interval: Duration,
     pub(super) ping_timeout: Duration,
-    pub(super) beat: Beat,
+    pub(super) timer_alignment: TimerAlignment,
     /// Owns every task of a transport, and through them its sockets.
     pub(super) tasks: Tasks,
     pub(super) system_roots: Arc<SystemRoots>,
@@ -55,7 +55,7 @@ impl DialSettings {
             connect_timeout: options.connect_timeout,
             ping_interval: options.ping_interval,
             ping_timeout: options.ping_timeout,
-            beat: Beat::default(),
+            timer_alignment: TimerAlignment::default(),
             tasks: tasks.clone(),
             system_roots: Arc::default(),
         }
@@ -108,7 +108,7 @@ impl Route {
     pub(super) async fn open(
         &self,
         tls: Option<&ClientConfig>,
-        offer: Offer,
+        alpn: Alpn,
     ) -> Result<(Stream, bool), Error> {
         let stream = match &self.proxy {
             Some(proxy) => self.through(proxy, tls).await?,
@@ -118,7 +118,7 @@ impl Route {
             return Ok((stream, false));
         }
         let name = self.tls_name.as_deref().unwrap_or(self.address.host());
-        let stream = self.secure(stream, name, tls, offer).await?;
+        let stream = self.secure(stream, name, tls, alpn).await?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         Ok((Box::new(stream), is_http2))
     }
@@ -137,7 +137,7 @@ impl Route {
         let mut stream = self.tcp(&proxy.address).await?;
         if proxy.address.is_tls() {
             // As in kubectl, the cluster's authority vouches for its proxy too.
-            stream = Box::new(self.secure(stream, proxy.address.host(), tls, Offer::Http1).await?);
+            stream = Box::new(self.secure(stream, proxy.address.host(), tls, Alpn::Http1).await?);
         }
         if self.forwarding_proxy().is_some() {
             return Ok(stream);
@@ -164,14 +164,14 @@ impl Route {
         stream: Stream,
         name: &str,
         tls: Option<&ClientConfig>,
-        offer: Offer,
+        alpn: Alpn,
     ) -> Result<TlsStream<Stream>, Error> {
         let name = ServerName::try_from(name.trim_matches(['[', ']']).to_owned())
             .map_err(|_| invalid(format!("{name:?} is not a name that a certificate can have")))?;
         let mut config = tls.cloned().ok_or_else(|| invalid("TLS is not configured"))?;
-        config.alpn_protocols = match offer {
-            Offer::Any => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
-            Offer::Http1 => vec![b"http/1.1".to_vec()],
+        config.alpn_protocols = match alpn {
+            Alpn::Any => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
+            Alpn::Http1 => vec![b"http/1.1".to_vec()],
         };
         TlsConnector::from(Arc::new(config))
             .connect(name, stream)

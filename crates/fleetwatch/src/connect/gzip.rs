@@ -73,13 +73,13 @@ struct Expansion {
     input: Bytes,
     /// A streaming list is a series of gzip members. A watch that is quiet between two of them
     /// holds no window.
-    member: Option<Member>,
+    member: Option<GzipMember>,
     /// How many more bytes may come out.
     allowed: u64,
     is_on: Arc<AtomicBool>,
 }
 
-struct Member {
+struct GzipMember {
     inflater: Decompress,
     /// The last step filled its chunk, so more may come out without any input.
     is_full: bool,
@@ -105,7 +105,7 @@ impl Expansion {
     }
 
     fn inflate(&mut self) -> Result<Vec<u8>, flate2::DecompressError> {
-        let Member { inflater, is_full } = self.member.get_or_insert_with(|| Member {
+        let GzipMember { inflater, is_full } = self.member.get_or_insert_with(|| GzipMember {
             inflater: Decompress::new_gzip(WINDOW_BITS),
             is_full: false,
         });

@@ -28,7 +28,7 @@ const STREAM_WINDOW: u32 = 1 << 20;
 const MAX_STREAMS: u32 = 500;
 
 /// The connection closes when this is dropped, or when the owner of its tasks stops.
-pub(super) struct Link {
+pub(super) struct Http2Connection {
     sender: SendRequest<Body>,
     in_use: AtomicUsize,
     /// The server's limit on streams, as last heard.
@@ -38,9 +38,9 @@ pub(super) struct Link {
 }
 
 /// The right to one stream. It keeps the connection open.
-pub(super) struct Lease(Arc<Link>);
+pub(super) struct StreamPermit(Arc<Http2Connection>);
 
-impl Link {
+impl Http2Connection {
     pub(super) async fn handshake(stream: Stream, route: &Route) -> Result<Self, Error> {
         let tasks = Executor {
             owner: route.settings.tasks.clone(),
@@ -97,10 +97,10 @@ impl Link {
     }
 
     /// Takes a stream, unless all are in use.
-    pub(super) fn lease(self: &Arc<Self>) -> Option<Lease> {
+    pub(super) fn reserve_stream(self: &Arc<Self>) -> Option<StreamPermit> {
         let limit = self.limit.load(Relaxed).min(MAX_STREAMS as usize);
         let earlier = self.in_use.fetch_add(1, Relaxed);
-        Some(Lease(self.clone())).filter(|_| earlier < limit)
+        Some(StreamPermit(self.clone())).filter(|_| earlier < limit)
     }
 }
 
@@ -111,7 +111,7 @@ pub(super) fn closed(route: &Route) -> Error {
     )
 }
 
-impl Lease {
+impl StreamPermit {
     pub(super) fn sender(&self) -> SendRequest<Body> {
         self.0.sender.clone()
     }
@@ -122,7 +122,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for StreamPermit {
     fn drop(&mut self) {
         self.0.in_use.fetch_sub(1, Relaxed);
     }

@@ -21,10 +21,10 @@ use kube::client::Body;
 use parking_lot::Mutex;
 
 use super::{
-    dial::{Offer, Route},
+    dial::{Alpn, Route},
     failure,
-    flight::{Flight, Outcome},
-    http2::{self, Lease, Link},
+    http2::{self, Http2Connection, StreamPermit},
+    single_flight::{Outcome, SingleFlight},
     stopped,
     tls::Tls,
 };
@@ -38,16 +38,16 @@ pub(crate) type ResponseBody = UnsyncBoxBody<Bytes, Error>;
 
 pub(super) struct Pool {
     route: Arc<Route>,
-    state: Arc<Mutex<State>>,
-    dialling: Flight<()>,
+    state: Arc<Mutex<Connections>>,
+    dialling: SingleFlight<()>,
 }
 
 #[derive(Default)]
-struct State {
+struct Connections {
     /// What the server chose last.
     protocol: Option<Protocol>,
     /// Each connection comes with the generation of the TLS configuration that made it.
-    links: Vec<(u64, Arc<Link>)>,
+    http2: Vec<(u64, Arc<Http2Connection>)>,
     idle: Vec<(u64, http1::SendRequest<Body>)>,
 }
 
@@ -59,18 +59,18 @@ enum Protocol {
 
 enum Dialled {
     Http1(http1::SendRequest<Body>),
-    Http2(Arc<Link>),
+    Http2(Arc<Http2Connection>),
 }
 
 /// What one request travels on.
-enum Carrier {
+enum Channel {
     Http1 { sender: http1::SendRequest<Body>, generation: u64, was_idle: bool },
-    Http2(Lease),
+    Http2(StreamPermit),
 }
 
 impl Pool {
     pub(super) fn new(route: Route) -> Self {
-        Self { route: Arc::new(route), state: Arc::default(), dialling: Flight::default() }
+        Self { route: Arc::new(route), state: Arc::default(), dialling: SingleFlight::default() }
     }
 
     pub(super) fn is_http2(&self) -> bool {
@@ -80,7 +80,7 @@ impl Pool {
     /// Has later requests dial anew. Running ones keep their connections.
     pub(super) fn forget_connections(&self) {
         let mut state = self.state.lock();
-        state.links.clear();
+        state.http2.clear();
         state.idle.clear();
     }
 
@@ -92,38 +92,38 @@ impl Pool {
     ) -> Result<Response<ResponseBody>, Error> {
         let mut resends = 0;
         loop {
-            let mut carrier = self.carrier(request, tls).await?;
-            let addressed = self.address(request, &carrier)?;
-            let sent = match &mut carrier {
-                Carrier::Http1 { sender, .. } => {
+            let mut channel = self.channel(request, tls).await?;
+            let addressed = self.address(request, &channel)?;
+            let sent = match &mut channel {
+                Channel::Http1 { sender, .. } => {
                     // An idle connection may still be finishing its last response. If it has closed
                     // instead, the send says so.
                     let _ = sender.ready().await;
                     sender.try_send_request(addressed).await
                 }
-                Carrier::Http2(lease) => lease.sender().try_send_request(addressed).await,
+                Channel::Http2(permit) => permit.sender().try_send_request(addressed).await,
             };
             let mut failed = match sent {
                 Ok(response) => {
                     let (route, pool) = (self.route.clone(), Arc::downgrade(&self.state));
                     return Ok(response.map(|body| {
-                        Carried { body, carrier: Some(carrier), route, pool }.boxed_unsync()
+                        PooledBody { body, channel: Some(channel), route, pool }.boxed_unsync()
                     }));
                 }
                 Err(failed) => failed,
             };
             let never_left = failed.take_message().is_some();
             let error = failed.into_error();
-            let can_resend = match &carrier {
+            let can_resend = match &channel {
                 // A server may close an idle connection just as it is taken.
-                Carrier::Http1 { was_idle, .. } => {
+                Channel::Http1 { was_idle, .. } => {
                     *was_idle && (never_left || request.method().is_safe())
                 }
-                Carrier::Http2(lease) if never_left || was_turned_away(&error) => {
-                    lease.retire();
+                Channel::Http2(permit) if never_left || was_not_processed(&error) => {
+                    permit.retire();
                     true
                 }
-                Carrier::Http2(_) => false,
+                Channel::Http2(_) => false,
             };
             resends += 1;
             if !can_resend || resends > MAX_RESENDS {
@@ -135,27 +135,28 @@ impl Pool {
         }
     }
 
-    async fn carrier(&self, request: &Request<Bytes>, tls: Option<&Tls>) -> Result<Carrier, Error> {
+    async fn channel(&self, request: &Request<Bytes>, tls: Option<&Tls>) -> Result<Channel, Error> {
         let generation = tls.map_or(0, |tls| tls.generation);
         if needs_own_connection(request)
-            && let Dialled::Http1(sender) = dial(&self.route, tls, Offer::Http1).await?
+            && let Dialled::Http1(sender) = dial(&self.route, tls, Alpn::Http1).await?
         {
-            return Ok(Carrier::Http1 { sender, generation, was_idle: false });
+            return Ok(Channel::Http1 { sender, generation, was_idle: false });
         }
-        let mut fruitless = 0;
-        while fruitless <= MAX_RESENDS {
+        let mut unusable_dials = 0;
+        while unusable_dials <= MAX_RESENDS {
             let protocol = {
                 let mut state = self.state.lock();
-                if let Some(carrier) = state.take(generation, is_watch(request)) {
-                    return Ok(carrier);
+                if let Some(channel) = state.take(generation, is_watch(request)) {
+                    return Ok(channel);
                 }
-                fruitless += usize::from(state.links.iter().all(|(_, link)| !link.is_busy()));
+                unusable_dials +=
+                    usize::from(state.http2.iter().all(|(_, connection)| !connection.is_busy()));
                 state.protocol
             };
             if protocol == Some(Protocol::Http1) {
-                match dial(&self.route, tls, Offer::Any).await? {
+                match dial(&self.route, tls, Alpn::Any).await? {
                     Dialled::Http1(sender) => {
-                        return Ok(Carrier::Http1 { sender, generation, was_idle: false });
+                        return Ok(Channel::Http1 { sender, generation, was_idle: false });
                     }
                     shared => self.state.lock().add(generation, shared),
                 }
@@ -164,7 +165,7 @@ impl Pool {
             let start = |_| {
                 let (route, state, tls) = (self.route.clone(), self.state.clone(), tls.cloned());
                 async move {
-                    let dialled = dial(&route, tls.as_ref(), Offer::Any).await?;
+                    let dialled = dial(&route, tls.as_ref(), Alpn::Any).await?;
                     state.lock().add(generation, dialled);
                     Ok(())
                 }
@@ -177,14 +178,14 @@ impl Pool {
         Err(http2::closed(&self.route))
     }
 
-    fn address(&self, request: &Request<Bytes>, carrier: &Carrier) -> Result<Request<Body>, Error> {
+    fn address(&self, request: &Request<Bytes>, channel: &Channel) -> Result<Request<Body>, Error> {
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         let uri = Uri::try_from(format!("{}{path}", self.route.address)).map_err(|error| {
             Error::invalid_input(format!("the request's URL is not valid: {error}"))
         })?;
         let mut addressed = request.clone().map(Body::from);
         *addressed.uri_mut() = uri.clone();
-        if let Carrier::Http1 { .. } = carrier {
+        if let Channel::Http1 { .. } = channel {
             if let Some(host) =
                 uri.authority().and_then(|host| HeaderValue::from_str(host.as_str()).ok())
             {
@@ -208,16 +209,16 @@ impl Pool {
     }
 }
 
-impl State {
+impl Connections {
     fn add(&mut self, generation: u64, dialled: Dialled) {
         match dialled {
             Dialled::Http1(sender) => {
                 self.protocol = Some(Protocol::Http1);
                 self.idle.push((generation, sender));
             }
-            Dialled::Http2(link) => {
+            Dialled::Http2(connection) => {
                 self.protocol = Some(Protocol::Http2);
-                self.links.push((generation, link));
+                self.http2.push((generation, connection));
             }
         }
     }
@@ -225,20 +226,22 @@ impl State {
     /// Lets go of what is closed, or was made with older certificates. Responses that are still
     /// being read keep their connections.
     fn prune(&mut self, generation: u64) {
-        self.links.retain(|(made, link)| *made >= generation && link.is_open());
+        self.http2.retain(|(made, connection)| *made >= generation && connection.is_open());
         self.idle.retain(|(made, sender)| *made >= generation && !sender.is_closed());
     }
 
     fn has_room(&mut self, generation: u64) -> bool {
         self.prune(generation);
         self.protocol == Some(Protocol::Http1)
-            || self.links.iter().any(|(_, link)| link.lease().is_some())
+            || self.http2.iter().any(|(_, connection)| connection.reserve_stream().is_some())
     }
 
-    fn take(&mut self, generation: u64, is_watch: bool) -> Option<Carrier> {
+    fn take(&mut self, generation: u64, is_watch: bool) -> Option<Channel> {
         self.prune(generation);
-        if let Some(lease) = self.links.iter().find_map(|(_, link)| link.lease()) {
-            return Some(Carrier::Http2(lease));
+        if let Some(permit) =
+            self.http2.iter().find_map(|(_, connection)| connection.reserve_stream())
+        {
+            return Some(Channel::Http2(permit));
         }
         // HTTP/1.1 has no pings. If a middlebox silently drops the watches' connections, only a
         // probe that hangs on an idle one, dropped with them, can show it.
@@ -246,15 +249,15 @@ impl State {
             return None;
         }
         let (generation, sender) = self.idle.pop()?;
-        Some(Carrier::Http1 { sender, generation, was_idle: true })
+        Some(Channel::Http1 { sender, generation, was_idle: true })
     }
 }
 
-async fn dial(route: &Route, tls: Option<&Tls>, offer: Offer) -> Result<Dialled, Error> {
+async fn dial(route: &Route, tls: Option<&Tls>, alpn: Alpn) -> Result<Dialled, Error> {
     let dial = async {
-        let (stream, is_http2) = route.open(tls.map(|tls| &*tls.config), offer).await?;
+        let (stream, is_http2) = route.open(tls.map(|tls| &*tls.config), alpn).await?;
         if is_http2 {
-            return Ok(Dialled::Http2(Arc::new(Link::handshake(stream, route).await?)));
+            return Ok(Dialled::Http2(Arc::new(Http2Connection::handshake(stream, route).await?)));
         }
         // A watch keeps its read buffer for life, and by default a list would grow that to 400 KiB.
         let handshake =
@@ -289,7 +292,7 @@ fn is_watch(request: &Request<Bytes>) -> bool {
 
 /// Whether the server said that it has not looked at the request. kube-apiserver turns requests
 /// away like this when it shuts down, when it sheds load, and after each 401.
-fn was_turned_away(error: &hyper::Error) -> bool {
+fn was_not_processed(error: &hyper::Error) -> bool {
     failure::causes(error).filter_map(|cause| cause.downcast_ref::<h2::Error>()).any(|error| {
         let is_graceful = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
         is_graceful || error.reason() == Some(h2::Reason::REFUSED_STREAM)
@@ -297,16 +300,16 @@ fn was_turned_away(error: &hyper::Error) -> bool {
 }
 
 /// A response's body, which holds on to its carrier until it has been read.
-struct Carried {
+struct PooledBody {
     body: Incoming,
-    carrier: Option<Carrier>,
+    channel: Option<Channel>,
     route: Arc<Route>,
-    pool: Weak<Mutex<State>>,
+    pool: Weak<Mutex<Connections>>,
 }
 
-impl Carried {
+impl PooledBody {
     fn release(&mut self) {
-        if let Some(Carrier::Http1 { sender, generation, .. }) = self.carrier.take()
+        if let Some(Channel::Http1 { sender, generation, .. }) = self.channel.take()
             && let Some(pool) = self.pool.upgrade()
         {
             let mut pool = pool.lock();
@@ -317,7 +320,7 @@ impl Carried {
     }
 }
 
-impl http_body::Body for Carried {
+impl http_body::Body for PooledBody {
     type Data = Bytes;
     type Error = Error;
 

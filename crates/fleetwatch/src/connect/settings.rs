@@ -5,13 +5,13 @@ use std::sync::Arc;
 use super::{credentials::Issuers, dial::DialSettings};
 use crate::{
     Options,
-    context::{Beat, Tasks},
+    context::{Tasks, TimerAlignment},
 };
 
 /// Clones share the issuers and the system's certificate authorities.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
-    pub(crate) beat: Beat,
+    pub(crate) timer_alignment: TimerAlignment,
     pub(super) dial: DialSettings,
     pub(super) issuers: Arc<Issuers>,
 }
@@ -22,7 +22,7 @@ impl Settings {
     pub(crate) fn new(options: &Options, tasks: &Tasks) -> Self {
         let dial = DialSettings::new(options, tasks);
         let issuers = Arc::new(Issuers::new(options.exec_timeout, dial.clone()));
-        Self { beat: dial.beat, dial, issuers }
+        Self { timer_alignment: dial.timer_alignment, dial, issuers }
     }
 
     /// The same, for transports that end when `tasks` is cancelled.

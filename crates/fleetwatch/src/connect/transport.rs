@@ -28,16 +28,16 @@ const USER_AGENT: &str = concat!("fleetwatch/", env!("CARGO_PKG_VERSION"));
 /// plugin. Cancelling the [owner](Settings::owned_by) closes the sockets at once, and fails what
 /// was under way on them.
 #[derive(Clone)]
-pub(crate) struct Transport(Via);
+pub(crate) struct Transport(Backend);
 
 #[derive(Clone)]
-enum Via {
-    Own(Arc<Own>),
+enum Backend {
+    OwnTransport(Arc<OwnTransport>),
     Client(Arc<kube::Client>),
     Nothing(Error),
 }
 
-struct Own {
+struct OwnTransport {
     profile: Arc<Profile>,
     origin: Arc<str>,
     credentials: Credentials,
@@ -52,7 +52,7 @@ impl Transport {
         Self(match &connection.kind {
             Kind::Described { profile, origin } => {
                 match Route::new(&profile.server, &settings.dial) {
-                    Ok(route) => Via::Own(Arc::new(Own {
+                    Ok(route) => Backend::OwnTransport(Arc::new(OwnTransport {
                         profile: profile.clone(),
                         origin: origin.clone(),
                         credentials: Credentials::new(profile, &route, &settings.issuers),
@@ -60,11 +60,11 @@ impl Transport {
                         gzip: Gzip::new(!profile.disable_compression),
                         tasks: settings.dial.tasks.clone(),
                     })),
-                    Err(error) => Via::Nothing(error),
+                    Err(error) => Backend::Nothing(error),
                 }
             }
-            Kind::Client(client) => Via::Client(client.clone()),
-            Kind::Unusable(error) => Via::Nothing(error.clone()),
+            Kind::Client(client) => Backend::Client(client.clone()),
+            Kind::Unusable(error) => Backend::Nothing(error.clone()),
         })
     }
 
@@ -77,38 +77,38 @@ impl Transport {
         request: Request<Body>,
     ) -> Result<Response<ResponseBody>, Error> {
         match &self.0 {
-            Via::Own(own) => tokio::select! {
+            Backend::OwnTransport(own) => tokio::select! {
                 biased;
                 () = own.tasks.cancelled() => Err(stopped()),
                 answer = Box::pin(own.send(request)) => answer.map_err(|error| own.locate(error)),
             },
-            Via::Client(client) => {
+            Backend::Client(client) => {
                 let response =
                     client.send(request).await.map_err(|error| from_kube("no answer", &error))?;
                 Ok(response.map(|body| {
                     body.map_err(|error| from_kube("the connection broke", &error)).boxed_unsync()
                 }))
             }
-            Via::Nothing(error) => Err(error.clone()),
+            Backend::Nothing(error) => Err(error.clone()),
         }
     }
 
     /// Obtains the credentials, so that a request's time limit need not cover a plugin's.
     pub(crate) async fn prepare(&self) -> Result<(), Error> {
-        let Via::Own(own) = &self.0 else { return Ok(()) };
+        let Backend::OwnTransport(own) = &self.0 else { return Ok(()) };
         own.credentials.current().await.map(drop).map_err(|error| own.locate(error))
     }
 
     /// Has later requests dial anew.
     pub(crate) fn forget_connections(&self) {
-        if let Via::Own(own) = &self.0 {
+        if let Backend::OwnTransport(own) = &self.0 {
             own.pool.forget_connections();
         }
     }
 
     /// Whether HTTP/2 is known to be in use, whose pings find a dead link by themselves.
     pub(crate) fn has_pings(&self) -> bool {
-        matches!(&self.0, Via::Own(own) if own.pool.is_http2())
+        matches!(&self.0, Backend::OwnTransport(own) if own.pool.is_http2())
     }
 }
 
@@ -123,7 +123,7 @@ fn from_kube(action: &str, error: &kube::Error) -> Error {
     failure::describe(action, std::error::Error::source(error).unwrap_or(error))
 }
 
-impl Own {
+impl OwnTransport {
     fn locate(&self, error: Error) -> Error {
         match error.reason() {
             Reason::InvalidKubeconfig => error.during(&self.origin),

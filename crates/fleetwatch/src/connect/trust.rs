@@ -144,8 +144,8 @@ impl Trust {
             .iter()
             .filter(|rule| Path::new(&rule.command).as_os_str() == plugin.command.as_os_str())
         {
-            match rule.objection(plugin, profile) {
-                Some(objection) => nearest = nearest.max(objection),
+            match rule.why_refused(plugin, profile) {
+                Some(why_refused) => nearest = nearest.max(why_refused),
                 None => return Ok(()),
             }
         }
@@ -197,7 +197,7 @@ impl ExecPolicy {
 
 impl Rule {
     /// Why the rule does not allow the plugin, after a number that grows the nearer it came to it.
-    fn objection(&self, plugin: &Exec, profile: &Profile) -> Option<(u8, String)> {
+    fn why_refused(&self, plugin: &Exec, profile: &Profile) -> Option<(u8, String)> {
         let server = &profile.server;
         let fits = |(pattern, argument): (&String, &String)| {
             matches(pattern, argument) && (pattern.starts_with('-') || !argument.starts_with('-'))

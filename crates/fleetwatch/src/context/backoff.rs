@@ -12,8 +12,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(400);
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(5);
 
 /// How long a first attempt may be put off, and the longest pause within that time.
-const PATIENCE: Duration = Duration::from_secs(10);
-const PATIENT_PAUSE: Duration = Duration::from_secs(2);
+const STARTUP_TIME: Duration = Duration::from_secs(10);
+const LONGEST_STARTUP_PAUSE: Duration = Duration::from_secs(2);
 
 /// Doubles with each failure. The ceiling is given each time, since it depends on the failure.
 #[derive(Debug, Default)]
@@ -40,17 +40,17 @@ impl Backoff {
 /// kube-apiserver answers 429 until it has filled a resource's watch cache, which for a CRD it
 /// begins at the first request. While it starts, it also answers 503 with a time to retry after.
 #[derive(Debug, Default)]
-pub(crate) struct Patience {
+pub(crate) struct StartupRetries {
     /// Set by the first refusal.
     end: Option<Instant>,
     backoff: Backoff,
 }
 
-impl Patience {
+impl StartupRetries {
     /// The pause before another attempt, or `None` if `error` must show, as all later ones then do.
-    pub(crate) fn excuse(&mut self, error: &Error) -> Option<Duration> {
+    pub(crate) fn delay_after(&mut self, error: &Error) -> Option<Duration> {
         let now = Instant::now();
-        let left = self.end.get_or_insert(now + PATIENCE).saturating_duration_since(now);
+        let left = self.end.get_or_insert(now + STARTUP_TIME).saturating_duration_since(now);
         let asked = error.retry_after().unwrap_or_default();
         let is_put_off = match error.reason() {
             Reason::Throttled => true,
@@ -59,7 +59,7 @@ impl Patience {
         };
         if is_put_off && asked < left {
             tracing::debug!(%error, "the server asks for a moment");
-            return Some(self.backoff.after(error, PATIENT_PAUSE).min(left));
+            return Some(self.backoff.after(error, LONGEST_STARTUP_PAUSE).min(left));
         }
         self.end();
         None

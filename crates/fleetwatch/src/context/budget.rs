@@ -15,7 +15,7 @@ pub(crate) struct Budget {
 
 /// A part of a budget, given back on drop.
 #[derive(Debug)]
-pub(crate) struct Claim {
+pub(crate) struct Reservation {
     budget: Budget,
     bytes: usize,
 }
@@ -25,16 +25,16 @@ impl Budget {
         Self { used: Arc::default(), limit }
     }
 
-    pub(crate) fn claim(&self) -> Claim {
-        Claim { budget: self.clone(), bytes: 0 }
+    pub(crate) fn reserve(&self) -> Reservation {
+        Reservation { budget: self.clone(), bytes: 0 }
     }
 }
 
-impl Claim {
+impl Reservation {
     /// Makes the claim `bytes`. Fails, and changes nothing, if there is no room for that.
-    pub(crate) fn set(&mut self, bytes: usize) -> Result<(), Error> {
+    pub(crate) fn try_resize(&mut self, bytes: usize) -> Result<(), Error> {
         let Some(growth) = bytes.checked_sub(self.bytes).filter(|growth| *growth > 0) else {
-            self.insist(bytes);
+            self.force_resize(bytes);
             return Ok(());
         };
         let Budget { used, limit } = &self.budget;
@@ -51,7 +51,7 @@ impl Claim {
     }
 
     /// Makes the claim `bytes`, room or not.
-    pub(crate) fn insist(&mut self, bytes: usize) {
+    pub(crate) fn force_resize(&mut self, bytes: usize) {
         let before = std::mem::replace(&mut self.bytes, bytes);
         match bytes >= before {
             true => self.budget.used.fetch_add(bytes - before, Relaxed),
@@ -60,7 +60,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.budget.used.fetch_sub(self.bytes, Relaxed);
     }

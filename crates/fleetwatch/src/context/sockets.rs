@@ -24,12 +24,12 @@ pub(crate) struct Sockets {
 }
 
 /// A socket that is counted until it is dropped.
-pub(crate) struct Counted<S> {
+pub(crate) struct CountedSocket<S> {
     socket: S,
-    _place: Place,
+    _count: CountGuard,
 }
 
-struct Place(Arc<AtomicUsize>);
+struct CountGuard(Arc<AtomicUsize>);
 
 impl Sockets {
     pub(crate) fn new(limit: usize) -> Self {
@@ -44,7 +44,7 @@ impl Sockets {
     pub(crate) fn admit<S, E, F>(
         &self,
         connecting: F,
-    ) -> Result<impl Future<Output = Result<TokioIo<Counted<S>>, E>> + use<S, E, F>, Error>
+    ) -> Result<impl Future<Output = Result<TokioIo<CountedSocket<S>>, E>> + use<S, E, F>, Error>
     where
         F: Future<Output = Result<TokioIo<S>, E>>,
     {
@@ -56,18 +56,18 @@ impl Sockets {
             );
             Error::new(Reason::Unreachable, message)
         })?;
-        let _place = Place(Arc::clone(open));
-        Ok(connecting.map_ok(|io| TokioIo::new(Counted { socket: io.into_inner(), _place })))
+        let _count = CountGuard(Arc::clone(open));
+        Ok(connecting.map_ok(|io| TokioIo::new(CountedSocket { socket: io.into_inner(), _count })))
     }
 }
 
-impl Drop for Place {
+impl Drop for CountGuard {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Counted<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for CountedSocket<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -77,7 +77,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Counted<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Counted<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for CountedSocket<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

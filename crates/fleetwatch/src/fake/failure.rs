@@ -14,14 +14,14 @@ pub(super) type Failure = Box<Status>;
 
 /// A status as it goes on the wire. Clients tell it from an object by its kind.
 #[derive(Serialize)]
-pub(super) struct Verdict {
+pub(super) struct WireStatus {
     #[serde(flatten)]
     types: TypeMeta,
     #[serde(flatten)]
     status: Box<Status>,
 }
 
-impl From<Box<Status>> for Verdict {
+impl From<Box<Status>> for WireStatus {
     fn from(status: Box<Status>) -> Self {
         Self { types: TypeMeta { api_version: "v1".into(), kind: "Status".into() }, status }
     }

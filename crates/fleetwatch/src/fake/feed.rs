@@ -8,7 +8,7 @@ use kube::core::{DynamicObject, ListMeta, ObjectMeta, TypeMeta};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    failure::{Failure, Verdict, bad_request, too_large},
+    failure::{Failure, WireStatus, bad_request, too_large},
     request::{Parameters, Selection, Target},
     store::{Change, Name, Store},
 };
@@ -112,7 +112,7 @@ enum Event {
     Modified(Shown),
     Deleted(Shown),
     Bookmark(Shown),
-    Error(Verdict),
+    Error(WireStatus),
 }
 
 pub(super) fn watch(

@@ -28,7 +28,7 @@ use tower::{BoxError, service_fn};
 use super::{
     apply,
     definition::Definition,
-    failure::{Failure, Verdict, bad_request, not_modelled, not_served},
+    failure::{Failure, WireStatus, bad_request, not_modelled, not_served},
     feed::{self, Form},
     request::{Parameters, Target},
     store::Store,
@@ -45,7 +45,7 @@ type Answer = Response<Chunks>;
 pub(super) struct Server {
     store: Mutex<Store>,
     /// Cancelled while the cluster is unreachable.
-    line: Mutex<CancellationToken>,
+    reachable: Mutex<CancellationToken>,
     pub(super) admission: Observed<Admission>,
     /// How many writes have come over the line.
     pub(super) writes: AtomicU64,
@@ -75,7 +75,7 @@ impl Server {
         }
         Self {
             store: Mutex::new(store),
-            line: Mutex::default(),
+            reachable: Mutex::default(),
             admission: Observed::default(),
             writes: AtomicU64::new(0),
         }
@@ -86,11 +86,11 @@ impl Server {
     }
 
     pub(super) fn set_reachable(&self, reachable: bool) {
-        let mut line = self.line.lock();
+        let mut token = self.reachable.lock();
         if !reachable {
-            line.cancel();
-        } else if line.is_cancelled() {
-            *line = CancellationToken::new();
+            token.cancel();
+        } else if token.is_cancelled() {
+            *token = CancellationToken::new();
         }
     }
 
@@ -107,11 +107,11 @@ impl Server {
     pub(super) fn remote_client(self: &Arc<Self>) -> Client {
         let server = Arc::clone(self);
         let send = move |request| {
-            let (server, line) = (Arc::clone(&server), server.line.lock().clone());
+            let (server, reachable) = (Arc::clone(&server), server.reachable.lock().clone());
             async move {
-                let answer = line.run_until_cancelled(server.admit_and_answer(request)).await;
+                let answer = reachable.run_until_cancelled(server.admit_and_answer(request)).await;
                 let answer = answer.ok_or_else(unreachable)?;
-                Ok::<_, Error>(answer.map(|chunks| into_body(until_cut(chunks, line))))
+                Ok::<_, Error>(answer.map(|chunks| into_body(until_cut(chunks, reachable))))
             }
         };
         Client::new(service_fn(send), "default")
@@ -205,7 +205,7 @@ fn act(store: &mut Store, target: &Target, head: &Parts, body: &[u8]) -> Result<
             let options = if body.is_empty() { Default::default() } else { write::decode(body)? };
             let last = write::delete(store, target, name, options)?;
             if last.finalizers().is_empty() && !target.definition.returns_deleted_object() {
-                return Ok(json(&Verdict::from(Status::success().boxed())));
+                return Ok(json(&WireStatus::from(Status::success().boxed())));
             }
             last
         }
@@ -231,7 +231,7 @@ fn header_of(head: &Parts, name: header::HeaderName) -> &str {
 
 fn refuse(failure: Failure) -> Answer {
     let code = StatusCode::from_u16(failure.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    with_status(code, json(&Verdict::from(failure)))
+    with_status(code, json(&WireStatus::from(failure)))
 }
 
 fn unknown(head: &Parts) -> Failure {
@@ -261,9 +261,10 @@ fn with_status(status: StatusCode, mut answer: Answer) -> Answer {
     answer
 }
 
-fn until_cut(chunks: Chunks, line: CancellationToken) -> Chunks {
-    let intact = chunks.take_until(line.clone().cancelled_owned());
-    let end = stream::once(async move { line.is_cancelled().then(|| Err(unreachable().into())) });
+fn until_cut(chunks: Chunks, reachable: CancellationToken) -> Chunks {
+    let intact = chunks.take_until(reachable.clone().cancelled_owned());
+    let end =
+        stream::once(async move { reachable.is_cancelled().then(|| Err(unreachable().into())) });
     intact.chain(end.filter_map(ready)).boxed()
 }
 

@@ -9,12 +9,12 @@ use crate::{Error, Member, Reason};
 pub(super) type SourceId = usize;
 
 #[derive(Default)]
-pub(super) struct Claims {
+pub(super) struct NameClaims {
     /// The winner first.
     by_name: BTreeMap<Arc<str>, Vec<(SourceId, Member)>>,
 }
 
-impl Claims {
+impl NameClaims {
     pub(super) fn winner(&self, name: &str) -> Option<&Member> {
         self.by_name.get(name)?.first().map(|(_, member)| member)
     }

@@ -8,13 +8,13 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    claims::{Claims, SourceId},
+    claims::{NameClaims, SourceId},
     interests::{Interest, Interests},
     source_state::{self, SourceState},
 };
 use crate::{
     ClusterSelector, Error, InformerManager, Member, Options, Reason,
-    cluster::{Core, Demand},
+    cluster::{RunningMember, WatchRequest},
     connect::Settings,
     context::Context,
     informer::Host,
@@ -26,20 +26,20 @@ pub(super) const PROGRAM: SourceId = 0;
 pub(crate) struct Fleet {
     pub(crate) host: Arc<Host>,
     settings: Settings,
-    state: Mutex<State>,
+    state: Mutex<FleetState>,
 }
 
 #[derive(Default)]
-struct State {
+struct FleetState {
     sources: Vec<SourceState>,
-    claims: Claims,
-    seats: BTreeMap<Arc<str>, Seat>,
+    claims: NameClaims,
+    entries: BTreeMap<Arc<str>, MemberEntry>,
     interests: Interests,
     /// The only members to cache, if replicas divide them.
-    share: Option<BTreeSet<Arc<str>>>,
+    owned_members: Option<BTreeSet<Arc<str>>>,
 }
 
-struct Seat {
+struct MemberEntry {
     member: Member,
     manager: InformerManager,
 }
@@ -49,36 +49,36 @@ impl Fleet {
         let host = Host::new(Context::new(options));
         let settings = Settings::new(&host.context.options, &host.tasks);
         let program = SourceState::new("the program", true);
-        let state = State { sources: vec![program], ..State::default() };
+        let state = FleetState { sources: vec![program], ..FleetState::default() };
         Self { host, settings, state: Mutex::new(state) }
     }
 
     pub(super) fn get(&self, name: &str) -> Option<InformerManager> {
         self.state
             .lock()
-            .seats
+            .entries
             .get(name)
-            .map(|seat| seat.manager.clone())
+            .map(|entry| entry.manager.clone())
             .filter(|m| !m.is_stopped())
     }
 
     pub(super) fn members(&self, selector: &ClusterSelector) -> Vec<InformerManager> {
         let state = self.state.lock();
-        let selected = state.seats.values().filter(|Seat { member, manager }| {
+        let selected = state.entries.values().filter(|MemberEntry { member, manager }| {
             selector.matches(&member.name, &member.labels) && !manager.is_stopped()
         });
-        selected.map(|seat| seat.manager.clone()).collect()
+        selected.map(|entry| entry.manager.clone()).collect()
     }
 
-    pub(super) fn cores(&self) -> Vec<Arc<Core>> {
+    pub(super) fn running_members(&self) -> Vec<Arc<RunningMember>> {
         self.members(&ClusterSelector::all())
             .iter()
-            .map(|member| Arc::clone(member.core()))
+            .map(|member| Arc::clone(member.running()))
             .collect()
     }
 
     /// Adds and removes interests, in one step for each member.
-    pub(crate) fn exchange(
+    pub(crate) fn update_watches(
         &self,
         added: &[Arc<Interest>],
         removed: &[Arc<Interest>],
@@ -92,35 +92,41 @@ impl Fleet {
         removed.iter().for_each(|interest| state.interests.remove(interest));
 
         // For each member that is concerned, the demands that it gains and those that it loses.
-        let mut changes = BTreeMap::<&str, (&InformerManager, [Vec<&Demand>; 2])>::new();
+        let mut changes = BTreeMap::<&str, (&InformerManager, [Vec<&WatchRequest>; 2])>::new();
         for (side, interests) in [added, removed].into_iter().enumerate() {
-            for interest in interests.iter().filter(|interest| !interest.demands.is_empty()) {
-                let seats = interest.candidates(&state.seats).into_iter();
-                for Seat { member, manager } in seats.filter(|seat| interest.selects(&seat.member))
+            for interest in interests.iter().filter(|interest| !interest.requests.is_empty()) {
+                let entries = interest.candidates(&state.entries).into_iter();
+                for MemberEntry { member, manager } in
+                    entries.filter(|entry| interest.selects(&entry.member))
                 {
-                    let (_, demands) =
+                    let (_, requests) =
                         changes.entry(&member.name).or_insert((manager, [vec![], vec![]]));
-                    demands[side].extend(&interest.demands);
+                    requests[side].extend(&interest.requests);
                 }
             }
         }
         for (manager, [added, removed]) in changes.into_values() {
-            manager.core().exchange(None, added.into_iter(), removed.into_iter(), replay);
+            manager.running().update_watches(None, added.into_iter(), removed.into_iter(), replay);
         }
     }
 
     /// From now on a member is cached only after [`set_cached`](Self::set_cached) says so.
     pub(crate) fn divide(&self) {
         let mut state = self.state.lock();
-        state.share = Some(BTreeSet::new());
-        state.seats.values().for_each(|seat| seat.manager.core().set_suspended(true));
+        state.owned_members = Some(BTreeSet::new());
+        state.entries.values().for_each(|entry| entry.manager.running().set_suspended(true));
     }
 
     pub(crate) fn set_cached(&self, name: &str, is_cached: bool) {
-        let State { share: Some(share), seats, .. } = &mut *self.state.lock() else { return };
-        let has_changed = if is_cached { share.insert(name.into()) } else { share.remove(name) };
-        if let Some(seat) = seats.get(name).filter(|_| has_changed) {
-            seat.manager.core().set_suspended(!is_cached);
+        let FleetState { owned_members: Some(owned_members), entries, .. } =
+            &mut *self.state.lock()
+        else {
+            return;
+        };
+        let has_changed =
+            if is_cached { owned_members.insert(name.into()) } else { owned_members.remove(name) };
+        if let Some(entry) = entries.get(name).filter(|_| has_changed) {
+            entry.manager.running().set_suspended(!is_cached);
         }
     }
 
@@ -132,7 +138,7 @@ impl Fleet {
     pub(super) fn add_source(&self, name: &str) -> SourceId {
         let mut state = self.state.lock();
         state.sources.push(SourceState::new(name, false));
-        self.review_sources(&state.sources);
+        self.publish_membership(&state.sources);
         state.sources.len() - 1
     }
 
@@ -147,17 +153,17 @@ impl Fleet {
         if !known.is_empty() && own.reports().next().is_none() {
             tracing::info!(source = own.name, "the source has recovered");
         }
-        self.review_sources(&state.sources);
+        self.publish_membership(&state.sources);
     }
 
-    fn review_sources(&self, sources: &[SourceState]) {
+    fn publish_membership(&self, sources: &[SourceState]) {
         self.host.set_membership(source_state::membership(sources));
         self.host.signal.raise();
     }
 
     pub(super) fn insert(&self, source: SourceId, member: Member) {
         let name = Arc::clone(&member.name);
-        self.claim(|claims| {
+        self.edit_claims(|claims| {
             if source == PROGRAM {
                 // It has one claim to a name, whatever the origin.
                 claims.remove(source, &name);
@@ -168,14 +174,14 @@ impl Fleet {
     }
 
     pub(super) fn remove(&self, source: SourceId, name: &str) {
-        self.claim(|claims| {
+        self.edit_claims(|claims| {
             claims.remove(source, name);
             [name.into()]
         });
     }
 
     /// Edits the claims, and then seats the winners of the names that `edit` returns.
-    pub(super) fn claim<N>(&self, edit: impl FnOnce(&mut Claims) -> N)
+    pub(super) fn edit_claims<N>(&self, edit: impl FnOnce(&mut NameClaims) -> N)
     where
         N: IntoIterator<Item = Arc<str>>,
     {
@@ -184,34 +190,39 @@ impl Fleet {
             return;
         }
         for name in edit(&mut state.claims) {
-            self.seat(&mut state, name);
+            self.sync_manager(&mut state, name);
         }
         self.host.signal.raise();
     }
 
-    fn seat(&self, state: &mut State, name: Arc<str>) {
-        let State { claims, seats, interests, share, .. } = state;
+    fn sync_manager(&self, state: &mut FleetState, name: Arc<str>) {
+        let FleetState { claims, entries, interests, owned_members, .. } = state;
         let Some(member) = claims.winner(&name) else {
-            return seats
+            return entries
                 .remove(&name)
                 .into_iter()
-                .for_each(|seat| seat.manager.core().shut_down());
+                .for_each(|entry| entry.manager.running().shut_down());
         };
-        match seats.get_mut(&name).filter(|seat| !seat.manager.is_stopped()) {
-            Some(seat) if seat.member == *member => {}
-            Some(seat) => {
-                let old = std::mem::replace(&mut seat.member, member.clone());
-                let added = interests.demands(member, Some(&old));
-                let removed = interests.demands(&old, Some(member));
-                seat.manager.core().exchange(Some(member.clone()), added, removed, false);
+        match entries.get_mut(&name).filter(|entry| !entry.manager.is_stopped()) {
+            Some(entry) if entry.member == *member => {}
+            Some(entry) => {
+                let old = std::mem::replace(&mut entry.member, member.clone());
+                let added = interests.requests(member, Some(&old));
+                let removed = interests.requests(&old, Some(member));
+                entry.manager.running().update_watches(Some(member.clone()), added, removed, false);
             }
             None => {
-                let core = Core::new(member.clone(), self.host.child(&name), &self.settings);
-                core.set_suspended(share.as_ref().is_some_and(|share| !share.contains(&name)));
-                let manager = InformerManager::start(core);
-                let added = interests.demands(member, None);
-                manager.core().exchange(None, added, [].into_iter(), false);
-                seats.insert(name, Seat { member: member.clone(), manager });
+                let running =
+                    RunningMember::new(member.clone(), self.host.child(&name), &self.settings);
+                running.set_suspended(
+                    owned_members
+                        .as_ref()
+                        .is_some_and(|owned_members| !owned_members.contains(&name)),
+                );
+                let manager = InformerManager::start(running);
+                let added = interests.requests(member, None);
+                manager.running().update_watches(None, added, [].into_iter(), false);
+                entries.insert(name, MemberEntry { member: member.clone(), manager });
             }
         }
     }
@@ -222,8 +233,8 @@ impl Fleet {
             state.sources.iter().flat_map(|s| s.reports().cloned()).collect();
         problems.extend(state.claims.clashes(|source| state.sources[source].name.clone()));
         let mut by_id = BTreeMap::new();
-        for (name, seat) in state.seats.iter().filter(|(_, seat)| !seat.manager.is_stopped()) {
-            let Some(id) = seat.manager.health().cluster_id().map(str::to_owned) else { continue };
+        for (name, entry) in state.entries.iter().filter(|(_, entry)| !entry.manager.is_stopped()) {
+            let Some(id) = entry.manager.health().cluster_id().map(str::to_owned) else { continue };
             let first = *by_id.entry(id).or_insert(name);
             if first != name {
                 let message = format!(
@@ -239,9 +250,9 @@ impl Fleet {
         let mut state = self.state.lock();
         self.host.tasks.cancel();
         let ended = std::mem::take(&mut *state);
-        ended.seats.values().for_each(|seat| seat.manager.core().shut_down());
+        ended.entries.values().for_each(|entry| entry.manager.running().shut_down());
         drop(state);
-        self.host.close_views();
+        self.host.close_cache_sets();
     }
 }
 

@@ -7,12 +7,12 @@ use std::{
 
 use indexmap::IndexMap;
 
-use crate::{ClusterSelector, Member, cluster::Demand};
+use crate::{ClusterSelector, Member, cluster::WatchRequest};
 
 /// Demands, and the members to make them of.
 pub(crate) struct Interest {
     pub(crate) selector: ClusterSelector,
-    pub(crate) demands: Vec<Demand>,
+    pub(crate) requests: Vec<WatchRequest>,
 }
 
 /// Interests by their addresses.
@@ -64,15 +64,15 @@ impl Interests {
     }
 
     /// The demands of the interests that select `member`, and do not select it as `other`.
-    pub(super) fn demands<'a>(
+    pub(super) fn requests<'a>(
         &'a self,
         member: &'a Member,
         other: Option<&'a Member>,
-    ) -> impl Iterator<Item = &'a Demand> {
+    ) -> impl Iterator<Item = &'a WatchRequest> {
         let named = self.by_name.get(&*member.name).into_iter().flat_map(Set::values);
         (self.unnamed.values().chain(named))
             .filter(move |own| own.selects(member) && !other.is_some_and(|m| own.selects(m)))
-            .flat_map(|interest| &interest.demands)
+            .flat_map(|interest| &interest.requests)
     }
 }
 

@@ -1,8 +1,8 @@
 //! The source of members that reads kubeconfig files and follows their edits.
 
+mod context_set;
 mod file;
 mod input;
-mod roster;
 mod scan;
 #[cfg(test)]
 mod tests;
@@ -12,8 +12,8 @@ use std::{path::PathBuf, time::Duration};
 use globset::{Glob, GlobMatcher};
 
 use self::{
+    context_set::Candidate,
     input::Input,
-    roster::Claim,
     scan::{Findings, Scanner},
 };
 use crate::{
@@ -137,8 +137,8 @@ async fn follow(mut scanner: Scanner, source: &Source) -> Result<(), Error> {
     loop {
         let findings;
         (findings, scanner) = blocking(move || (scanner.scan(), scanner)).await?;
-        if let Some(Findings { claims, problems }) = findings {
-            source.replace(claims.into_iter().map(member));
+        if let Some(Findings { candidates, problems }) = findings {
+            source.replace(candidates.into_iter().map(member));
             source.report(problems, |problem| problem.reason() != crate::Reason::InvalidInput);
             source.mark_loaded();
         }
@@ -146,7 +146,7 @@ async fn follow(mut scanner: Scanner, source: &Source) -> Result<(), Error> {
     }
 }
 
-fn member(Claim { name, origin, connection, namespace }: Claim) -> Member {
+fn member(Candidate { name, origin, connection, namespace }: Candidate) -> Member {
     let member = Member::new(name, connection).origin(origin);
     match namespace {
         Some(namespace) => member.fallback_namespace(namespace),

@@ -53,7 +53,7 @@ impl ClusterRegistry {
         let fleet = Arc::new(Fleet::new(options));
         let weak = Arc::downgrade(&fleet);
         saver::start(&fleet.host, move || {
-            weak.upgrade().map(|fleet| fleet.cores()).unwrap_or_default()
+            weak.upgrade().map(|fleet| fleet.running_members()).unwrap_or_default()
         });
         Self(fleet)
     }
@@ -111,7 +111,7 @@ impl ClusterRegistry {
 
     /// Whether `informer` comes from this registry, or from one of its members.
     pub fn owns(&self, informer: &Informer) -> bool {
-        Arc::ptr_eq(&informer.view().host().context, &self.0.host.context)
+        Arc::ptr_eq(&informer.cache_set().host().context, &self.0.host.context)
     }
 
     /// Why the registry may lack members: a source is [loading](Reason::Loading) or has a
@@ -178,7 +178,7 @@ impl ClusterRegistry {
     /// Stops every source and every member, for good, as [`InformerManager::stop`] describes.
     /// With a [state folder](Options::state_dir), it saves the caches that have changed.
     pub async fn stop(&self) {
-        let saving = saver::finish(&self.0.host, &self.0.cores());
+        let saving = saver::finish(&self.0.host, &self.0.running_members());
         self.0.shut_down();
         saving.await;
         self.0.host.tasks.finished().await;

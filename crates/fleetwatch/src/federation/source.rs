@@ -65,7 +65,7 @@ impl Source {
     /// Makes these the source's only members. Those that it already has carry on undisturbed.
     pub fn replace(&self, members: impl IntoIterator<Item = Member>) {
         let members = members.into_iter().collect();
-        self.with_fleet(|fleet| fleet.claim(|claims| claims.replace(self.id, members)));
+        self.with_fleet(|fleet| fleet.edit_claims(|claims| claims.replace(self.id, members)));
     }
 
     /// Says that the first load is complete. Call it even if that load failed, with its

@@ -18,7 +18,7 @@ pub(crate) use self::saved::{CacheFile, Unsaved};
 pub(super) use self::write::Write;
 use super::{
     backlog::Delta,
-    index::Table,
+    index::IndexTable,
     mailbox::Mailbox,
     store::{Skipped, Store, name_of},
 };
@@ -38,7 +38,7 @@ pub(crate) struct Cache {
 struct Inner {
     store: Store,
     skipped: Skipped,
-    tables: Vec<Table>,
+    tables: Vec<IndexTable>,
     mailboxes: Vec<Arc<Mailbox>>,
     condition: Condition,
     counts: Counts,
@@ -51,7 +51,7 @@ struct Inner {
 }
 
 /// What a subscriber knew of a cache when it stopped listening.
-pub(super) struct Departure {
+pub(super) struct DetachedCache {
     objects: Store,
     status: CacheStatus,
 }
@@ -118,7 +118,7 @@ impl Cache {
     /// Queues the objects and the state, and from then on every change.
     ///
     /// If this cache takes over from another, the objects that both hold are updates.
-    pub(super) fn attach(&self, mailbox: &Arc<Mailbox>, predecessor: Option<Departure>) {
+    pub(super) fn attach(&self, mailbox: &Arc<Mailbox>, predecessor: Option<DetachedCache>) {
         let mut inner = self.inner.write();
         let mut deltas = Vec::with_capacity(inner.store.len() + 1);
         match predecessor {
@@ -128,7 +128,7 @@ impl Cache {
                     let old = predecessor.objects.remove(name_of(new));
                     Delta::replace(old, new.clone(), DeleteCause::Unwatched, &mut deltas);
                 }
-                deltas.extend(predecessor.farewell());
+                deltas.extend(predecessor.into_deletes());
             }
         }
         deltas.push(Delta::State { status: self.status_of(&inner), first: true });
@@ -144,10 +144,10 @@ impl Cache {
         self.status_of(&inner)
     }
 
-    pub(super) fn detach(&self, mailbox: &Arc<Mailbox>) -> Departure {
+    pub(super) fn detach(&self, mailbox: &Arc<Mailbox>) -> DetachedCache {
         let mut inner = self.inner.write();
         inner.mailboxes.retain(|other| !Arc::ptr_eq(other, mailbox));
-        Departure { objects: inner.store.clone(), status: self.status_of(&inner) }
+        DetachedCache { objects: inner.store.clone(), status: self.status_of(&inner) }
     }
 
     /// Detaches a mailbox that no one reads any more.
@@ -164,9 +164,9 @@ impl Cache {
     }
 }
 
-impl Departure {
+impl DetachedCache {
     /// The events that tell a subscriber that all of it is gone.
-    pub(super) fn farewell(self) -> Vec<Delta> {
+    pub(super) fn into_deletes(self) -> Vec<Delta> {
         let gone = self.objects.iter().map(|old| Delta::gone(old.clone(), DeleteCause::Unwatched));
         gone.chain([Delta::Detached(self.status)]).collect()
     }

@@ -117,7 +117,7 @@ impl Handler {
     }
 
     pub(super) fn register(&self, informer: &Informer) -> Registration {
-        let host = informer.view.host();
+        let host = informer.cache_set.host();
         let mut current = self.dispatcher.lock();
         // One whose informers have all ended is used again, since it may still be delivering
         // their deletes. Those must not overtake the adds of a member that has come back.
@@ -131,7 +131,7 @@ impl Handler {
         });
         *current = Arc::downgrade(&dispatcher);
         drop(current);
-        if dispatcher.subscriber.enter() {
+        if dispatcher.subscriber.add_cache_set() {
             let subscriber = Arc::clone(&dispatcher.subscriber);
             let task = dispatch(subscriber, self.callback.clone(), self.resync);
             let running = dispatcher.running.subscribe();
@@ -162,22 +162,22 @@ impl Registration {
     /// that, which `stop` does not wait for. Detaching one handler again for the same watch and
     /// clusters keeps nothing more.
     pub fn detach(self) {
-        let Informer { view, subject, .. } = &self.subscription.informer;
+        let Informer { cache_set, subject, .. } = &self.subscription.informer;
         let key = (Arc::as_ptr(&self.dispatcher).addr(), subject.clone());
-        if view.host().add_detached(key.clone()) {
+        if cache_set.host().add_detached(key.clone()) {
             // The host's own tasks are cancelled at the start of a stop, before the last events.
-            view.host().tasks.runtime().spawn(self.keep(key));
+            cache_set.host().tasks.runtime().spawn(self.keep(key));
         }
     }
 
     async fn keep(self, key: Detached) {
         let Self { subscription, dispatcher } = self;
-        let view = &subscription.informer.view;
-        view.closed().await;
-        view.host().remove_detached(&key);
+        let cache_set = &subscription.informer.cache_set;
+        cache_set.closed().await;
+        cache_set.host().remove_detached(&key);
         drop(subscription);
         // Otherwise another registration keeps the handler.
-        if !dispatcher.subscriber.has_views() {
+        if !dispatcher.subscriber.has_cache_sets() {
             let _ = timeout(LAST_EVENTS_TIMEOUT, dispatcher.running.closed()).await;
         }
     }

@@ -23,7 +23,7 @@ pub(crate) struct Host {
     /// Raised after any change in members, caches or states.
     pub(crate) signal: Signal,
     membership: RwLock<Membership>,
-    views: Mutex<Vec<Weak<dyn Close>>>,
+    cache_sets: Mutex<Vec<Weak<dyn Close>>>,
     detached: Mutex<HashSet<Detached>>,
 }
 
@@ -47,7 +47,7 @@ impl Host {
             tasks,
             signal,
             membership: RwLock::default(),
-            views: Mutex::default(),
+            cache_sets: Mutex::default(),
             detached: Mutex::default(),
         })
     }
@@ -57,16 +57,16 @@ impl Host {
         !self.tasks.has_parent()
     }
 
-    /// Has `view` closed when the host stops, or now if it has.
-    pub(super) fn adopt(&self, view: &Arc<impl Close>) {
-        let mut views = self.views.lock();
-        if views.len() == views.capacity() {
-            views.retain(|view| view.strong_count() > 0);
+    /// Has `cache_set` closed when the host stops, or now if it has.
+    pub(super) fn close_on_stop(&self, cache_set: &Arc<impl Close>) {
+        let mut cache_sets = self.cache_sets.lock();
+        if cache_sets.len() == cache_sets.capacity() {
+            cache_sets.retain(|cache_set| cache_set.strong_count() > 0);
         }
-        views.push(Arc::downgrade(view) as _);
-        drop(views);
+        cache_sets.push(Arc::downgrade(cache_set) as _);
+        drop(cache_sets);
         if self.tasks.is_cancelled() {
-            view.close();
+            cache_set.close();
         }
     }
 
@@ -96,9 +96,9 @@ impl Host {
     }
 
     /// Call after cancelling the tasks.
-    pub(crate) fn close_views(&self) {
-        let views = std::mem::take(&mut *self.views.lock());
-        views.iter().filter_map(Weak::upgrade).for_each(|view| view.close());
+    pub(crate) fn close_cache_sets(&self) {
+        let cache_sets = std::mem::take(&mut *self.cache_sets.lock());
+        cache_sets.iter().filter_map(Weak::upgrade).for_each(|cache_set| cache_set.close());
         self.signal.raise();
     }
 }

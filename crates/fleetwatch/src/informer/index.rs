@@ -91,20 +91,20 @@ type Objects = HashMap<usize, Object>;
 
 /// One index of one cache.
 ///
-/// The user's function may not run under the cache's lock, so a new object is first `unfiled`.
+/// The user's function may not run under the cache's lock, so a new object is first `unindexed`.
 /// A query looks at those one by one, and is therefore never behind the store.
-pub(super) struct Table {
+pub(super) struct IndexTable {
     index: Weak<Function>,
-    unfiled: Objects,
+    unindexed: Objects,
     by_value: HashMap<Arc<str>, Objects>,
     values: HashMap<usize, SmallVec<[Arc<str>; 1]>>,
 }
 
-impl Table {
+impl IndexTable {
     pub(super) fn new<'a>(index: &Index, objects: impl Iterator<Item = &'a Object>) -> Self {
         Self {
             index: Arc::downgrade(&index.0),
-            unfiled: objects.map(|object| (object.address(), object.clone())).collect(),
+            unindexed: objects.map(|object| (object.address(), object.clone())).collect(),
             by_value: HashMap::new(),
             values: HashMap::new(),
         }
@@ -120,14 +120,14 @@ impl Table {
 
     /// Its index, if there are objects to file.
     pub(super) fn behind(&self) -> Option<Index> {
-        (!self.unfiled.is_empty()).then(|| self.index.upgrade().map(Index)).flatten()
+        (!self.unindexed.is_empty()).then(|| self.index.upgrade().map(Index)).flatten()
     }
 
-    pub(super) fn unfiled(&self) -> impl Iterator<Item = &Object> {
-        self.unfiled.values()
+    pub(super) fn unindexed(&self) -> impl Iterator<Item = &Object> {
+        self.unindexed.values()
     }
 
-    pub(super) fn filed(&self, value: &str) -> impl Iterator<Item = &Object> {
+    pub(super) fn with_value(&self, value: &str) -> impl Iterator<Item = &Object> {
         self.by_value.get(value).into_iter().flat_map(Objects::values)
     }
 
@@ -136,17 +136,17 @@ impl Table {
             self.remove(old.address());
         }
         if let Delta::Added(new) | Delta::Updated { new, .. } = delta {
-            self.unfiled.insert(new.address(), new.clone());
+            self.unindexed.insert(new.address(), new.clone());
         }
     }
 
     /// Does nothing if the object has been filed or replaced since it was handed out.
-    pub(super) fn file(&mut self, object: &Object, values: &[String]) {
-        if self.unfiled.remove(&object.address()).is_none() {
+    pub(super) fn insert(&mut self, object: &Object, values: &[String]) {
+        if self.unindexed.remove(&object.address()).is_none() {
             return;
         }
-        if self.unfiled.is_empty() {
-            self.unfiled.shrink_to(16);
+        if self.unindexed.is_empty() {
+            self.unindexed.shrink_to(16);
         }
         for value in values.iter().map(String::as_str) {
             let known = self.by_value.get_key_value(value).map(|(value, _)| Arc::clone(value));
@@ -159,7 +159,7 @@ impl Table {
     }
 
     fn remove(&mut self, address: usize) {
-        self.unfiled.remove(&address);
+        self.unindexed.remove(&address);
         for value in self.values.remove(&address).into_iter().flatten() {
             if let Some(objects) = self.by_value.get_mut(&value) {
                 objects.remove(&address);
@@ -169,7 +169,7 @@ impl Table {
                 }
             }
         }
-        shrink(&mut self.unfiled);
+        shrink(&mut self.unindexed);
         shrink(&mut self.by_value);
         shrink(&mut self.values);
     }

@@ -30,7 +30,7 @@ impl Informer {
         };
         self.wait_until(key, || {
             self.get(key).found().is_some_and(|object| is_reached(object.resource_version()))
-                || self.view.version_of(key).is_some_and(|version| is_reached(&version))
+                || self.cache_set.version_of(key).is_some_and(|version| is_reached(&version))
         })
         .await
     }

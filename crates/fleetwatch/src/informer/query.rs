@@ -62,7 +62,7 @@ impl Query {
     }
 
     /// Applies the other indexes. It runs their functions, so no lock may be held.
-    pub(super) fn sift(&self, objects: &mut Vec<Object>) {
+    pub(super) fn apply_other_indexes(&self, objects: &mut Vec<Object>) {
         for (index, value) in self.indexes.iter().skip(1) {
             objects.retain(|object| index.values(object).contains(value));
         }

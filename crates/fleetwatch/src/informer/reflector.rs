@@ -38,13 +38,13 @@ use tokio::time::{sleep, timeout};
 
 use self::{
     check::{Checks, Differences, Finding},
-    follow::Stream,
+    follow::OpenWatch,
 };
 use super::{Cache, CacheFile, Collection, protobuf::Negotiator};
 use crate::{
     CacheState, Error, Reason, ResourceInfo, Watch,
     connect::ResponseBody,
-    context::{Backoff, Budget, Claim, Context, Patience, Turns},
+    context::{Backoff, Budget, Context, ListLimiter, Reservation, StartupRetries},
     object::Packer,
 };
 
@@ -69,20 +69,20 @@ pub(crate) trait Upstream: Send + Sync + 'static {
     fn minor_version(&self) -> Option<u32>;
 
     /// How often the member's address has changed.
-    fn moves(&self) -> u64;
+    fn address_changes(&self) -> u64;
 
     /// Whether each watch has a connection of its own, without pings to show that it is alive.
     fn is_http1(&self) -> bool;
 
     /// Has the server's identity checked before anything more is sent.
-    fn doubt(&self);
+    fn request_probe(&self);
 
     /// The next reason, from now on, to abandon open requests.
     fn interruption(&self) -> BoxFuture<'static, Interruption>;
 
     /// Lets the member act on a failure, and add its advice, before it shows. The member may end
     /// the reflector.
-    fn failing(&self, error: Error) -> impl Future<Output = Error> + Send;
+    fn handle_failure(&self, error: Error) -> impl Future<Output = Error> + Send;
 
     /// Says that the cache has listed, or else failed.
     fn settled(&self, listed: bool);
@@ -98,20 +98,20 @@ pub(crate) enum Interruption {
 
 /// What the caches of one member share.
 #[derive(Debug)]
-pub(crate) struct Allowance {
+pub(crate) struct MemberContext {
     context: Arc<Context>,
-    turns: Turns,
+    list_limiter: ListLimiter,
     budget: Budget,
     /// Cleared once the server has refused a streaming list and then served pages.
     streams_lists: AtomicBool,
     negotiator: Arc<Negotiator>,
 }
 
-impl Allowance {
+impl MemberContext {
     pub(crate) fn new(context: &Arc<Context>) -> Arc<Self> {
         Arc::new(Self {
             context: Arc::clone(context),
-            turns: context.turns.for_member(),
+            list_limiter: context.list_limiter.for_member(),
             budget: Budget::new(context.options.max_member_bytes),
             streams_lists: context.options.streaming_lists.into(),
             negotiator: Negotiator::new(context),
@@ -119,18 +119,18 @@ impl Allowance {
     }
 }
 
-enum State {
+enum ReflectorState {
     /// For the server to be known to answer.
     Waiting,
     Listing,
     Resuming(String),
-    Watching(Box<Stream>),
+    Watching(Box<OpenWatch>),
     Failed(Error),
 }
 
 /// Whether the server numbers the changes to a resource.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum History {
+enum Versioning {
     /// No list has succeeded yet.
     Unknown,
     Versioned,
@@ -140,29 +140,29 @@ enum History {
 }
 
 /// What a reflector reads from, which a check of the cache shares with the running watch.
-struct Source<U> {
+struct ListWatcher<U> {
     upstream: U,
     cache: Arc<Cache>,
     resource: ResourceInfo,
-    allowance: Arc<Allowance>,
+    member_context: Arc<MemberContext>,
 }
 
 pub(crate) struct Reflector<U> {
-    source: Arc<Source<U>>,
+    list_watcher: Arc<ListWatcher<U>>,
     packer: Packer,
     /// The cache's share of the member's budget.
-    claim: Claim,
+    reservation: Reservation,
     /// Every change up to this version is in the cache. `None` calls for a list.
     version: Option<String>,
-    history: History,
+    versioning: Versioning,
     /// Whether the server has been seen to send this resource's watches a bookmark every minute.
     has_bookmarks: bool,
-    /// [`Upstream::moves`] when the cache was last listed or watched.
-    moves: u64,
+    /// [`Upstream::address_changes`] when the cache was last listed or watched.
+    address_changes: u64,
     /// Whether the cache has been without a watch in a way that its state does not show as a failure.
     needs_check: bool,
     /// Lasts until the first watch is open.
-    patience: Patience,
+    startup_retries: StartupRetries,
     backoff: Backoff,
     /// Since the version last advanced.
     failed_resumes: u32,
@@ -174,74 +174,74 @@ impl<U: Upstream> Reflector<U> {
         upstream: U,
         cache: Arc<Cache>,
         resource: ResourceInfo,
-        allowance: Arc<Allowance>,
+        member_context: Arc<MemberContext>,
     ) -> Self {
-        let source = Arc::new(Source { upstream, cache, resource, allowance });
+        let list_watcher = Arc::new(ListWatcher { upstream, cache, resource, member_context });
         Self {
-            packer: source.packer(),
-            claim: source.allowance.budget.claim(),
+            packer: list_watcher.packer(),
+            reservation: list_watcher.member_context.budget.reserve(),
             version: None,
-            history: History::Unknown,
+            versioning: Versioning::Unknown,
             has_bookmarks: false,
-            moves: 0,
+            address_changes: 0,
             needs_check: false,
-            patience: Patience::default(),
+            startup_retries: StartupRetries::default(),
             backoff: Backoff::default(),
             failed_resumes: 0,
             checks: Checks::default(),
-            source,
+            list_watcher,
         }
     }
 
     /// Runs until it is dropped.
     pub(crate) async fn run(mut self) {
         Box::pin(self.restore()).await;
-        let mut state = State::Waiting;
+        let mut state = ReflectorState::Waiting;
         let mut interruption = None;
         let mut check = pending().boxed();
         // What a check has left for the next watch to explain.
         let mut unexplained: Option<Differences> = None;
         loop {
             match state {
-                State::Waiting => interruption = None,
-                State::Listing | State::Resuming(_) => {
-                    interruption.get_or_insert_with(|| self.source.upstream.interruption());
+                ReflectorState::Waiting => interruption = None,
+                ReflectorState::Listing | ReflectorState::Resuming(_) => {
+                    interruption.get_or_insert_with(|| self.list_watcher.upstream.interruption());
                 }
                 // A check outlives a clean end of the watch, which may come sooner than its own.
-                State::Watching(_) if self.has_lost_contact() => {
+                ReflectorState::Watching(_) if self.has_lost_contact() => {
                     unexplained = None;
-                    check = self.checks.start(&self.source, self.version.as_deref());
+                    check = self.checks.start(&self.list_watcher, self.version.as_deref());
                 }
-                State::Watching(_) => {
+                ReflectorState::Watching(_) => {
                     if let Some(differences) = unexplained.take() {
-                        check = differences.judge(&self.source);
+                        check = differences.resume(&self.list_watcher);
                     }
                 }
-                State::Failed(_) => {
+                ReflectorState::Failed(_) => {
                     (interruption, check, unexplained) = (None, pending().boxed(), None);
                 }
             }
             state = tokio::select! {
                 biased;
                 Some(cause) = OptionFuture::from(interruption.as_mut()) => match cause {
-                    Interruption::Renew => State::Waiting,
-                    Interruption::Lost(error) => State::Failed(error),
+                    Interruption::Renew => ReflectorState::Waiting,
+                    Interruption::Lost(error) => ReflectorState::Failed(error),
                 },
                 finding = &mut check => match finding {
-                    Finding::Wrong(error) => State::Failed(error),
+                    Finding::Wrong(error) => ReflectorState::Failed(error),
                     Finding::Equal(version) => {
                         (check, self.version) = (pending().boxed(), Some(version.to_string()));
-                        self.source.confirm(self.version.clone());
-                        State::Waiting
+                        self.list_watcher.confirm(self.version.clone());
+                        ReflectorState::Waiting
                     }
                     Finding::Silent(differences) => {
                         (check, unexplained) = (pending().boxed(), Some(differences));
-                        self.source.upstream.doubt();
-                        State::Waiting
+                        self.list_watcher.upstream.request_probe();
+                        ReflectorState::Waiting
                     }
                 },
                 next = Box::pin(self.step(state)) => next.unwrap_or_else(|error| {
-                    if error.is_remedied() { State::Waiting } else { State::Failed(error) }
+                    if error.is_remedied() { ReflectorState::Waiting } else { ReflectorState::Failed(error) }
                 }),
             };
         }
@@ -249,50 +249,54 @@ impl<U: Upstream> Reflector<U> {
 
     /// Fills the cache from its file, if it has one.
     async fn restore(&mut self) -> Option<()> {
-        let Source { upstream, cache, allowance, .. } = &*self.source;
-        let folder = allowance.context.folder.as_ref()?;
+        let ListWatcher { upstream, cache, member_context, .. } = &*self.list_watcher;
+        let folder = member_context.context.folder.as_ref()?;
         let file = CacheFile::of(cache.spec(), &upstream.identity())?;
-        let (restored, packer) = file.restore(folder, self.source.packer()).await?;
-        self.claim.set(restored.store.bytes()).ok()?;
+        let (restored, packer) = file.restore(folder, self.list_watcher.packer()).await?;
+        self.reservation.try_resize(restored.store.bytes()).ok()?;
         (self.packer, self.version) = (packer, Some(restored.version.clone()));
-        (self.history, self.needs_check) = (History::Versioned, true);
+        (self.versioning, self.needs_check) = (Versioning::Versioned, true);
         cache.restore(restored);
         Some(())
     }
 
-    async fn step(&mut self, state: State) -> Result<State, Error> {
+    async fn step(&mut self, state: ReflectorState) -> Result<ReflectorState, Error> {
         match state {
-            State::Waiting => {
+            ReflectorState::Waiting => {
                 self.wait_for_server().await;
-                Ok(self.version.clone().map_or(State::Listing, State::Resuming))
+                Ok(self.version.clone().map_or(ReflectorState::Listing, ReflectorState::Resuming))
             }
-            State::Listing => {
-                (self.moves, self.needs_check) = (self.source.upstream.moves(), false);
+            ReflectorState::Listing => {
+                (self.address_changes, self.needs_check) =
+                    (self.list_watcher.upstream.address_changes(), false);
                 let (version, stream) = self.list().await?;
-                self.history =
-                    if version.is_some() { History::Versioned } else { History::Unversioned };
+                self.versioning =
+                    if version.is_some() { Versioning::Versioned } else { Versioning::Unversioned };
                 (self.version, self.failed_resumes) = (version.clone(), 0);
-                self.source.upstream.settled(true);
+                self.list_watcher.upstream.settled(true);
                 Ok(match (stream, version) {
-                    (Some(stream), _) => State::Watching(Box::new(stream)),
-                    (None, Some(version)) => State::Resuming(version),
+                    (Some(stream), _) => ReflectorState::Watching(Box::new(stream)),
+                    (None, Some(version)) => ReflectorState::Resuming(version),
                     // Only now is it known that the watch has to come first.
-                    (None, None) => State::Listing,
+                    (None, None) => ReflectorState::Listing,
                 })
             }
-            State::Resuming(version) => {
-                let stream = self.source.without_watch(self.source.open(Some(&version))).await;
-                Ok(State::Watching(Box::new(stream.map_err(|error| error.during("cannot watch"))?)))
+            ReflectorState::Resuming(version) => {
+                let stream =
+                    self.list_watcher.without_watch(self.list_watcher.open(Some(&version))).await;
+                Ok(ReflectorState::Watching(Box::new(
+                    stream.map_err(|error| error.during("cannot watch"))?,
+                )))
             }
-            State::Watching(stream) => {
-                self.patience.end();
+            ReflectorState::Watching(stream) => {
+                self.startup_retries.end();
                 self.follow(*stream).await?;
                 // The next connection may reach another server.
-                self.source.upstream.doubt();
-                Ok(State::Waiting)
+                self.list_watcher.upstream.request_probe();
+                Ok(ReflectorState::Waiting)
             }
-            State::Failed(error) => {
-                let interruption = self.source.upstream.interruption();
+            ReflectorState::Failed(error) => {
+                let interruption = self.list_watcher.upstream.interruption();
                 let pause = self.fail(error).await;
                 tokio::select! {
                     biased;
@@ -300,60 +304,61 @@ impl<U: Upstream> Reflector<U> {
                     _ = interruption => self.backoff.reset(),
                     () = sleep(pause) => {}
                 }
-                Ok(State::Waiting)
+                Ok(ReflectorState::Waiting)
             }
         }
     }
 
     /// Whether the watch that has just opened may be on another history than the cache.
     fn has_lost_contact(&mut self) -> bool {
-        let moves = self.source.upstream.moves();
-        let has_moved = std::mem::replace(&mut self.moves, moves) != moves;
-        let condition = self.source.cache.condition();
+        let address_changes = self.list_watcher.upstream.address_changes();
+        let has_moved =
+            std::mem::replace(&mut self.address_changes, address_changes) != address_changes;
+        let condition = self.list_watcher.cache.condition();
         let has_failed = condition.state != CacheState::Synced && !condition.is_catching_up();
         std::mem::take(&mut self.needs_check) || has_moved || has_failed
     }
 
     async fn wait_for_server(&mut self) {
-        let Source { upstream, cache, .. } = &*self.source;
+        let ListWatcher { upstream, cache, .. } = &*self.list_watcher;
         let mut was_down = false;
         let ready = upstream.ready(|error| {
             was_down = true;
             cache.fail(error.clone());
         });
-        self.source.without_watch(ready).await;
+        self.list_watcher.without_watch(ready).await;
         if was_down {
             // The member's own backoff has paced the attempts.
             self.backoff.reset();
             // A cache with data is only as good as new once its watch runs again.
             if !cache.state().has_data() {
                 cache.recover();
-                self.patience = Patience::default();
+                self.startup_retries = StartupRetries::default();
             }
         }
     }
 
     /// Shows the failure, decides how to go on, and returns how long to pause first.
     async fn fail(&mut self, mut error: Error) -> Duration {
-        let Source { upstream, cache, allowance, .. } = &*self.source;
+        let ListWatcher { upstream, cache, member_context, .. } = &*self.list_watcher;
         // Saved data has often expired. It is then listed as at a cold start, which is no failure.
         if error.reason() == Reason::Expired && cache.is_restored() && self.version.take().is_some()
         {
             cache.recover();
             return Duration::ZERO;
         }
-        if let Some(pause) = self.patience.excuse(&error) {
+        if let Some(pause) = self.startup_retries.delay_after(&error) {
             self.needs_check = true;
             return pause;
         }
-        upstream.doubt();
-        error = upstream.failing(error).await;
-        let remedy = Remedy::for_reason(error.reason());
-        self.failed_resumes += u32::from(remedy.suspects_version);
-        if remedy.relist || self.failed_resumes >= MAX_FAILED_RESUMES {
+        upstream.request_probe();
+        error = upstream.handle_failure(error).await;
+        let policy = RetryPolicy::for_reason(error.reason());
+        self.failed_resumes += u32::from(policy.suspects_version);
+        if policy.relist || self.failed_resumes >= MAX_FAILED_RESUMES {
             (self.version, self.failed_resumes) = (None, 0);
         }
-        let ceiling = allowance.context.options.retry_interval * remedy.intervals;
+        let ceiling = member_context.context.options.retry_interval * policy.intervals;
         let pause = match error.reason() {
             // Another attempt costs a whole list, and will not fit any sooner.
             Reason::TooLarge => ceiling,
@@ -369,7 +374,7 @@ impl<U: Upstream> Reflector<U> {
     }
 }
 
-impl<U: Upstream> Source<U> {
+impl<U: Upstream> ListWatcher<U> {
     /// Ends a restore, and perhaps moves the cache to a later version.
     fn confirm(&self, version: Option<String>) {
         self.cache.confirm(version);
@@ -377,22 +382,23 @@ impl<U: Upstream> Source<U> {
     }
 
     fn packer(&self) -> Packer {
-        let (spec, dictionaries) = (self.cache.spec(), &self.allowance.context.dictionaries);
+        let (spec, dictionaries) = (self.cache.spec(), &self.member_context.context.dictionaries);
         let (cluster, projection) = (Arc::clone(&spec.cluster), spec.watch.projection().clone());
         Packer::new(dictionaries, cluster, self.resource.clone(), projection)
     }
 
     /// What to ask for next. The encoding may change from one request to the next.
     fn collection(&self, watch: Watch) -> Collection {
-        let Self { upstream, cache, resource, allowance } = self;
+        let Self { upstream, cache, resource, member_context } = self;
         let (cluster, minor) = (&cache.spec().cluster, upstream.minor_version());
-        let protobuf = allowance.negotiator.choose(cluster, minor, resource, watch.projection());
+        let protobuf =
+            member_context.negotiator.choose(cluster, minor, resource, watch.projection());
         Collection { resource: resource.clone(), watch, protobuf }
     }
 
     /// Awaits `work`, during which no watch runs. If that lasts, the cache stops saying `Synced`.
     async fn without_watch<T>(&self, work: impl Future<Output = T>) -> T {
-        let (mut work, limit) = (pin!(work), self.allowance.context.options.ping_timeout);
+        let (mut work, limit) = (pin!(work), self.member_context.context.options.ping_timeout);
         if let Ok(output) = timeout(limit, &mut work).await {
             return output;
         }
@@ -405,14 +411,14 @@ impl<U: Upstream> Source<U> {
 }
 
 /// How to go on after a failure.
-struct Remedy {
+struct RetryPolicy {
     relist: bool,
     suspects_version: bool,
     /// The longest pause, in retry intervals.
     intervals: u32,
 }
 
-impl Remedy {
+impl RetryPolicy {
     fn for_reason(reason: Reason) -> Self {
         let resume = Self { relist: false, suspects_version: false, intervals: 6 };
         match reason {

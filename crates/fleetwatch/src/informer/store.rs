@@ -1,13 +1,13 @@
 //! Objects by name.
 
-mod tally;
+mod byte_count;
 
 use std::{collections::BTreeSet, hash::BuildHasher};
 
 use foldhash::fast::FixedState;
 use hashbrown::{HashTable, hash_table::Entry};
 
-use self::tally::Tally;
+use self::byte_count::ByteCount;
 use crate::{Error, Object};
 
 /// The namespace, if any, and the name.
@@ -27,7 +27,7 @@ pub(super) fn is_version(object: &Object, resource_version: &str, digest: u64) -
 pub(super) struct Store {
     table: HashTable<Object>,
     hasher: FixedState,
-    tally: Tally,
+    byte_count: ByteCount,
 }
 
 impl Default for Store {
@@ -36,7 +36,7 @@ impl Default for Store {
         Self {
             table: HashTable::new(),
             hasher: FixedState::with_seed(fastrand::u64(..)),
-            tally: Tally::default(),
+            byte_count: ByteCount::default(),
         }
     }
 }
@@ -57,18 +57,18 @@ impl Store {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.tally.bytes()
+        self.byte_count.bytes()
     }
 
     /// What [`bytes`](Self::bytes) would be after inserting `object`.
     pub(super) fn bytes_with(&self, object: &Object) -> usize {
-        self.tally.bytes_with(object, self.get(name_of(object)))
+        self.byte_count.bytes_with(object, self.get(name_of(object)))
     }
 
     /// Takes note that objects have shrunk.
     pub(super) fn recount(&mut self) {
-        self.tally = Tally::default();
-        self.table.iter().for_each(|object| self.tally.add(object));
+        self.byte_count = ByteCount::default();
+        self.table.iter().for_each(|object| self.byte_count.add(object));
     }
 
     pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = &Object> {
@@ -81,12 +81,12 @@ impl Store {
 
     /// Returns the object that had the name before.
     pub(super) fn insert(&mut self, object: Object) -> Option<Object> {
-        self.tally.add(&object);
+        self.byte_count.add(&object);
         let (name, hasher) = (name_of(&object), &self.hasher);
         let same_name = |other: &Object| name_of(other) == name;
         match self.table.entry(hasher.hash_one(name), same_name, |o| hasher.hash_one(name_of(o))) {
             Entry::Occupied(mut entry) => {
-                self.tally.remove(entry.get());
+                self.byte_count.remove(entry.get());
                 Some(std::mem::replace(entry.get_mut(), object))
             }
             Entry::Vacant(entry) => {
@@ -99,7 +99,7 @@ impl Store {
     pub(super) fn remove(&mut self, name: Name<'_>) -> Option<Object> {
         let found = self.table.find_entry(self.hasher.hash_one(name), |o| name_of(o) == name);
         let (object, _) = found.ok()?.remove();
-        self.tally.remove(&object);
+        self.byte_count.remove(&object);
         if self.table.len() < self.table.capacity() / 8 {
             self.table.shrink_to(self.table.len() * 2, |o| self.hasher.hash_one(name_of(o)));
         }

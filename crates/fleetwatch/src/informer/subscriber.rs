@@ -14,12 +14,12 @@ use crate::{CacheId, CacheStatus, Object, context::Context};
 
 /// One consumer of events. Any number of views can want the same cache for it.
 ///
-/// A change has two steps. [`want`](Self::want) counts, and [`settle`](Self::settle) acts on the
+/// A change has two steps. [`add_references`](Self::add_references) counts, and [`sync_attachments`](Self::sync_attachments) acts on the
 /// net result, so a cache that one view drops as another takes it up is never interrupted.
 pub(super) struct Subscriber {
     mailbox: Arc<Mailbox>,
     replacement: Replacement,
-    state: Mutex<State>,
+    state: Mutex<SubscriberState>,
 }
 
 /// How a subscriber hears of the objects that a cache and its replacement both hold.
@@ -31,16 +31,16 @@ pub(super) enum Replacement {
 }
 
 #[derive(Default)]
-struct State {
-    links: IndexMap<CacheId, Link>,
+struct SubscriberState {
+    attachments: IndexMap<CacheId, Attachment>,
     /// The caches whose counts have changed since their cluster was last settled.
     touched: HashMap<Arc<str>, Vec<CacheId>>,
-    views: usize,
+    cache_sets: usize,
 }
 
-struct Link {
+struct Attachment {
     cache: Arc<Cache>,
-    wanted: usize,
+    references: usize,
     attached: bool,
     touched: bool,
 }
@@ -58,45 +58,49 @@ impl Subscriber {
         &self.mailbox
     }
 
-    /// A whole lane, which holds all of a [`settle`](Self::settle) or none of it.
+    /// A whole lane, which holds all of a [`sync_attachments`](Self::sync_attachments) or none of it.
     pub(super) fn poll_lane(&self, cx: &task::Context<'_>) -> Poll<Option<Backlog>> {
-        let _between_settles = self.state.lock();
+        let _no_sync_in_progress = self.state.lock();
         self.mailbox.poll_lane(cx)
     }
 
     pub(super) fn is_attached(&self, cache: &Cache) -> bool {
-        self.state.lock().links.get(cache.id()).is_some_and(|link| link.attached)
+        self.state.lock().attachments.get(cache.id()).is_some_and(|attachment| attachment.attached)
     }
 
     /// Whether some view still feeds it.
-    pub(super) fn has_views(&self) -> bool {
-        self.state.lock().views > 0
+    pub(super) fn has_cache_sets(&self) -> bool {
+        self.state.lock().cache_sets > 0
     }
 
     /// Counts one more view. Returns whether the mailbox needs a consumer, having none.
-    pub(super) fn enter(&self) -> bool {
+    pub(super) fn add_cache_set(&self) -> bool {
         let mut state = self.state.lock();
-        state.views += 1;
+        state.cache_sets += 1;
         self.mailbox.open()
     }
 
     /// Counts one view less. The last one ends the mailbox, without further events.
-    pub(super) fn leave(&self) {
+    pub(super) fn remove_cache_set(&self) {
         let mut state = self.state.lock();
-        state.views -= 1;
-        if state.views == 0 {
+        state.cache_sets -= 1;
+        if state.cache_sets == 0 {
             let ended = std::mem::take(&mut *state);
-            ended.links.values().for_each(|link| link.cache.forget(&self.mailbox));
+            ended
+                .attachments
+                .values()
+                .for_each(|attachment| attachment.cache.forget(&self.mailbox));
             self.mailbox.close();
         }
     }
 
-    pub(super) fn want(&self, cache: &Arc<Cache>, change: isize) {
+    pub(super) fn add_references(&self, cache: &Arc<Cache>, change: isize) {
         let mut state = self.state.lock();
-        let State { links, touched, .. } = &mut *state;
-        let link = links.entry(cache.id().clone()).or_insert_with(|| Link::new(cache));
-        link.wanted = link.wanted.saturating_add_signed(change);
-        if !std::mem::replace(&mut link.touched, true) {
+        let SubscriberState { attachments, touched, .. } = &mut *state;
+        let attachment =
+            attachments.entry(cache.id().clone()).or_insert_with(|| Attachment::new(cache));
+        attachment.references = attachment.references.saturating_add_signed(change);
+        if !std::mem::replace(&mut attachment.touched, true) {
             touched.entry(Arc::clone(&cache.spec().cluster)).or_default().push(cache.id().clone());
         }
     }
@@ -104,37 +108,39 @@ impl Subscriber {
     /// Attaches a cache that is new to it, handing over its present instead of queueing that.
     pub(super) fn capture(&self, cache: &Arc<Cache>, objects: &mut Vec<Object>) -> CacheStatus {
         let mut state = self.state.lock();
-        state.links.insert(cache.id().clone(), Link { attached: true, ..Link::new(cache) });
+        state
+            .attachments
+            .insert(cache.id().clone(), Attachment { attached: true, ..Attachment::new(cache) });
         cache.capture(&self.mailbox, objects)
     }
 
     /// Attaches and detaches the caches of one cluster. With `replay`, one that was touched but
     /// stays is replayed.
-    pub(super) fn settle(&self, cluster: &Arc<str>, replay: bool) {
+    pub(super) fn sync_attachments(&self, cluster: &Arc<str>, replay: bool) {
         let mut state = self.state.lock();
         let (mut leaving, mut joining) = (Vec::new(), Vec::new());
         for id in state.touched.remove(cluster).unwrap_or_default() {
-            let Some(link) = state.links.get_mut(&id) else { continue };
-            let (attached, wanted) = (link.attached, link.wanted > 0);
-            (link.attached, link.touched) = (wanted, false);
-            match (attached, wanted) {
-                (true, true) if replay => link.cache.replay(&self.mailbox),
-                (true, false) => leaving.push(Arc::clone(&link.cache)),
-                (false, true) => joining.push(Arc::clone(&link.cache)),
+            let Some(attachment) = state.attachments.get_mut(&id) else { continue };
+            let (attached, is_wanted) = (attachment.attached, attachment.references > 0);
+            (attachment.attached, attachment.touched) = (is_wanted, false);
+            match (attached, is_wanted) {
+                (true, true) if replay => attachment.cache.replay(&self.mailbox),
+                (true, false) => leaving.push(Arc::clone(&attachment.cache)),
+                (false, true) => joining.push(Arc::clone(&attachment.cache)),
                 _ => {}
             }
-            if !wanted {
-                state.links.swap_remove(&id);
+            if !is_wanted {
+                state.attachments.swap_remove(&id);
             }
         }
         // Deletes go before adds, or a name that both sides hold would end as deleted.
         let mut handovers = Vec::new();
         for old in leaving {
-            let departure = old.detach(&self.mailbox);
-            let successor = joining.iter().position(|new| succeeds(new, &old));
+            let detached = old.detach(&self.mailbox);
+            let successor = joining.iter().position(|new| replaces(new, &old));
             match successor.filter(|_| self.replacement == Replacement::AsUpdates) {
-                Some(at) => handovers.push((joining.remove(at), Some(departure))),
-                None => self.mailbox.push(old.id(), departure.farewell().into_iter()),
+                Some(at) => handovers.push((joining.remove(at), Some(detached))),
+                None => self.mailbox.push(old.id(), detached.into_deletes().into_iter()),
             }
         }
         for (new, predecessor) in
@@ -146,20 +152,22 @@ impl Subscriber {
 
     /// Queues every object of every cache again.
     pub(super) fn resync(&self) {
-        for link in self.state.lock().links.values().filter(|link| link.attached) {
-            link.cache.replay(&self.mailbox);
+        for attachment in
+            self.state.lock().attachments.values().filter(|attachment| attachment.attached)
+        {
+            attachment.cache.replay(&self.mailbox);
         }
     }
 }
 
-impl Link {
+impl Attachment {
     fn new(cache: &Arc<Cache>) -> Self {
-        Self { cache: Arc::clone(cache), wanted: 0, attached: false, touched: false }
+        Self { cache: Arc::clone(cache), references: 0, attached: false, touched: false }
     }
 }
 
 /// Whether `new` may hold the same objects as `old`, in another version or scope.
-fn succeeds(new: &Cache, old: &Cache) -> bool {
+fn replaces(new: &Cache, old: &Cache) -> bool {
     let (new, old) = (new.spec(), old.spec());
     new.group_resource() == old.group_resource()
         && new.namespace().zip(old.namespace()).is_none_or(|(new, old)| new == old)

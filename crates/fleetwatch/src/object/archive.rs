@@ -10,7 +10,7 @@ use triomphe::ThinArc;
 use super::{
     Header, Object, Packer,
     codec::{Dictionary, Packed},
-    dictionary::Shelf,
+    dictionary::DictionarySet,
     template::Template,
 };
 use crate::state_dir::{Editor, FileName, Folder, RecordReader, RecordWriter, damaged};
@@ -91,7 +91,7 @@ pub(crate) fn read(
     file: &mut RecordReader,
 ) -> io::Result<(Vec<Object>, Vec<FileName>)> {
     let mut objects = Vec::new();
-    let shelf = packer.shelf.clone().ok_or_else(damaged)?;
+    let dictionary_set = packer.dictionary_set.clone().ok_or_else(damaged)?;
     let (mut template, mut is_first, mut usages) = (None, false, Vec::<Usage>::new());
     while let Some(mut record) = file.next()? {
         match (record.try_get_u8()?, &template) {
@@ -100,7 +100,7 @@ pub(crate) fn read(
                 let labels = record.try_get_u32_le()? as usize;
                 let (labels, bytes) = record.split_at_checked(labels).ok_or_else(damaged)?;
                 if id != NO_DICTIONARY && usages.iter().all(|usage| usage.dictionary.id != id) {
-                    let dictionary = dictionary(id, &shelf, folder)?;
+                    let dictionary = dictionary(id, &dictionary_set, folder)?;
                     usages.push(Usage { dictionary, packed: 0, unpacked: 0 });
                 }
                 let dictionary =
@@ -125,14 +125,19 @@ pub(crate) fn read(
         }
     }
     if let Some(most) = usages.iter().max_by_key(|usage| usage.unpacked) {
-        shelf.resume_with(Arc::clone(&most.dictionary), most.packed as f64 / most.unpacked as f64);
+        dictionary_set
+            .resume_with(Arc::clone(&most.dictionary), most.packed as f64 / most.unpacked as f64);
     }
     Ok((objects, usages.iter().map(|usage| FileName::Dictionary(usage.dictionary.id)).collect()))
 }
 
-fn dictionary(id: u64, shelf: &Shelf, folder: &Folder) -> io::Result<Arc<Dictionary>> {
+fn dictionary(
+    id: u64,
+    dictionary_set: &DictionarySet,
+    folder: &Folder,
+) -> io::Result<Arc<Dictionary>> {
     let name = FileName::Dictionary(id);
-    if let Some(shared) = shelf.find(id).filter(|_| folder.is_current(name)) {
+    if let Some(shared) = dictionary_set.find(id).filter(|_| folder.is_current(name)) {
         return Ok(shared);
     }
     let read = || {
@@ -142,7 +147,7 @@ fn dictionary(id: u64, shelf: &Shelf, folder: &Folder) -> io::Result<Arc<Diction
     let dictionary =
         read().map_err(|error| io::Error::other(format!("it needs {name}: {error}")))?;
     folder.mark_current(name);
-    Ok(shelf.restore(dictionary))
+    Ok(dictionary_set.restore(dictionary))
 }
 
 fn decode_object(mut record: &[u8], template: &Arc<Template>) -> io::Result<Object> {

@@ -1,6 +1,6 @@
 //! Dictionaries, shared by all clusters that cache one resource with one projection.
 //!
-//! A [`Shelf`] sees every body that is packed. Its [`Reservoir`] keeps a sample of them, its
+//! A [`DictionarySet`] sees every body that is packed. Its [`Reservoir`] keeps a sample of them, its
 //! [`Schedule`] says when a new dictionary might pay, and [`training`] finds out whether it does.
 
 mod reservoir;
@@ -23,7 +23,7 @@ use tokio::{
 
 use self::{
     reservoir::Reservoir,
-    schedule::{Occasion, Schedule},
+    schedule::{ListPhase, Schedule},
     training::{Job, Outcome},
 };
 use super::{
@@ -43,29 +43,34 @@ const REVIEW_INTERVAL: usize = 32;
 
 /// The dictionaries of one registry. It keeps none alive itself.
 pub(crate) struct DictionaryPool {
-    shelves: Mutex<HashMap<(GroupResource, Projection), Weak<Shelf>>>,
+    sets: Mutex<HashMap<(GroupResource, Projection), Weak<DictionarySet>>>,
     /// Training takes a core and several megabytes, so there is one turn for all resources.
     turn: Arc<Semaphore>,
 }
 
 impl DictionaryPool {
-    pub(super) fn shelf(&self, resource: &GroupResource, projection: &Projection) -> Arc<Shelf> {
+    pub(super) fn dictionary_set(
+        &self,
+        resource: &GroupResource,
+        projection: &Projection,
+    ) -> Arc<DictionarySet> {
         let key = (resource.clone(), projection.clone());
-        let mut shelves = self.shelves.lock();
-        shelves.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let shelf = Arc::new(Shelf { turn: Arc::clone(&self.turn), state: Mutex::default() });
-            if shelves.len() == shelves.capacity() {
-                shelves.retain(|_, shelf| shelf.strong_count() > 0);
+        let mut sets = self.sets.lock();
+        sets.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let dictionary_set =
+                Arc::new(DictionarySet { turn: Arc::clone(&self.turn), state: Mutex::default() });
+            if sets.len() == sets.capacity() {
+                sets.retain(|_, dictionary_set| dictionary_set.strong_count() > 0);
             }
-            shelves.insert(key, Arc::downgrade(&shelf));
-            shelf
+            sets.insert(key, Arc::downgrade(&dictionary_set));
+            dictionary_set
         })
     }
 }
 
 impl Default for DictionaryPool {
     fn default() -> Self {
-        Self { shelves: Mutex::default(), turn: Arc::new(Semaphore::new(1)) }
+        Self { sets: Mutex::default(), turn: Arc::new(Semaphore::new(1)) }
     }
 }
 
@@ -86,13 +91,13 @@ pub(super) struct Current {
 /// The dictionaries of one resource and projection. It lives as long as one of its packers does.
 ///
 /// Nothing is packed or trained under its lock, so one cluster cannot hold up another.
-pub(super) struct Shelf {
+pub(super) struct DictionarySet {
     turn: Arc<Semaphore>,
-    state: Mutex<State>,
+    state: Mutex<TrainingState>,
 }
 
 #[derive(Default)]
-struct State {
+struct TrainingState {
     current: Option<Current>,
     dictionaries: Vec<Weak<Dictionary>>,
     /// Every template and packer holds one of these, so their reference counts tell how many live.
@@ -103,12 +108,12 @@ struct State {
     training: Option<JoinHandle<()>>,
 }
 
-impl Shelf {
+impl DictionarySet {
     pub(super) fn current(&self) -> Option<Current> {
         self.state.lock().current.clone()
     }
 
-    pub(super) fn enrol(&self, origin: &Arc<Origin>) {
+    pub(super) fn register(&self, origin: &Arc<Origin>) {
         let origins = &mut self.state.lock().origins;
         if origins.len() == origins.capacity() {
             origins.retain(|origin| origin.strong_count() > 0);
@@ -150,7 +155,7 @@ impl Shelf {
         state.since_review += 1;
         // A review visits every origin, so more origins mean fewer reviews.
         if state.since_review >= REVIEW_INTERVAL.max(state.origins.len() / 2)
-            && state.review(Occasion::Streaming)
+            && state.review(ListPhase::Streaming)
             && let Ok(turn) = Arc::clone(&self.turn).try_acquire_owned()
         {
             self.train(&mut state, turn);
@@ -167,7 +172,7 @@ impl Shelf {
                 let Ok(turn) = Arc::clone(&self.turn).acquire_owned().await else { return };
                 let mut state = self.state.lock();
                 state.training = None;
-                if !state.review(Occasion::EndOfList) {
+                if !state.review(ListPhase::EndOfList) {
                     return;
                 }
                 self.train(&mut state, turn);
@@ -177,7 +182,7 @@ impl Shelf {
         let _ = tokio::time::timeout(SETTLE_TIMEOUT, settled).await;
     }
 
-    fn train(self: &Arc<Self>, state: &mut State, turn: OwnedSemaphorePermit) {
+    fn train(self: &Arc<Self>, state: &mut TrainingState, turn: OwnedSemaphorePermit) {
         let Ok(runtime) = Handle::try_current() else { return };
         state.schedule.attempt();
         let job = Job {
@@ -186,12 +191,12 @@ impl Shelf {
             live: state.schedule.live(),
             live_bytes: state.schedule.live_bytes(),
         };
-        let shelf = Arc::downgrade(self);
+        let dictionary_set = Arc::downgrade(self);
         state.training = Some(runtime.spawn_blocking(move || {
             let _turn = turn;
             let outcome = job.run();
-            if let Some(shelf) = shelf.upgrade() {
-                shelf.conclude(outcome);
+            if let Some(dictionary_set) = dictionary_set.upgrade() {
+                dictionary_set.conclude(outcome);
             }
         }));
     }
@@ -214,13 +219,13 @@ impl Shelf {
     }
 }
 
-impl State {
+impl TrainingState {
     fn find(&self, id: u64) -> Option<Arc<Dictionary>> {
         self.dictionaries.iter().filter_map(Weak::upgrade).find(|dictionary| dictionary.id == id)
     }
 
     /// Brings the counts up to date, and returns whether training is due.
-    fn review(&mut self, occasion: Occasion) -> bool {
+    fn review(&mut self, phase: ListPhase) -> bool {
         self.since_review = 0;
         self.origins.retain(|origin| origin.strong_count() > 0);
         self.dictionaries.retain(|dictionary| dictionary.strong_count() > 0);
@@ -228,16 +233,16 @@ impl State {
             .set_live(self.origins.iter().map(|o| o.strong_count().saturating_sub(1)).sum());
         self.dictionaries.len() < MAX_LIVE_DICTIONARIES
             && self.reservoir.len() >= training::MIN_SAMPLES
-            && self.schedule.is_due(occasion)
+            && self.schedule.is_due(phase)
     }
 
     fn is_unsettled(&mut self) -> bool {
         self.training.as_ref().is_some_and(|task| !task.is_finished())
-            || self.review(Occasion::EndOfList)
+            || self.review(ListPhase::EndOfList)
     }
 }
 
-impl Drop for State {
+impl Drop for TrainingState {
     fn drop(&mut self) {
         // zstd cannot be interrupted, so this only stops training that has not begun.
         if let Some(task) = &self.training {

@@ -41,14 +41,14 @@ struct Known {
 struct Excerpt {
     json: Vec<u8>,
     /// In the order of the body.
-    zones: Vec<Zone>,
+    editable_ranges: Vec<EditableRange>,
     /// Nothing after this byte was needed.
-    horizon: usize,
+    needed_until: usize,
 }
 
 /// A part of the body in which text can change without any other change to the excerpt.
 #[derive(Clone)]
-struct Zone {
+struct EditableRange {
     range: Range<usize>,
     /// Where it starts in the excerpt, unless it was left out.
     copy: Option<usize>,
@@ -98,7 +98,7 @@ impl Excerpter {
 impl Excerpt {
     fn cut(&mut self, body: &[u8], outline: &Outline) {
         self.json.clear();
-        self.zones.clear();
+        self.editable_ranges.clear();
         // A body has been checked, so this does not fail.
         self.take(body, &mut &*body, outline, true);
     }
@@ -123,16 +123,16 @@ impl Excerpt {
                 }
                 *input = &input[1..];
                 self.close(b']');
-                self.horizon = body.len() - input.len();
+                self.needed_until = body.len() - input.len();
                 take_separator(input);
             }
             _ => {
                 let value = take_value(input)?;
                 let range = range_in(body, value);
-                self.horizon = range.end;
+                self.needed_until = range.end;
                 // Otherwise it may be a number in an array, which one comma would make two.
                 if outline.is_whole() {
-                    self.zones.push(Zone { range, copy: Some(self.json.len()) });
+                    self.editable_ranges.push(EditableRange { range, copy: Some(self.json.len()) });
                 }
                 self.json.extend_from_slice(value.as_bytes());
             }
@@ -151,13 +151,14 @@ impl Excerpt {
         let mut is_taken: SmallVec<[bool; 16]> = smallvec![false; left];
         *input = &input[1..];
         self.json.push(b'{');
-        self.horizon = body.len() - input.len();
+        self.needed_until = body.len() - input.len();
         while left > 0
             && let Some(key) = take_value(input)
         {
             let found = (0..wanted.len()).find(|at| !is_taken[*at] && key.is_text(&wanted[*at].0));
             let Some(at) = found else {
-                self.zones.push(Zone { range: range_in(body, take_value(input)?), copy: None });
+                self.editable_ranges
+                    .push(EditableRange { range: range_in(body, take_value(input)?), copy: None });
                 continue;
             };
             (is_taken[at], left) = (true, left - 1);
@@ -170,9 +171,10 @@ impl Excerpt {
         if left > 0 || !is_last {
             let rest = body.len() - input.len();
             take_rest(input)?;
-            self.horizon = body.len() - input.len();
-            let range = rest..self.horizon - 1;
-            self.zones.extend((!range.is_empty()).then_some(Zone { range, copy: None }));
+            self.needed_until = body.len() - input.len();
+            let range = rest..self.needed_until - 1;
+            self.editable_ranges
+                .extend((!range.is_empty()).then_some(EditableRange { range, copy: None }));
             take_separator(input);
         }
         Some(())
@@ -191,11 +193,11 @@ impl Excerpt {
         edits: impl Iterator<Item = patch::Edit<'a>>,
         out: &mut Vec<u8>,
     ) -> Option<bool> {
-        let (mut zones, mut copied) = (self.zones.iter().peekable(), None);
+        let (mut editable_ranges, mut copied) = (self.editable_ranges.iter().peekable(), None);
         out.clear();
-        for edit in edits.take_while(|edit| edit.start <= self.horizon) {
-            while zones.next_if(|zone| zone.range.end < edit.resume).is_some() {}
-            let Zone { range, copy } = zones.peek()?;
+        for edit in edits.take_while(|edit| edit.start <= self.needed_until) {
+            while editable_ranges.next_if(|zone| zone.range.end < edit.resume).is_some() {}
+            let EditableRange { range, copy } = editable_ranges.peek()?;
             if edit.start < range.start || !edit.keeps_structure(body) {
                 return None;
             }

@@ -31,7 +31,7 @@ pub(super) struct Families(HashMap<u32, Family>);
 struct Family {
     template: Weak<Template>,
     /// A hash of the name of the object that the template was made from.
-    founder: u32,
+    source_name: u32,
 }
 
 impl Families {
@@ -63,7 +63,7 @@ impl Families {
     }
 
     /// Makes the template of `scanned` that of its families.
-    pub(super) fn found(&mut self, scanned: &Scanned<'_>, template: &Arc<Template>) {
+    pub(super) fn set_template(&mut self, scanned: &Scanned<'_>, template: &Arc<Template>) {
         self.insert(keys(scanned), scanned.name(), template);
     }
 
@@ -77,7 +77,12 @@ impl Families {
         self.insert(iter::once(hash((namespace, stem(name)))), name, template);
     }
 
-    fn insert(&mut self, keys: impl Iterator<Item = u32>, founder: &str, template: &Arc<Template>) {
+    fn insert(
+        &mut self,
+        keys: impl Iterator<Item = u32>,
+        source_name: &str,
+        template: &Arc<Template>,
+    ) {
         if template.len > MAX_SHARED_BYTES {
             return;
         }
@@ -87,16 +92,17 @@ impl Families {
             self.0.reserve(self.0.len() / 2);
             self.0.shrink_to(self.0.len() * 2);
         }
-        let founder = hash(founder);
+        let source_name = hash(source_name);
         for key in keys {
-            self.0.insert(key, Family { template: Arc::downgrade(template), founder });
+            self.0.insert(key, Family { template: Arc::downgrade(template), source_name });
         }
     }
 }
 
 impl Family {
     fn patch(&self, scanned: &Scanned<'_>, out: &mut Vec<u8>) -> Option<Arc<Template>> {
-        let is_alone = self.template.strong_count() == 1 && self.founder == hash(scanned.name());
+        let is_alone =
+            self.template.strong_count() == 1 && self.source_name == hash(scanned.name());
         let template = self.template.upgrade()?;
         let limit = match is_alone {
             // A new template would free the old one, so here every byte of a patch is a loss.

@@ -4,21 +4,21 @@
 //! pieces. Each takes `&mut &[u8]`, advances it past what it has used, and keeps enough state to
 //! carry on with the next piece. So no byte is read twice and no input is held.
 
+mod borrowed;
 mod members;
 mod nested;
 mod pointer;
 mod value;
 mod vector;
-mod view;
 
 use std::{borrow::Cow, fmt};
 
-pub use self::view::Json;
+pub use self::borrowed::Json;
 pub(crate) use self::{
+    borrowed::{take_rest, take_separator, take_value},
     members::{Members, Step},
     pointer::segments,
     value::{MAX_DEPTH, Value},
-    view::{take_rest, take_separator, take_value},
 };
 
 /// The input is not JSON. This never quotes the input, which may be a Secret.

@@ -6,7 +6,7 @@ use triomphe::ThinArc;
 
 use super::{
     DictionaryPool, Header, Object, Origin, Projection, Scanned, Scanner,
-    dictionary::Shelf,
+    dictionary::DictionarySet,
     family::Families,
     json::{self, Malformed},
     labels,
@@ -29,7 +29,7 @@ pub(crate) struct Packer {
     pub(super) origin: Arc<Origin>,
     /// `None` for Secrets: a dictionary or a shared template would keep pieces of them long after
     /// they are deleted.
-    pub(super) shelf: Option<Arc<Shelf>>,
+    pub(super) dictionary_set: Option<Arc<DictionarySet>>,
     pub(super) families: Families,
 }
 
@@ -43,13 +43,13 @@ impl Packer {
         let [kind, api_version] =
             [resource.kind(), &resource.api_version()].map(serde_json::Value::from);
         let prefix = format!(r#"{{"kind":{kind},"apiVersion":{api_version}"#).into();
-        let shelf = (!super::is_secret(&resource))
-            .then(|| pool.shelf(resource.group_resource(), &projection));
+        let dictionary_set = (!super::is_secret(&resource))
+            .then(|| pool.dictionary_set(resource.group_resource(), &projection));
         let origin = Arc::new(Origin { cluster, resource, projection, prefix });
-        if let Some(shelf) = &shelf {
-            shelf.enrol(&origin);
+        if let Some(dictionary_set) = &dictionary_set {
+            dictionary_set.register(&origin);
         }
-        Self { origin, shelf, families: Families::default() }
+        Self { origin, dictionary_set, families: Families::default() }
     }
 
     pub(crate) fn pack(&mut self, scanned: &Scanned<'_>) -> Object {
@@ -96,15 +96,17 @@ impl Packer {
     /// Called at the end of a list, when the sample is at its most representative. Waits a few
     /// seconds at most for a dictionary, if one is being trained or is worth training.
     pub(crate) async fn settle(&mut self) {
-        if let Some(shelf) = &self.shelf {
-            shelf.settle().await;
+        if let Some(dictionary_set) = &self.dictionary_set {
+            dictionary_set.settle().await;
         }
     }
 
     /// Shrinks `object`, and those that share its template, if a dictionary that is clearly better
     /// for it has come since. Returns whether it did.
     pub(crate) fn repack(&self, object: &Object) -> bool {
-        let Some(current) = self.shelf.as_ref().and_then(|shelf| shelf.current()) else {
+        let Some(current) =
+            self.dictionary_set.as_ref().and_then(|dictionary_set| dictionary_set.current())
+        else {
             return false;
         };
         let template = &object.header().template;
@@ -116,12 +118,16 @@ impl Packer {
     }
 
     fn template(&mut self, scanned: &Scanned<'_>, labels: &[u8]) -> Arc<Template> {
-        let encoder = self.shelf.as_ref().and_then(|shelf| shelf.current()).map(|c| c.encoder);
+        let encoder = self
+            .dictionary_set
+            .as_ref()
+            .and_then(|dictionary_set| dictionary_set.current())
+            .map(|c| c.encoder);
         let origin = Arc::clone(&self.origin);
         let template = Arc::new(Template::new(origin, labels, scanned.body, encoder.as_deref()));
-        if let Some(shelf) = &self.shelf {
-            template.packed(|packed| shelf.observe(packed));
-            self.families.found(scanned, &template);
+        if let Some(dictionary_set) = &self.dictionary_set {
+            template.packed(|packed| dictionary_set.observe(packed));
+            self.families.set_template(scanned, &template);
         }
         template
     }

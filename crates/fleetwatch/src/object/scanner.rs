@@ -219,7 +219,7 @@ impl Scanner {
             let Some(level) = self.levels.last_mut() else { return Ok(true) };
             let is_object = level.members.is_object();
             match level.members.next(input, &mut self.key)? {
-                Step::Starved => break,
+                Step::NeedsInput => break,
                 Step::End => {
                     self.body.push(if is_object { b"}" } else { b"]" });
                     self.levels.pop();

@@ -106,13 +106,13 @@ impl PropagatorBuilder {
         });
         let is_terminal = |error: &Error| error.reason() == Reason::InvalidInput;
 
-        let ((news, reported), shared) = (mpsc::unbounded(), Arc::clone(&propagation));
+        let ((changed, reported), shared) = (mpsc::unbounded(), Arc::clone(&propagation));
         let run_pair = move |pair: Key| {
-            let (shared, news, object) =
-                (Arc::clone(&shared), news.clone(), pair.clone().in_cluster(hub.name()));
+            let (shared, changed, object) =
+                (Arc::clone(&shared), changed.clone(), pair.clone().in_cluster(hub.name()));
             async move {
-                let on_news = || drop(news.unbounded_send(object.clone()));
-                shared.deliver(&object, pair.cluster(), timeout, on_news).await
+                let on_change = || drop(changed.unbounded_send(object.clone()));
+                shared.deliver(&object, pair.cluster(), timeout, on_change).await
             }
         };
         let deliver = deliver.start_with(run_pair, is_terminal);
@@ -128,8 +128,9 @@ impl PropagatorBuilder {
             let propagation = Arc::clone(&propagation);
             async move { propagation.gather(&key).await }
         };
-        let gather =
-            gather.reviews(members.changes().flat_map(all)).start_with(run_object, is_terminal);
+        let gather = gather
+            .routine_keys(members.changes().flat_map(all))
+            .start_with(run_object, is_terminal);
         Propagator { gather, deliver }
     }
 }

@@ -15,26 +15,26 @@ use crate::{Action, Decoded, Error, InformerManager, Key, Reason};
 const REMOVAL_RECHECK: Duration = Duration::from_secs(1);
 
 impl<P: Propagate> Propagation<P> {
-    /// Carries out the pair's order, if it has one. Calls `on_news` if the status has to change.
+    /// Carries out the pair's order, if it has one. Calls `on_change` if the status has to change.
     pub(super) async fn deliver(
         &self,
         object: &Key,
         member: &str,
         limit: Duration,
-        on_news: impl FnOnce(),
+        on_change: impl FnOnce(),
     ) -> Result<Action, Error> {
         let work = self
             .progress
             .lock()
             .get(object)
-            .and_then(|own| Some((own.order(member)?, Arc::clone(&own.object))));
-        let Some(((order, decoded), manager)) = work.zip(self.members.get(member)) else {
+            .and_then(|own| Some((own.task(member)?, Arc::clone(&own.object))));
+        let Some(((task, decoded), manager)) = work.zip(self.members.get(member)) else {
             return Ok(Action::done());
         };
         let generation = decoded.object().field("/metadata/generation").ok().flatten();
         let late =
             |_| Err(Error::new(Reason::TimedOut, format!("it did not end within {limit:?}")));
-        let outcome = timeout(limit, self.call(order.verb, &decoded, &manager, generation))
+        let outcome = timeout(limit, self.call(task.verb, &decoded, &manager, generation))
             .await
             .unwrap_or_else(late);
         let report = match &outcome {
@@ -43,11 +43,11 @@ impl<P: Propagate> Propagation<P> {
             Err(error) => Report::Entry(Entry::failed(member, error, generation)),
             Ok(report) => report.clone(),
         };
-        if self.progress.lock().get_mut(object).is_some_and(|own| own.report(member, order, report))
+        if self.progress.lock().get_mut(object).is_some_and(|own| own.report(member, task, report))
         {
-            on_news();
+            on_change();
         }
-        Ok(match (order.verb, outcome?) {
+        Ok(match (task.verb, outcome?) {
             (Verb::Remove, Report::Entry(_)) => Action::requeue(REMOVAL_RECHECK),
             _ => Action::done(),
         })

@@ -107,7 +107,7 @@ impl<P: Propagate> Propagation<P> {
             FixedState::default().hash_one((uid, generation, labels, annotations)),
             self.members.owned(),
         );
-        let ordered = {
+        let assigned = {
             let mut all = self.progress.lock();
             let progress =
                 all.entry(key.clone()).or_insert_with(|| Progress::new(Arc::clone(&decoded)));
@@ -115,7 +115,7 @@ impl<P: Propagate> Propagation<P> {
             progress.plan(&mut entries, selector.as_ref(), revision, &owned)
         };
         if let Some(deliveries) = self.deliveries.get() {
-            ordered.iter().for_each(|member| deliveries.enqueue(key.clone().in_cluster(member)));
+            assigned.iter().for_each(|member| deliveries.enqueue(key.clone().in_cluster(member)));
         }
         self.store(key, &decoded, &Vec::from_iter(entries.into_values())).await?;
         Ok(action)

@@ -129,7 +129,7 @@ impl Members {
 
     fn condition(&self, member: &InformerManager) -> Condition {
         let of_member = |informer: &Informer| {
-            informer.view().with_caches_of(member.name(), |caches| {
+            informer.cache_set().with_caches_of(member.name(), |caches| {
                 Vec::from_iter(caches.map(|cache| cache.condition()))
             })
         };

@@ -18,14 +18,14 @@ pub(super) struct Progress<K> {
 }
 
 struct Pair {
-    order: Order,
+    task: Task,
     /// `None` until a run for this order has ended.
     report: Option<Report>,
 }
 
 /// What a pair is to do. A run's report counts only while its order stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Order {
+pub(super) struct Task {
     pub(super) verb: Verb,
     object_revision: u64,
     member_revision: u64,
@@ -48,13 +48,13 @@ impl<K> Progress<K> {
         Self { object, replaced_version: None, pairs: BTreeMap::new() }
     }
 
-    pub(super) fn order(&self, member: &str) -> Option<Order> {
-        self.pairs.get(member).map(|pair| pair.order)
+    pub(super) fn task(&self, member: &str) -> Option<Task> {
+        self.pairs.get(member).map(|pair| pair.task)
     }
 
     /// Returns whether the report is news.
-    pub(super) fn report(&mut self, member: &str, order: Order, report: Report) -> bool {
-        let pair = self.pairs.get_mut(member).filter(|pair| pair.order == order);
+    pub(super) fn report(&mut self, member: &str, task: Task, report: Report) -> bool {
+        let pair = self.pairs.get_mut(member).filter(|pair| pair.task == task);
         pair.is_some_and(|pair| pair.report.replace(report.clone()) != Some(report))
     }
 
@@ -73,7 +73,7 @@ impl<K> Progress<K> {
         object_revision: u64,
         owned: &[Owned],
     ) -> Vec<String> {
-        let (mut earlier, mut ordered) = (std::mem::take(&mut self.pairs), Vec::new());
+        let (mut earlier, mut assigned) = (std::mem::take(&mut self.pairs), Vec::new());
         for Owned { name, labels, is_in_fleet, is_settled, revision } in owned {
             let is_selected = *is_in_fleet && selector.is_some_and(|own| own.matches(name, labels));
             if !entries.contains_key(name) {
@@ -85,12 +85,11 @@ impl<K> Progress<K> {
                 continue;
             }
             let verb = if is_selected { Verb::Apply } else { Verb::Remove };
-            let order = Order { verb, object_revision, member_revision: *revision };
-            let pair =
-                earlier.remove(name).filter(|pair| pair.order == order).unwrap_or_else(|| {
-                    ordered.push(name.clone());
-                    Pair { order, report: None }
-                });
+            let task = Task { verb, object_revision, member_revision: *revision };
+            let pair = earlier.remove(name).filter(|pair| pair.task == task).unwrap_or_else(|| {
+                assigned.push(name.clone());
+                Pair { task, report: None }
+            });
             match &pair.report {
                 Some(Report::Entry(entry)) => entries.insert(name.clone(), entry.clone()),
                 Some(Report::Removed) => entries.remove(name),
@@ -98,6 +97,6 @@ impl<K> Progress<K> {
             };
             self.pairs.insert(name.clone(), pair);
         }
-        ordered
+        assigned
     }
 }

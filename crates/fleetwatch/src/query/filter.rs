@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt, str::FromStr, sync::Arc};
 
 use super::{
     Field, Matcher, Value, parse,
-    term::{Term, Test, Trial},
+    term::{Evaluation, Term, Test},
 };
 use crate::{Error, FieldSelector, Object, selector::check_length};
 
@@ -80,7 +80,7 @@ impl Filter {
     pub fn matches_text<'a>(&self, value: impl Fn(&Field) -> Option<&'a str>) -> bool {
         self.terms.iter().all(|term| {
             let value = value(&term.field).map(Value::text);
-            term.holds(value.as_slice(), &mut Trial::at(None)).unwrap_or(false)
+            term.holds(value.as_slice(), &mut Evaluation::at(None)).unwrap_or(false)
         })
     }
 

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::SystemTime};
 use super::{
     Column, Field, Reader,
     reader::Columns,
-    term::{Term, Test, Trial},
+    term::{Evaluation, Term, Test},
 };
 use crate::{Error, Object, Projection};
 
@@ -74,15 +74,15 @@ impl Matcher {
     /// As [`Reader::read`] and [`for_watch`](Self::for_watch), and if the regular expressions would
     /// take over 2^27 steps. That is 4 MiB of text for a short one.
     pub fn matches(&mut self, object: &Object) -> Result<bool, Error> {
-        let mut trial = Trial::at(self.now);
+        let mut evaluation = Evaluation::at(self.now);
         self.reader.read_header(object);
-        if !self.all_hold(true, &mut trial)? {
+        if !self.all_hold(true, &mut evaluation)? {
             return Ok(false);
         }
         let last = self.verdict.take();
         let verdict = match (self.reader.read_body(object)?, last) {
             (false, Some(verdict)) => verdict,
-            _ => self.all_hold(false, &mut trial)?,
+            _ => self.all_hold(false, &mut evaluation)?,
         };
         Ok(*self.verdict.insert(verdict))
     }
@@ -116,13 +116,13 @@ impl Matcher {
         terms.filter(|(_, has)| **has == Some(false)).map(|(term, _)| term.text.as_str())
     }
 
-    fn all_hold(&mut self, of_header: bool, trial: &mut Trial) -> Result<bool, Error> {
+    fn all_hold(&mut self, of_header: bool, evaluation: &mut Evaluation) -> Result<bool, Error> {
         for ((term, &at), has_ordered) in
             self.terms.iter().zip(&self.slots).zip(&mut self.has_ordered)
         {
             if self.reader.is_header(at) == of_header {
-                let holds = term.holds(self.reader.values(at), trial)?;
-                *has_ordered = trial.has_ordered.take().max(*has_ordered);
+                let holds = term.holds(self.reader.values(at), evaluation)?;
+                *has_ordered = evaluation.has_ordered.take().max(*has_ordered);
                 if !holds {
                     return Ok(false);
                 }

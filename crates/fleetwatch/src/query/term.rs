@@ -29,7 +29,7 @@ pub(super) enum Test {
 }
 
 /// What the terms share while they look at one object.
-pub(super) struct Trial {
+pub(super) struct Evaluation {
     /// `None` if the outcome must not depend on the time.
     now: Option<SystemTime>,
     steps_left: usize,
@@ -37,18 +37,22 @@ pub(super) struct Trial {
     pub(super) has_ordered: Option<bool>,
 }
 
-impl Trial {
+impl Evaluation {
     pub(super) fn at(now: Option<SystemTime>) -> Self {
         Self { now, steps_left: MAX_STEPS, has_ordered: None }
     }
 }
 
 impl Term {
-    pub(super) fn holds(&self, values: &[Value], trial: &mut Trial) -> Result<bool, Error> {
+    pub(super) fn holds(
+        &self,
+        values: &[Value],
+        evaluation: &mut Evaluation,
+    ) -> Result<bool, Error> {
         for value in values {
             let elements = value.elements().filter(|_| !matches!(self.test, Test::Present));
             for value in elements.as_deref().unwrap_or(std::slice::from_ref(value)) {
-                if self.passes(value, trial)? {
+                if self.passes(value, evaluation)? {
                     return Ok(!self.is_negated);
                 }
             }
@@ -69,18 +73,18 @@ impl Term {
         ))
     }
 
-    fn passes(&self, value: &Value, trial: &mut Trial) -> Result<bool, Error> {
+    fn passes(&self, value: &Value, evaluation: &mut Evaluation) -> Result<bool, Error> {
         Ok(match &self.test {
             Test::Present => !(self.field.is_column() && value.is_placeholder()),
             Test::OneOf(texts) => texts.contains(value.as_str()),
             Test::Order(holds, bound) => {
-                let ordering = self.order(value.measure(), *bound, trial)?;
-                trial.has_ordered = trial.has_ordered.max(Some(ordering.is_some()));
+                let ordering = self.order(value.measure(), *bound, evaluation)?;
+                evaluation.has_ordered = evaluation.has_ordered.max(Some(ordering.is_some()));
                 ordering.is_some_and(holds)
             }
             Test::Pattern(pattern) => {
                 let steps = pattern.weight().saturating_mul(value.as_str().len());
-                trial.steps_left = trial.steps_left.checked_sub(steps).ok_or_else(|| {
+                evaluation.steps_left = evaluation.steps_left.checked_sub(steps).ok_or_else(|| {
                     Error::invalid_input(format!(
                         "there is too much text for the regular expression of {}; search for plain \
                          text, or name a smaller field",
@@ -97,11 +101,11 @@ impl Term {
         &self,
         value: Measure,
         bound: Measure,
-        trial: &Trial,
+        evaluation: &Evaluation,
     ) -> Result<Option<Ordering>, Error> {
         let mut pair = value.pair(bound);
         if let (None, Some(time), Some(bound)) = (pair, value.time, bound.duration) {
-            let now = trial.now.ok_or_else(|| self.changes_with_time())?;
+            let now = evaluation.now.ok_or_else(|| self.changes_with_time())?;
             let now = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
             pair = Some((now.as_nanos().cast_signed() - time, bound));
         }

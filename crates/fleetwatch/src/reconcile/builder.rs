@@ -134,8 +134,8 @@ impl ReconcilerBuilder {
     }
 
     /// As [`keys`](Self::keys), behind the keys that have changed.
-    pub(crate) fn reviews(self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
-        self.feed(feeds::keys(keys.map(|key| (key, Priority::Review))))
+    pub(crate) fn routine_keys(self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
+        self.feed(feeds::keys(keys.map(|key| (key, Priority::Routine))))
     }
 
     fn feed(mut self, feed: Feed) -> Self {
@@ -234,7 +234,8 @@ impl ReconcilerBuilder {
                 });
             run.boxed()
         });
-        let gate = Gate::new(unbound.as_deref().unwrap_or(informer.view().host()), leader.as_ref());
+        let gate =
+            Gate::new(unbound.as_deref().unwrap_or(informer.cache_set().host()), leader.as_ref());
         let primary = unbound.is_none().then(|| {
             feeds.push(feeds::gained(informer.clone()));
             Primary::new(informer, resync, predicate)

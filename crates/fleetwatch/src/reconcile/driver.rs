@@ -14,7 +14,7 @@ use super::{
     Action, Predicate, Queue,
     gate::Gate,
     priority::{Priorities, Priority, Trigger},
-    schedule::{News, Standing},
+    schedule::{CacheChange, KeyState},
 };
 use crate::{CacheState, DeleteCause, Error, Event, Events, Informer, Key, Lookup, Query, Reason};
 
@@ -102,7 +102,7 @@ impl Driver {
                 () = self.queue.stopping.cancelled() => return,
                 () = self.gate.tasks().cancelled(), if !has_primary => return,
                 batch = next_batch(&mut self.primary) => match batch {
-                    Some(batch) => self.hear(batch),
+                    Some(batch) => self.handle_events(batch),
                     None => return,
                 },
                 Some(run) = self.runs.join_next_with_id() => ended = Some(run),
@@ -115,7 +115,7 @@ impl Driver {
                 self.finish(ended);
             }
             if sweep <= Instant::now() {
-                self.queue.schedule.lock().at(Instant::now()).sweep(|key| self.standing(key));
+                self.queue.schedule.lock().at(Instant::now()).sweep(|key| self.key_state(key));
                 sweep = Instant::now() + SWEEP_INTERVAL;
             }
             self.start_runs();
@@ -129,7 +129,7 @@ impl Driver {
         let mut heard = HashSet::default();
         while let Some(Some(batch)) = next_batch(&mut self.primary).now_or_never() {
             let is_first = heard.insert(batch.first().map(|event| event.cluster().to_owned()));
-            self.hear(batch);
+            self.handle_events(batch);
             if !is_first {
                 return;
             }
@@ -143,10 +143,10 @@ impl Driver {
         };
         let mut schedule = self.queue.schedule.lock();
         let schedule = schedule.at(Instant::now());
-        all.into_iter().for_each(|object| schedule.trigger(object.key(), Priority::Review, true));
+        all.into_iter().for_each(|object| schedule.trigger(object.key(), Priority::Routine, true));
     }
 
-    fn hear(&mut self, batch: Vec<Event>) {
+    fn handle_events(&mut self, batch: Vec<Event>) {
         let Some(Primary { predicate, priorities, .. }) = &mut self.primary else { return };
         // Users' code runs outside the lock.
         let passed = batch.into_iter().filter(|event| predicate.passes(event));
@@ -154,7 +154,7 @@ impl Driver {
         let mut schedule = self.queue.schedule.lock();
         let schedule = schedule.at(Instant::now());
         for (priority, event) in &batch {
-            let (status, news) = match event {
+            let (status, change) = match event {
                 Event::Deleted { cause: DeleteCause::Unwatched, .. } => continue,
                 Event::Added(object)
                 | Event::Updated { new: object, .. }
@@ -163,20 +163,20 @@ impl Driver {
                     continue;
                 }
                 Event::State(status) if status.state() == CacheState::Synced => {
-                    (status, News::Synced)
+                    (status, CacheChange::Synced)
                 }
-                Event::State(status) => (status, News::Unsynced),
-                Event::Detached(status) => (status, News::Detached),
+                Event::State(status) => (status, CacheChange::Unsynced),
+                Event::Detached(status) => (status, CacheChange::Detached),
             };
             let resource = status.watch().resource().group_resource();
-            schedule.review(status.cluster(), resource, news, |key| self.standing(key));
+            schedule.review(status.cluster(), resource, change, |key| self.key_state(key));
         }
     }
 
     fn start_runs(&mut self) {
         while !self.queue.stopping.is_cancelled() {
             let Some(key) =
-                self.queue.schedule.lock().start(Instant::now(), |key| self.standing(key))
+                self.queue.schedule.lock().start(Instant::now(), |key| self.key_state(key))
             else {
                 return;
             };
@@ -207,22 +207,22 @@ impl Driver {
         }
     }
 
-    fn standing(&self, key: &Key) -> Standing {
+    fn key_state(&self, key: &Key) -> KeyState {
         if !self.gate.admits(key.cluster()) {
-            return Standing::NotOwned;
+            return KeyState::NotOwned;
         }
-        let Some(Primary { informer, .. }) = &self.primary else { return Standing::Found };
+        let Some(Primary { informer, .. }) = &self.primary else { return KeyState::Found };
         // A restored cache may be behind the writes that this program made before it was restarted.
-        if informer.view().is_restored(key) {
-            return Standing::NotSynced;
+        if informer.cache_set().is_restored(key) {
+            return KeyState::NotSynced;
         }
         match informer.get(key) {
-            Lookup::Found(_) => Standing::Found,
-            Lookup::Absent => Standing::Absent,
-            Lookup::Unknown(status) if status.state().has_data() => Standing::Unknown,
-            Lookup::Unknown(status) if status.is_not_served() => Standing::NotServed,
-            Lookup::Unknown(_) => Standing::NotSynced,
-            Lookup::NotWatched => Standing::NotWatched,
+            Lookup::Found(_) => KeyState::Found,
+            Lookup::Absent => KeyState::Absent,
+            Lookup::Unknown(status) if status.state().has_data() => KeyState::Unknown,
+            Lookup::Unknown(status) if status.is_not_served() => KeyState::NotServed,
+            Lookup::Unknown(_) => KeyState::NotSynced,
+            Lookup::NotWatched => KeyState::NotWatched,
         }
     }
 }

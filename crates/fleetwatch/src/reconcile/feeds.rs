@@ -34,7 +34,7 @@ pub(super) fn gained(informer: Informer) -> Feed {
             };
             stream::iter(Vec::from_iter(queries.iter().flat_map(|query| informer.snapshot(query))))
         };
-        gate.gains().flat_map(objects).map(|object| (object.key(), Priority::Review)).boxed()
+        gate.gains().flat_map(objects).map(|object| (object.key(), Priority::Routine)).boxed()
     })
 }
 
@@ -80,7 +80,7 @@ pub(super) fn members(informer: Informer, fleet: Federation) -> Feed {
             };
         }
         let all = has_changed.then(|| informer.snapshot(&Query::all()));
-        stream::iter(all.into_iter().flatten().map(|object| (object.key(), Priority::Review)))
+        stream::iter(all.into_iter().flatten().map(|object| (object.key(), Priority::Routine)))
     };
     keys(changes.flat_map(triggers))
 }
@@ -107,7 +107,7 @@ where
                 Either::Left(event) => (keys_of(&event), priorities.of(&event)),
                 Either::Right(gain) => {
                     let keys = present(&informer).flat_map(|event| keys_of(&event));
-                    (keys.filter(|key| gain.includes(key.cluster())).collect(), Priority::Review)
+                    (keys.filter(|key| gain.includes(key.cluster())).collect(), Priority::Routine)
                 }
             };
             stream::iter(keys.into_iter().map(move |key| (key, priority)))
@@ -143,7 +143,7 @@ fn owners_of(object: &Object, owners: &Informer) -> Vec<Key> {
     }
     let key = |reference: Reference| {
         let group = reference.api_version.split_once('/').map_or("", |(group, _)| group);
-        let resource = owners.view().with_caches_of(object.cluster(), |caches| {
+        let resource = owners.cache_set().with_caches_of(object.cluster(), |caches| {
             let mut resources = caches.filter_map(|cache| cache.spec().resource.as_ref());
             resources.find(|own| own.group() == group && own.kind() == reference.kind).cloned()
         })?;

@@ -9,7 +9,7 @@ pub(crate) enum Priority {
     /// Something has changed, or a run has asked to be repeated.
     Change,
     /// An initial list or a resync, in which most objects need no work.
-    Review,
+    Routine,
 }
 
 pub(crate) type Trigger = (Key, Priority);
@@ -43,7 +43,7 @@ impl Priorities {
                 false
             }
         };
-        if is_change { Priority::Change } else { Priority::Review }
+        if is_change { Priority::Change } else { Priority::Routine }
     }
 
     fn forget(&mut self, cache: &CacheStatus) {

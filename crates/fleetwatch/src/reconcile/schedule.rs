@@ -31,7 +31,7 @@ pub(super) struct Limits {
 
 /// What the informer knows of a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum KeyState {
     Found,
     Absent,
     /// Its cache has synced before, but cannot tell now.
@@ -45,7 +45,7 @@ pub(super) enum Standing {
 
 /// What became of a cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum News {
+pub(super) enum CacheChange {
     Synced,
     Unsynced,
     Detached,
@@ -70,11 +70,11 @@ pub(super) struct Schedule {
 #[derive(Default)]
 struct Lane {
     entries: HashMap<Key, Entry>,
-    queue: BTreeMap<Place, Key>,
+    queue: BTreeMap<QueuePosition, Key>,
 }
 
 /// A priority, and then the order of arrival.
-type Place = (Priority, u64);
+type QueuePosition = (Priority, u64);
 
 struct Entry {
     phase: Phase,
@@ -88,11 +88,11 @@ struct Entry {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
-    Queued(Place),
+    Queued(QueuePosition),
     Running {
-        then: Sequel,
+        then: AfterRun,
         /// Whether the run may have found its object unknown.
-        in_doubt: bool,
+        may_have_seen_unknown: bool,
     },
     Waiting {
         due: Option<Instant>,
@@ -103,13 +103,13 @@ enum Phase {
 
 /// What follows a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Sequel {
-    AsItAsks,
-    Again,
-    Nothing,
+enum AfterRun {
+    FollowAction,
+    RunAgain,
+    Remove,
 }
 
-const HELD: Phase = Phase::Waiting { due: None, for_cache: true };
+const WAITING_FOR_CACHE: Phase = Phase::Waiting { due: None, for_cache: true };
 
 impl Default for Limits {
     fn default() -> Self {
@@ -152,7 +152,7 @@ impl Schedule {
     pub(super) fn start(
         &mut self,
         now: Instant,
-        standing: impl Fn(&Key) -> Standing,
+        key_state: impl Fn(&Key) -> KeyState,
     ) -> Option<Key> {
         self.at(now).slots.advance(now);
         while self.timers.first().is_some_and(|(due, _)| *due <= now) {
@@ -168,20 +168,20 @@ impl Schedule {
                 self.turns.push_back(cluster);
             }
             let entry = lane.entries.get_mut(&key)?;
-            let in_doubt = match standing(&key) {
-                Standing::Found | Standing::Absent => false,
-                Standing::Unknown => true,
+            let may_have_seen_unknown = match key_state(&key) {
+                KeyState::Found | KeyState::Absent => false,
+                KeyState::Unknown => true,
                 // The removal of a resource deletes its objects, and that is work too.
-                Standing::NotServed if entry.seen => true,
-                Standing::NotServed | Standing::NotSynced => {
-                    entry.phase = HELD;
+                KeyState::NotServed if entry.seen => true,
+                KeyState::NotServed | KeyState::NotSynced => {
+                    entry.phase = WAITING_FOR_CACHE;
                     continue;
                 }
-                Standing::NotOwned => {
+                KeyState::NotOwned => {
                     self.remove(&key);
                     continue;
                 }
-                Standing::NotWatched => {
+                KeyState::NotWatched => {
                     // One that its cache has reported has merely left with it.
                     if !entry.seen {
                         self.count_unwatched(&key);
@@ -190,7 +190,7 @@ impl Schedule {
                     continue;
                 }
             };
-            entry.phase = Phase::Running { then: Sequel::AsItAsks, in_doubt };
+            entry.phase = Phase::Running { then: AfterRun::FollowAction, may_have_seen_unknown };
             let queued = std::mem::replace(&mut entry.since, now);
             self.metrics.queue_seconds.observe((now - queued).as_secs_f64());
             self.slots.take(key.clone(), now);
@@ -210,20 +210,20 @@ impl Schedule {
         self.failures += u64::from(action.is_none());
         let limits = self.limits;
         let Some(entry) = self.entry(key) else { return };
-        let Phase::Running { then, in_doubt } = entry.phase else { return };
+        let Phase::Running { then, may_have_seen_unknown } = entry.phase else { return };
         entry.failures = if action.is_some() { 0 } else { entry.failures.saturating_add(1) };
         let delay = match action {
             Some(action) => action.repeat_after,
             None => Some(limits.pause_after(entry.failures)),
         };
         let due = delay.map(|delay| now + delay.min(NEVER));
-        entry.phase = Phase::Waiting { due, for_cache: in_doubt };
+        entry.phase = Phase::Waiting { due, for_cache: may_have_seen_unknown };
         match then {
-            Sequel::Again => self.add(key.clone()),
-            Sequel::AsItAsks if due.is_some() || in_doubt => {
+            AfterRun::RunAgain => self.add(key.clone()),
+            AfterRun::FollowAction if due.is_some() || may_have_seen_unknown => {
                 self.timers.extend(due.map(|due| (due, key.clone())));
             }
-            Sequel::AsItAsks | Sequel::Nothing => self.remove(key),
+            AfterRun::FollowAction | AfterRun::Remove => self.remove(key),
         }
     }
 
@@ -232,30 +232,32 @@ impl Schedule {
         &mut self,
         cluster: &str,
         resource: Option<&GroupResource>,
-        news: News,
-        standing: impl Fn(&Key) -> Standing,
+        change: CacheChange,
+        key_state: impl Fn(&Key) -> KeyState,
     ) {
         let Some(lane) = self.lanes.get_mut(cluster) else { return };
         let (mut woken, mut dropped) = (Vec::new(), Vec::new());
         let concerns = |key: &Key| resource.is_none_or(|resource| resource == key.resource());
         for (key, entry) in lane.entries.iter_mut().filter(|(key, _)| concerns(key)) {
-            if news == News::Detached && standing(key).is_dropped() {
+            if change == CacheChange::Detached && key_state(key).is_dropped() {
                 dropped.push(key.clone());
                 continue;
             }
             let wakes = match &mut entry.phase {
-                Phase::Running { in_doubt, .. } if news == News::Unsynced => {
-                    *in_doubt = true;
+                Phase::Running { may_have_seen_unknown, .. } if change == CacheChange::Unsynced => {
+                    *may_have_seen_unknown = true;
                     false
                 }
-                Phase::Running { in_doubt, .. } => match standing(key) {
-                    Standing::Found => *in_doubt,
+                Phase::Running { may_have_seen_unknown, .. } => match key_state(key) {
+                    KeyState::Found => *may_have_seen_unknown,
                     // A lagging subscriber may hear of a recovery without its outage.
-                    Standing::Absent => *in_doubt || news == News::Synced,
+                    KeyState::Absent => *may_have_seen_unknown || change == CacheChange::Synced,
                     _ => false,
                 },
-                Phase::Waiting { .. } if news == News::Synced && entry.failures > 0 => true,
-                Phase::Waiting { for_cache, .. } => *for_cache && standing(key).is_certain(),
+                Phase::Waiting { .. } if change == CacheChange::Synced && entry.failures > 0 => {
+                    true
+                }
+                Phase::Waiting { for_cache, .. } => *for_cache && key_state(key).is_certain(),
                 Phase::Queued(_) => false,
             };
             woken.extend(wakes.then(|| key.clone()));
@@ -265,14 +267,14 @@ impl Schedule {
     }
 
     /// Looks again at the keys that wait for a cache.
-    pub(super) fn sweep(&mut self, standing: impl Fn(&Key) -> Standing) {
+    pub(super) fn sweep(&mut self, key_state: impl Fn(&Key) -> KeyState) {
         let entries = self.lanes.values().flat_map(|lane| &lane.entries);
         let held =
             entries.filter(|(_, e)| matches!(e.phase, Phase::Waiting { for_cache: true, .. }));
         for key in held.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            match standing(&key) {
-                standing if standing.is_dropped() => self.remove(&key),
-                standing if standing.is_certain() => self.add(key),
+            match key_state(&key) {
+                key_state if key_state.is_dropped() => self.remove(&key),
+                key_state if key_state.is_certain() => self.add(key),
                 _ => {}
             }
         }
@@ -321,14 +323,15 @@ impl Schedule {
             None => self.lanes.entry(key.cluster().into()).or_default(),
         };
         let entry = lane.entries.entry(key.clone());
-        let entry = entry.or_insert(Entry { phase: HELD, since: self.now, failures: 0, seen });
+        let entry =
+            entry.or_insert(Entry { phase: WAITING_FOR_CACHE, since: self.now, failures: 0, seen });
         entry.seen |= seen;
         match &mut entry.phase {
             Phase::Queued(place) if priority < place.0 => {
                 lane.queue.remove(place);
             }
             Phase::Queued(_) => return,
-            Phase::Running { then, .. } => return *then = Sequel::Again,
+            Phase::Running { then, .. } => return *then = AfterRun::RunAgain,
             Phase::Waiting { due, .. } => {
                 if let Some(due) = due {
                     self.timers.remove(&(*due, key.clone()));
@@ -366,7 +369,7 @@ impl Schedule {
         }
         for key in keys {
             match self.entry(key).map(|entry| &mut entry.phase) {
-                Some(Phase::Running { then, .. }) => *then = Sequel::Nothing,
+                Some(Phase::Running { then, .. }) => *then = AfterRun::Remove,
                 _ => self.remove(key),
             }
         }
@@ -398,7 +401,7 @@ impl Schedule {
     }
 }
 
-impl Standing {
+impl KeyState {
     fn is_dropped(self) -> bool {
         matches!(self, Self::NotWatched | Self::NotOwned)
     }

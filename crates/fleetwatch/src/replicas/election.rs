@@ -83,7 +83,7 @@ impl Election {
         let (fence, tasks, ended) =
             (Arc::new(Fence::default()), Tasks::new(), CancellationToken::new());
         fence.enforce();
-        let runtime = client.hub().core().host.tasks.runtime();
+        let runtime = client.hub().running().host.tasks.runtime();
         let campaign = Campaign {
             client,
             lease: lease.clone(),

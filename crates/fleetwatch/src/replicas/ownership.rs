@@ -85,7 +85,7 @@ pub(super) struct Settings {
 impl Ownership {
     pub(super) fn start(registry: &ClusterRegistry, settings: Settings) -> Result<Self, Error> {
         let host = &registry.fleet().host;
-        if Arc::ptr_eq(&settings.client.hub().core().host.context, &host.context) {
+        if Arc::ptr_eq(&settings.client.hub().running().host.context, &host.context) {
             return Err(Error::invalid_input(
                 "the hub is a member of the registry to divide; give it an InformerManager of its own",
             ));

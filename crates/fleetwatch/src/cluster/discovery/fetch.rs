@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Error, Reason,
-    cluster::link::{Epoch, Link},
+    cluster::transport::{Epoch, MemberTransport},
     connect::{
         refusal,
         request::{self, JSON, within},
@@ -28,7 +28,7 @@ const MAX_LEGACY_VERSIONS: usize = 5000;
 const CONCURRENT_LEGACY_REQUESTS: usize = 8;
 
 /// The root documents can be large, so they get this many times the time of any other request.
-const ROOT_PATIENCE: u32 = 4;
+const ROOT_TIMEOUT_FACTOR: u32 = 4;
 
 /// A server that does not say whether it is starting is taken to be, this many times in a row. A
 /// proxy in front of it may never let the question through.
@@ -48,7 +48,7 @@ pub(in crate::cluster) struct Reader<'a> {
 
 #[derive(Clone, Copy)]
 struct Api<'a> {
-    link: &'a Link,
+    transport: &'a MemberTransport,
     epoch: Epoch,
     timeout: Duration,
 }
@@ -60,11 +60,15 @@ struct Root {
 }
 
 impl<'a> Reader<'a> {
-    pub(in crate::cluster) fn new(link: &'a Link, epoch: Epoch, timeout: Duration) -> Self {
+    pub(in crate::cluster) fn new(
+        transport: &'a MemberTransport,
+        epoch: Epoch,
+        timeout: Duration,
+    ) -> Self {
         let roots =
             ["/api", "/apis"].map(|path| Root { path, etag: None, groups: Groups::default() });
         Self {
-            api: Api { link, epoch, timeout },
+            api: Api { transport, epoch, timeout },
             roots,
             server: Server::default(),
             server_read_at: None,
@@ -75,7 +79,9 @@ impl<'a> Reader<'a> {
 
     pub(in crate::cluster) async fn read(&mut self) -> Result<Discovery, Error> {
         let mut unchecked = None;
-        if !self.server.is_starting && self.server_read_at == Some(self.api.link.doubts()) {
+        if !self.server.is_starting
+            && self.server_read_at == Some(self.api.transport.probe_requests())
+        {
             // A restart raises no doubt if nothing was being watched, but it does drop resources.
             unchecked = Some(self.read_roots().await?).filter(|now| !self.has_lost_any(now));
         }
@@ -99,7 +105,7 @@ impl<'a> Reader<'a> {
     }
 
     async fn read_server(&mut self) {
-        let (api, doubts) = (self.api, self.api.link.doubts());
+        let (api, probe_requests) = (self.api, self.api.transport.probe_requests());
         let (version, is_starting) = tokio::join!(api.version(), api.is_starting());
         self.unanswered = if is_starting.is_none() { self.unanswered.saturating_add(1) } else { 0 };
         self.server = Server {
@@ -107,7 +113,7 @@ impl<'a> Reader<'a> {
             is_starting: is_starting.unwrap_or(self.unanswered <= MAX_UNANSWERED),
             is_saved: false,
         };
-        self.server_read_at = Some(doubts);
+        self.server_read_at = Some(probe_requests);
     }
 
     async fn read_roots(&mut self) -> Result<Discovery, Error> {
@@ -132,8 +138,8 @@ impl Root {
     async fn read(&mut self, api: Api<'_>) -> Result<(), Error> {
         let mut request = request::get(self.path.into(), AGGREGATED)?;
         request.headers_mut().extend(self.etag.clone().map(|etag| (header::IF_NONE_MATCH, etag)));
-        let changed = within(api.timeout * ROOT_PATIENCE, async {
-            let response = api.link.send(api.epoch, request).await?;
+        let changed = within(api.timeout * ROOT_TIMEOUT_FACTOR, async {
+            let response = api.transport.send(api.epoch, request).await?;
             if response.status() == StatusCode::NOT_MODIFIED && self.etag.is_some() {
                 return Ok(None);
             }
@@ -206,7 +212,7 @@ impl Api<'_> {
     async fn is_starting(self) -> Option<bool> {
         let answer = within(self.timeout, async {
             let response =
-                self.link.send(self.epoch, request::get("/readyz".into(), "*/*")?).await?;
+                self.transport.send(self.epoch, request::get("/readyz".into(), "*/*")?).await?;
             Ok((response.status(), request::read(response.into_body(), MAX_SMALL_BYTES).await?))
         });
         let (status, checks) = answer.await.ok()?;
@@ -219,7 +225,8 @@ impl Api<'_> {
 
     async fn json<T: DeserializeOwned>(self, path: &str, limit: usize) -> Result<T, Error> {
         within(self.timeout, async {
-            let response = self.link.send(self.epoch, request::get(path.into(), JSON)?).await?;
+            let response =
+                self.transport.send(self.epoch, request::get(path.into(), JSON)?).await?;
             parse(path, &request::read(refusal::success(response).await?.into_body(), limit).await?)
         })
         .await

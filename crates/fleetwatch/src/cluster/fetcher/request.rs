@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     Error, InformerManager, Object, Projection, Reason, ResourceName,
-    cluster::link::Epoch,
+    cluster::transport::Epoch,
     connect::{
         Refusal,
         request::{self, JSON, within},
@@ -35,14 +35,15 @@ impl Address {
     }
 
     async fn read(&self) -> Result<Answer, Error> {
-        let (core, resource) = (self.manager.core(), self.manager.resolve(&self.resource).await?);
+        let (running, resource) =
+            (self.manager.running(), self.manager.resolve(&self.resource).await?);
         let request =
             request::get(resource.object_path(self.namespace.as_deref(), &self.name)?, JSON)?;
-        let epoch = core.link.epoch();
-        let response = core.link.send(epoch, request).await?;
+        let epoch = running.transport.epoch();
+        let response = running.transport.send(epoch, request).await?;
         if response.status().is_success() {
             let json = request::read(response.into_body(), MAX_OBJECT_BYTES).await?;
-            let (pool, cluster) = (&core.host.context.dictionaries, core.name.clone());
+            let (pool, cluster) = (&running.host.context.dictionaries, running.name.clone());
             let mut packer = Packer::new(pool, cluster, resource, Projection::default());
             return Ok((Some(packer.pack_json(&json)?), epoch));
         }

@@ -10,7 +10,7 @@ use tokio::{
 use super::discovery::IDLE_INTERVALS;
 use crate::{
     Error, GroupResource, Reason, ResourceInfo, Watch,
-    cluster::{Core, link::Epoch},
+    cluster::{RunningMember, transport::Epoch},
     connect::{Refusal, refusal, request::within},
     context::Backoff,
     informer::{Collection, wire::Frame},
@@ -25,8 +25,8 @@ const AFTER_A_CHANGE: [Duration; 3] =
 const WATCH_TIME: Duration = Duration::from_mins(10);
 
 /// While changes matter, watches the CRDs and asks for a round after each. Never returns.
-pub(super) async fn follow(core: &Core, epoch: Epoch) {
-    let rounds = &core.rounds;
+pub(super) async fn follow(running: &RunningMember, epoch: Epoch) {
+    let rounds = &running.rounds;
     let changes = watch::Sender::new(());
     let ask = async {
         let mut changes = changes.subscribe();
@@ -47,24 +47,24 @@ pub(super) async fn follow(core: &Core, epoch: Epoch) {
             tokio::select! {
                 biased;
                 () = rounds.interest_is(false) => {}
-                () = keep_watching(core, epoch, &changes) => {}
+                () = keep_watching(running, epoch, &changes) => {}
             }
         }
     };
     tokio::join!(while_interested, ask);
 }
 
-async fn keep_watching(core: &Core, epoch: Epoch, changes: &watch::Sender<()>) {
-    let (options, rounds) = (&core.host.context.options, &core.rounds);
+async fn keep_watching(running: &RunningMember, epoch: Epoch, changes: &watch::Sender<()>) {
+    let (options, rounds) = (&running.host.context.options, &running.rounds);
     let (mut backoff, mut last_news) = (Backoff::default(), Instant::now());
     let poll_interval = options.discovery_interval * IDLE_INTERVALS;
     loop {
-        core.link.ready(epoch, |_| {}).await;
+        running.transport.ready(epoch, |_| {}).await;
         let began = Instant::now();
         let outcome = tokio::select! {
             biased;
-            _ = core.link.interruption() => Ok(()),
-            outcome = Box::pin(watch_definitions(core, epoch, changes)) => outcome,
+            _ = running.transport.interruption() => Ok(()),
+            outcome = Box::pin(watch_definitions(running, epoch, changes)) => outcome,
         };
         if rounds.watches_definitions.swap(false, Relaxed) {
             // The schedule has to learn that it is on its own again.
@@ -72,7 +72,7 @@ async fn keep_watching(core: &Core, epoch: Epoch, changes: &watch::Sender<()>) {
             last_news = Instant::now();
         } else if last_news.elapsed() >= poll_interval {
             // Without a watch, those who read definitions have to poll them.
-            core.record_definition_change(None);
+            running.record_definition_change(None);
             last_news = Instant::now();
         }
         if began.elapsed() > options.retry_interval {
@@ -89,7 +89,7 @@ async fn keep_watching(core: &Core, epoch: Epoch, changes: &watch::Sender<()>) {
 
 /// Watches from the present, and resumes each watch that the server ends in the ordinary way.
 async fn watch_definitions(
-    core: &Core,
+    running: &RunningMember,
     epoch: Epoch,
     changes: &watch::Sender<()>,
 ) -> Result<(), Error> {
@@ -105,8 +105,9 @@ async fn watch_definitions(
     });
     let watch = Watch::new(&resource).metadata_only();
     let definitions = Collection { resource, watch, protobuf: None };
-    let send =
-        |request| async move { refusal::success(core.link.send(epoch, request).await?).await };
+    let send = |request| async move {
+        refusal::success(running.transport.send(epoch, request).await?).await
+    };
 
     // One item is enough to learn the version to watch from.
     let open = async {
@@ -118,9 +119,9 @@ async fn watch_definitions(
         Ok((send(definitions.follow(Some(&version), WATCH_TIME)?).await?, version))
     };
     let (mut response, mut version) = within(WATCH_TIME / 10, open).await?;
-    core.rounds.watches_definitions.store(true, Relaxed);
+    running.rounds.watches_definitions.store(true, Relaxed);
     let announce = |name: Option<&str>| {
-        core.record_definition_change(name);
+        running.record_definition_change(name);
         changes.send_replace(());
     };
     // This covers whatever changed while there was no watch.
@@ -147,7 +148,7 @@ async fn watch_definitions(
             return Ok(());
         };
         outcome?;
-        if began.elapsed() < core.host.context.options.retry_interval {
+        if began.elapsed() < running.host.context.options.retry_interval {
             return Ok(());
         }
         let resume = send(definitions.follow(Some(&version), WATCH_TIME)?);

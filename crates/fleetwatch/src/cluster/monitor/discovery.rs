@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{
     Error, Reason,
-    cluster::{Core, discovery::Reader, link::Epoch},
-    context::{Backoff, Patience, jitter},
+    cluster::{RunningMember, discovery::Reader, transport::Epoch},
+    context::{Backoff, StartupRetries, jitter},
 };
 
 /// Requests that come this close together share a round.
@@ -21,23 +21,25 @@ const WATCHED_INTERVALS: u32 = 6;
 pub(super) const IDLE_INTERVALS: u32 = 30;
 
 /// Reads discovery whenever that is due. Never returns.
-pub(super) async fn refresh(core: &Arc<Core>, epoch: Epoch) {
-    let (options, rounds) = (&core.host.context.options, &core.rounds);
-    let mut reader = Reader::new(&core.link, epoch, options.ping_timeout);
-    let (mut backoff, mut patience) = (Backoff::default(), Patience::default());
+pub(super) async fn refresh(running: &Arc<RunningMember>, epoch: Epoch) {
+    let (options, rounds) = (&running.host.context.options, &running.rounds);
+    let mut reader = Reader::new(&running.transport, epoch, options.ping_timeout);
+    let (mut backoff, mut startup_retries) = (Backoff::default(), StartupRetries::default());
     let conclude = |round, outcome| {
-        core.record_discovery(round, outcome);
+        running.record_discovery(round, outcome);
         rounds.answer(round);
     };
     loop {
-        core.link.ready(epoch, |error| conclude(rounds.asked(), Err(error.clone()))).await;
+        running.transport.ready(epoch, |error| conclude(rounds.asked(), Err(error.clone()))).await;
         let round = rounds.asked();
         let outcome = Box::pin(reader.read()).await;
-        if let Some(pause) = outcome.as_ref().err().and_then(|error| patience.excuse(error)) {
+        if let Some(pause) =
+            outcome.as_ref().err().and_then(|error| startup_retries.delay_after(error))
+        {
             sleep(pause).await;
             continue;
         }
-        patience.end();
+        startup_retries.end();
         let retry = match &outcome {
             Ok(discovery) if discovery.is_server_starting() => {
                 Some(Error::new(Reason::ServerError, "the server is starting"))
@@ -65,7 +67,10 @@ pub(super) async fn refresh(core: &Arc<Core>, epoch: Epoch) {
                 true => 1,
             };
             let interval = options.discovery_interval * intervals;
-            let due = core.link.beat().align(finished + interval - jitter(interval / 5), interval);
+            let due = running
+                .transport
+                .timer_alignment()
+                .align(finished + interval - jitter(interval / 5), interval);
             tokio::select! {
                 biased;
                 () = rounds.asked_after(round) => break,

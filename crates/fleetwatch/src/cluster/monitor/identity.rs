@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{
     Error, Reason,
-    cluster::link::{Link, Probe},
+    cluster::transport::{MemberTransport, Probe},
     connect::{
         Refusal, refusal,
         request::{self, JSON},
@@ -31,7 +31,7 @@ pub(super) enum Identity {
 
 /// One request shows that the server is alive, that it takes the credentials, and who it is.
 pub(super) async fn identify(
-    link: &Link,
+    transport: &MemberTransport,
     probe: &Probe,
     timeout: Duration,
 ) -> Result<Identity, Error> {
@@ -40,7 +40,7 @@ pub(super) async fn identify(
     tokio::select! {
         biased;
         identity = ask(probe) => identity,
-        () = silence(link, timeout) => {
+        () = silence(transport, timeout) => {
             let message = format!("the server did not answer within {timeout:?}");
             Err(Error::new(Reason::Unreachable, message))
         }
@@ -86,9 +86,10 @@ async fn ask(probe: &Probe) -> Result<Identity, Error> {
 }
 
 /// Returns once nothing has come over the link for `timeout`, or a probe has waited long enough.
-async fn silence(link: &Link, timeout: Duration) {
+async fn silence(transport: &MemberTransport, timeout: Duration) {
     let began = Instant::now();
-    let deadline = || (link.last_heard().max(began) + timeout).min(began + timeout * BUSY_TIMEOUTS);
+    let deadline =
+        || (transport.last_received().max(began) + timeout).min(began + timeout * BUSY_TIMEOUTS);
     while Instant::now() < deadline() {
         sleep_until(deadline()).await;
     }

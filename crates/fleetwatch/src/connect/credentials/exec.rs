@@ -20,8 +20,8 @@ use super::{
     files,
     grant::Grant,
     kuberc,
+    plugin_limiter::{PluginLimiter, TURN},
     process::{self, Output},
-    turns::{TURN, Turns},
 };
 use crate::{
     Error, Reason,
@@ -42,7 +42,7 @@ pub(super) struct Record {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Question<'a> {
+struct PluginInput<'a> {
     api_version: &'a str,
     kind: &'static str,
     spec: Spec<'a>,
@@ -74,7 +74,7 @@ struct Cluster<'a> {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Answer {
+struct PluginOutput {
     api_version: Option<String>,
     status: Option<Status>,
 }
@@ -91,7 +91,7 @@ struct Status {
 pub(super) async fn run(
     plugin: &Exec,
     record: &Record,
-    turns: &Turns,
+    plugin_limiter: &PluginLimiter,
     limit: Duration,
 ) -> Result<Grant, Error> {
     let named = plugin.command.clone();
@@ -99,7 +99,7 @@ pub(super) async fn run(
     command
         .args(&plugin.args)
         .envs(plugin.env.iter().cloned())
-        .env("KUBERNETES_EXEC_INFO", question(plugin).await?);
+        .env("KUBERNETES_EXEC_INFO", plugin_input(plugin).await?);
 
     let mut output = Output::default();
     let attempt = async {
@@ -123,13 +123,16 @@ pub(super) async fn run(
             .into()),
         }
     };
-    let outcome =
-        if record.hung.load(Relaxed) { attempt.await } else { turns.run(plugin, attempt).await };
+    let outcome = if record.hung.load(Relaxed) {
+        attempt.await
+    } else {
+        plugin_limiter.run(plugin, attempt).await
+    };
     let fault = match outcome {
         Ok(grant) => return Ok(grant),
         Err(fault) => fault,
     };
-    let said = complaint(plugin, &output);
+    let said = redacted_stderr(plugin, &output);
     let said = if said.is_empty() { said } else { format!(": {said}") };
     Err(Error::new(
         Reason::Unauthorized,
@@ -137,13 +140,13 @@ pub(super) async fn run(
     ))
 }
 
-async fn question(plugin: &Exec) -> Result<String, Error> {
+async fn plugin_input(plugin: &Exec) -> Result<String, Error> {
     let cluster = match &plugin.cluster {
         Some(cluster) => Some(describe(cluster).await?),
         None => None,
     };
     let spec = Spec { interactive: false, cluster };
-    serde_json::to_string(&Question {
+    serde_json::to_string(&PluginInput {
         api_version: &plugin.api_version,
         kind: "ExecCredential",
         spec,
@@ -176,7 +179,7 @@ async fn describe(cluster: &ExecCluster) -> Result<Cluster<'_>, Error> {
 fn read(plugin: &Exec, stdout: &[u8]) -> Result<Grant, Cow<'static, str>> {
     const MALFORMED: &str = "printed something that is not an ExecCredential";
     let first = yaml::documents(stdout, DuplicateKeyPolicy::LastWins, 1).pop();
-    let answer: Answer = first.and_then(Result::ok).ok_or(MALFORMED)?;
+    let answer: PluginOutput = first.and_then(Result::ok).ok_or(MALFORMED)?;
     if answer.api_version.is_some_and(|version| version != plugin.api_version) {
         return Err(format!(
             "did not answer in {}, the apiVersion that the kubeconfig names",
@@ -216,7 +219,7 @@ fn read(plugin: &Exec, stdout: &[u8]) -> Result<Grant, Cow<'static, str>> {
 ///
 /// A plugin in a debugging mode writes secrets there too. So a word is hidden if it is as long as
 /// tokens are, or if the plugin was given it or printed it to stdout.
-fn complaint(plugin: &Exec, output: &Output) -> String {
+fn redacted_stderr(plugin: &Exec, output: &Output) -> String {
     const SHORTEST_SECRET: usize = 8;
     const LONGEST_WORD: usize = 31;
     let stdout = String::from_utf8_lossy(&output.stdout);

@@ -12,13 +12,13 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{exec, grant::Grant, oidc, turns::Turns};
+use super::{exec, grant::Grant, oidc, plugin_limiter::PluginLimiter};
 use crate::{
     Error,
     connect::{
         dial::DialSettings,
-        flight::{Flight, Outcome},
         profile::Provider,
+        single_flight::{Outcome, SingleFlight},
     },
 };
 
@@ -30,7 +30,7 @@ const PAUSES: [u64; 7] = [0, 0, 1, 2, 4, 8, 15];
 /// fifty of them do not run it fifty times, nor spend a single-use refresh token twice.
 pub(in crate::connect) struct Issuers {
     known: Mutex<HashMap<Arc<Provider>, Weak<Issuer>>>,
-    turns: Turns,
+    plugin_limiter: PluginLimiter,
     /// How long an exec plugin, or an OIDC refresh, may take.
     timeout: Duration,
     /// Its tasks own the runs, which no single member may end.
@@ -40,14 +40,14 @@ pub(in crate::connect) struct Issuers {
 pub(super) struct Issuer {
     provider: Arc<Provider>,
     issuers: Arc<Issuers>,
-    latest: Flight<Arc<Grant>>,
+    latest: SingleFlight<Arc<Grant>>,
     runs_unaccepted: AtomicUsize,
-    history: Arc<History>,
+    state: Arc<IssuerState>,
 }
 
 /// What one run leaves for the next.
 #[derive(Default)]
-struct History {
+struct IssuerState {
     plugin: exec::Record,
     session: oidc::Session,
 }
@@ -55,7 +55,12 @@ struct History {
 impl Issuers {
     pub(in crate::connect) fn new(timeout: Duration, dial: DialSettings) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { known: Mutex::default(), turns: Turns::new(cores.clamp(4, 16)), timeout, dial }
+        Self {
+            known: Mutex::default(),
+            plugin_limiter: PluginLimiter::new(cores.clamp(4, 16)),
+            timeout,
+            dial,
+        }
     }
 
     pub(super) fn get(self: &Arc<Self>, provider: &Arc<Provider>) -> Arc<Issuer> {
@@ -66,9 +71,9 @@ impl Issuers {
         let issuer = Arc::new(Issuer {
             provider: provider.clone(),
             issuers: self.clone(),
-            latest: Flight::default(),
+            latest: SingleFlight::default(),
             runs_unaccepted: AtomicUsize::new(0),
-            history: Arc::default(),
+            state: Arc::default(),
         });
         issuers.insert(provider.clone(), Arc::downgrade(&issuer));
         issuer
@@ -85,22 +90,22 @@ impl Issuer {
     pub(super) async fn grant(&self) -> Result<Arc<Grant>, Error> {
         let start = |previous: Option<Arc<Grant>>| {
             self.runs_unaccepted.fetch_add(1, Relaxed);
-            let (provider, issuers, history) =
-                (self.provider.clone(), self.issuers.clone(), self.history.clone());
+            let (provider, issuers, state) =
+                (self.provider.clone(), self.issuers.clone(), self.state.clone());
             async move {
-                let Issuers { turns, timeout, dial, .. } = &*issuers;
+                let Issuers { plugin_limiter, timeout, dial, .. } = &*issuers;
                 match &*provider {
                     Provider::Exec(plugin) => {
-                        exec::run(plugin, &history.plugin, turns, *timeout).await
+                        exec::run(plugin, &state.plugin, plugin_limiter, *timeout).await
                     }
                     Provider::Oidc(login) => {
-                        history.session.grant(login, previous.is_some(), *timeout, dial).await
+                        state.session.grant(login, previous.is_some(), *timeout, dial).await
                     }
                 }
                 .map(Arc::new)
             }
         };
-        self.latest.get(&self.issuers.dial.tasks, |last| self.stands(last), start).await
+        self.latest.get(&self.issuers.dial.tasks, |last| self.is_reusable(last), start).await
     }
 
     pub(super) fn accepted(&self, grant: &Grant) {
@@ -110,7 +115,7 @@ impl Issuer {
         }
     }
 
-    fn stands(&self, last: &Outcome<Arc<Grant>>) -> bool {
+    fn is_reusable(&self, last: &Outcome<Arc<Grant>>) -> bool {
         let pause = PAUSES[self.runs_unaccepted.load(Relaxed).min(PAUSES.len() - 1)];
         let is_good =
             last.result.as_ref().is_ok_and(|grant| !grant.is_refused() && !grant.is_due());

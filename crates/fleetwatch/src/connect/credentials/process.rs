@@ -30,7 +30,8 @@ pub(super) async fn run(mut command: Command, output: &mut Output) -> io::Result
     // In a group of its own it cannot read from the terminal, and its children can be ended with it.
     #[cfg(unix)]
     command.process_group(0);
-    let mut group = tokio::task::spawn_blocking(move || command.spawn().map(Group)).await??;
+    let mut group =
+        tokio::task::spawn_blocking(move || command.spawn().map(ProcessGroup)).await??;
     let (Some(stdout), Some(stderr)) = (group.0.stdout.take(), group.0.stderr.take()) else {
         return Err(io::ErrorKind::BrokenPipe.into());
     };
@@ -62,10 +63,10 @@ async fn keep_beginning(mut pipe: impl AsyncRead + Unpin, kept: &mut Vec<u8>) ->
 }
 
 /// Kills a process and its children when dropped, unless it has been waited for.
-struct Group(Child);
+struct ProcessGroup(Child);
 
 #[cfg(unix)]
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         use rustix::process::{Pid, Signal, kill_process_group};
         // A child has an id only until it is reaped, so the id cannot be another's yet.

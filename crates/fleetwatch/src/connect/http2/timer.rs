@@ -5,15 +5,15 @@ use std::{pin::Pin, time::Duration};
 use hyper::rt::{self, Sleep};
 use hyper_util::rt::TokioTimer;
 
-use crate::{connect::dial::DialSettings, context::Beat};
+use crate::{connect::dial::DialSettings, context::TimerAlignment};
 
 #[allow(clippy::disallowed_types, reason = "hyper's timers take this type")]
 type Instant = std::time::Instant;
 
-/// Keeps pings on the registry's [`Beat`].
+/// Keeps pings on the registry's [`TimerAlignment`].
 pub(super) struct Timer {
     tokio: TokioTimer,
-    beat: Beat,
+    timer_alignment: TimerAlignment,
     /// hyper does not say which of the two a deadline is for, so this is the shorter of the
     /// interval and the timeout.
     period: Duration,
@@ -22,11 +22,11 @@ pub(super) struct Timer {
 impl Timer {
     pub(super) fn new(settings: &DialSettings) -> Self {
         let period = settings.ping_interval.min(settings.ping_timeout);
-        Self { tokio: TokioTimer::new(), beat: settings.beat, period }
+        Self { tokio: TokioTimer::new(), timer_alignment: settings.timer_alignment, period }
     }
 
     fn align(&self, deadline: Instant) -> Instant {
-        self.beat.align(deadline.into(), self.period).into()
+        self.timer_alignment.align(deadline.into(), self.period).into()
     }
 }
 

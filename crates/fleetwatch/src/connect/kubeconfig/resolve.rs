@@ -68,8 +68,8 @@ impl Kubeconfig {
             return Err("cluster is not set".to_owned());
         }
         let cluster = Part::find(&self.clusters, "cluster", &context.cluster, entry, trust)?;
-        let (server, password) = cluster.server().map_err(|fault| cluster.blame(fault))?;
-        let authority = cluster.authority(&server).map_err(|fault| cluster.blame(fault))?;
+        let (server, password) = cluster.server().map_err(|fault| cluster.locate_fault(fault))?;
+        let authority = cluster.authority(&server).map_err(|fault| cluster.locate_fault(fault))?;
         let mut profile = Profile {
             server,
             authority,
@@ -82,8 +82,10 @@ impl Kubeconfig {
         let is_anonymous = user.is_empty() || !profile.server.address.is_tls();
         if self.users.contains_key(user) || !is_anonymous {
             let user = Part::find(&self.users, "user", user, entry, trust)?;
-            profile.impersonation = user.impersonation().map_err(|fault| user.blame(fault))?;
-            let login = user.login(cluster.value, &profile).map_err(|fault| user.blame(fault))?;
+            profile.impersonation =
+                user.impersonation().map_err(|fault| user.locate_fault(fault))?;
+            let login =
+                user.login(cluster.value, &profile).map_err(|fault| user.locate_fault(fault))?;
             // Like kubectl, never send a user's credentials in the clear.
             if profile.server.address.is_tls() {
                 profile.login = login;
@@ -129,7 +131,7 @@ impl<'a, T> Part<'a, T> {
         Ok(Self { label, entry, value, trust })
     }
 
-    fn blame(&self, fault: Fault) -> Fault {
+    fn locate_fault(&self, fault: Fault) -> Fault {
         format!("{}: {fault}", self.label)
     }
 

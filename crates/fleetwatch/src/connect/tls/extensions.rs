@@ -48,7 +48,7 @@ impl Copies {
         certificate: &'a CertificateDer<'_>,
         role: Role,
     ) -> CertificateDer<'a> {
-        let Some((copy, signed)) = without_obstacles(certificate, role) else {
+        let Some((copy, signed)) = without_refused_extensions(certificate, role) else {
             return certificate.as_ref().into();
         };
         self.0.push(signed);
@@ -57,14 +57,16 @@ impl Copies {
 }
 
 /// The layout is that of RFC 5280, section 4.1.
-fn without_obstacles(certificate: &[u8], role: Role) -> Option<(Vec<u8>, SignedPart)> {
+fn without_refused_extensions(certificate: &[u8], role: Role) -> Option<(Vec<u8>, SignedPart)> {
     let [original, algorithm, signature] = items(certificate).ok()?.try_into().ok()?;
     let mut fields = items(&original).ok()?;
     let list = yasna::parse_der(&fields.pop()?, |field| {
         field.read_tagged(Tag::context(3), |list| list.read_der())
     });
-    let (obstacles, kept): (Vec<_>, Vec<_>) =
-        items(&list.ok()?).ok()?.into_iter().partition(|item| is_obstacle(item, role) == Ok(true));
+    let (obstacles, kept): (Vec<_>, Vec<_>) = items(&list.ok()?)
+        .ok()?
+        .into_iter()
+        .partition(|item| is_refused_by_webpki(item, role) == Ok(true));
     if obstacles.is_empty() {
         return None;
     }
@@ -75,7 +77,7 @@ fn without_obstacles(certificate: &[u8], role: Role) -> Option<(Vec<u8>, SignedP
     Some((sequence(&[copy.clone(), algorithm, signature]), SignedPart { copy, original }))
 }
 
-fn is_obstacle(extension: &[u8], role: Role) -> ASN1Result<bool> {
+fn is_refused_by_webpki(extension: &[u8], role: Role) -> ASN1Result<bool> {
     let (id, is_critical, value) = yasna::parse_der(extension, |extension| {
         extension.read_sequence(|fields| {
             let id = fields.next().read_oid()?;
@@ -160,11 +162,11 @@ mod tests {
         let whole =
             certificate(Request::authority().extension("extendedKeyUsage=anyExtendedKeyUsage"));
         for index in 0..whole.len() {
-            assert!(without_obstacles(&whole[..index], Role::Server).is_none());
+            assert!(without_refused_extensions(&whole[..index], Role::Server).is_none());
             for byte in [0x00, 0x1f, 0x7f, 0x80, 0x84, 0x88, 0xff] {
                 let mut damaged = whole.to_vec();
                 damaged[index] = byte;
-                if let Some((_, signed)) = without_obstacles(&damaged, Role::Server) {
+                if let Some((_, signed)) = without_refused_extensions(&damaged, Role::Server) {
                     assert!(memchr::memmem::find(&damaged, &signed.original).is_some());
                 }
             }

@@ -43,16 +43,16 @@ pub(super) struct File {
     path: PathBuf,
     role: Role,
     /// The stamp at the last look.
-    seen: Option<Stamp>,
+    seen: Option<Fingerprint>,
     /// A stamp that needs no further reading.
-    done: Option<Stamp>,
+    done: Option<Fingerprint>,
     good: Option<Kubeconfig>,
     problem: Option<Error>,
 }
 
 /// Changes whenever the content does. Links are followed, so a swapped one shows too.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stamp {
+enum Fingerprint {
     Failed(io::ErrorKind),
     /// A pipe, such as the shell's `<(command)`, which can be read only once.
     Stream,
@@ -87,29 +87,29 @@ impl File {
     }
 
     pub(super) fn is_gone(&self) -> bool {
-        self.done == Some(Stamp::Failed(io::ErrorKind::NotFound))
+        self.done == Some(Fingerprint::Failed(io::ErrorKind::NotFound))
     }
 
     /// Reads the file if it has changed and then held still, or at once if this `is_first` look.
     pub(super) fn look(&mut self, is_first: bool) -> Progress {
-        let stamp = Stamp::of(&self.path);
-        let is_still = self.seen.replace(stamp) == Some(stamp);
-        if self.done == Some(stamp) || self.done == Some(Stamp::Stream) {
+        let fingerprint = Fingerprint::of(&self.path);
+        let is_still = self.seen.replace(fingerprint) == Some(fingerprint);
+        if self.done == Some(fingerprint) || self.done == Some(Fingerprint::Stream) {
             return Progress::Unchanged;
         }
         if !is_still && !is_first {
             return Progress::Settling;
         }
         // Judged before the read, so that no write can fall between the two.
-        let is_young = stamp.is_young();
+        let is_young = fingerprint.is_young();
         let content = read_limited(&self.path);
-        if !is_first && Stamp::of(&self.path) != stamp {
+        if !is_first && Fingerprint::of(&self.path) != fingerprint {
             return Progress::Settling;
         }
         let may_pass = content.as_ref().is_err_and(|error| {
             !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::FileTooLarge)
         });
-        self.done = (!is_young && !may_pass).then_some(stamp);
+        self.done = (!is_young && !may_pass).then_some(fingerprint);
         self.problem = self.take(content).err().map(|error| match &self.good {
             Some(_) => {
                 Error::new(error.reason(), format!("{error}; its last good content stays in use"))
@@ -159,7 +159,7 @@ impl File {
     }
 }
 
-impl Stamp {
+impl Fingerprint {
     fn of(path: &Path) -> Self {
         #[cfg(unix)]
         use std::os::unix::fs::MetadataExt;

@@ -7,8 +7,8 @@ use std::{
 };
 
 use super::{
+    context_set::ContextSet,
     file::{File, Progress, Role},
-    roster::Roster,
 };
 use crate::{
     Error, Reason,
@@ -26,7 +26,7 @@ pub(super) enum Input {
 }
 
 /// An input, and what has been read from it.
-pub(super) enum Followed {
+pub(super) enum WatchedInput {
     /// It may still turn out to be a directory.
     Path(Group),
     Files(Group),
@@ -36,7 +36,7 @@ pub(super) enum Followed {
 /// Files that make up one kubeconfig.
 pub(super) struct Group {
     files: Vec<File>,
-    pub(super) roster: Roster,
+    pub(super) context_set: ContextSet,
 }
 
 pub(super) struct Directory {
@@ -45,7 +45,7 @@ pub(super) struct Directory {
     problem: Option<Error>,
 }
 
-impl Followed {
+impl WatchedInput {
     pub(super) fn new(input: Input) -> Self {
         match input {
             Input::Path(path) => Self::Path(Group::new(None, [path], Role::Required)),
@@ -82,7 +82,8 @@ impl Followed {
         if let Self::Directory(directory) = self {
             problems.extend(directory.problem.clone());
         }
-        let is_empty = self.groups().iter().all(|group| group.roster.contexts().next().is_none());
+        let is_empty =
+            self.groups().iter().all(|group| group.context_set.contexts().next().is_none());
         if is_empty && problems.is_empty() {
             problems.push(match self {
                 Self::Directory(Directory { path, .. }) => {
@@ -100,7 +101,7 @@ impl Followed {
 impl Group {
     fn new(prefix: Option<String>, paths: impl IntoIterator<Item = PathBuf>, role: Role) -> Self {
         let files = paths.into_iter().map(|path| File::new(path, role)).collect();
-        Self { files, roster: Roster::new(prefix) }
+        Self { files, context_set: ContextSet::new(prefix) }
     }
 
     fn look(&mut self, is_first: bool) -> Progress {
@@ -109,7 +110,7 @@ impl Group {
         if progress == Progress::Read {
             let mut merged = Kubeconfig::default();
             self.files.iter().filter_map(File::good).for_each(|file| merged.merge(file));
-            self.roster.update(&merged);
+            self.context_set.update(&merged);
         }
         progress
     }
@@ -122,7 +123,7 @@ impl Group {
             let empty = || invalid(format!("{} has no contexts", file.path().display()));
             file.problem().cloned().or_else(|| is_empty.then(empty))
         });
-        files.chain(self.roster.problems())
+        files.chain(self.context_set.problems())
     }
 }
 

@@ -6,14 +6,14 @@ use globset::GlobMatcher;
 
 use super::{
     Kubeconfigs,
+    context_set::{self, Candidate},
     file::Progress,
-    input::Followed,
-    roster::{self, Claim},
+    input::WatchedInput,
 };
 use crate::{Error, Reason, connect::kubeconfig::sample};
 
 pub(super) struct Scanner {
-    inputs: Vec<Followed>,
+    inputs: Vec<WatchedInput>,
     globs: Vec<GlobMatcher>,
     progress: Progress,
     last: Option<Findings>,
@@ -22,13 +22,13 @@ pub(super) struct Scanner {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Findings {
     /// In order of their names, which differ.
-    pub(super) claims: Vec<Claim>,
+    pub(super) candidates: Vec<Candidate>,
     pub(super) problems: Vec<Error>,
 }
 
 impl Scanner {
     pub(super) fn new(Kubeconfigs { inputs, globs }: Kubeconfigs) -> Self {
-        let inputs = inputs.into_iter().map(Followed::new).collect();
+        let inputs = inputs.into_iter().map(WatchedInput::new).collect();
         Self { inputs, globs, progress: Progress::Unchanged, last: None }
     }
 
@@ -40,13 +40,13 @@ impl Scanner {
         if !is_first && self.progress != Progress::Read {
             return None;
         }
-        let mut problems: Vec<_> = self.inputs.iter().flat_map(Followed::problems).collect();
+        let mut problems: Vec<_> = self.inputs.iter().flat_map(WatchedInput::problems).collect();
         if self.inputs.is_empty() {
             problems.push(Error::invalid_input("no kubeconfig is named"));
         }
-        problems.extend(self.idle_globs());
-        let claims = self.settle_claims(&mut problems);
-        let findings = Some(Findings { claims, problems });
+        problems.extend(self.unmatched_globs());
+        let candidates = self.resolve_clashes(&mut problems);
+        let findings = Some(Findings { candidates, problems });
         (findings != self.last).then(|| self.last.clone_from(&findings)).and(findings)
     }
 
@@ -55,16 +55,17 @@ impl Scanner {
         self.progress == Progress::Settling
     }
 
-    fn rosters(&self) -> impl Iterator<Item = &roster::Roster> {
-        self.inputs.iter().flat_map(Followed::groups).map(|group| &group.roster)
+    fn context_sets(&self) -> impl Iterator<Item = &context_set::ContextSet> {
+        self.inputs.iter().flat_map(WatchedInput::groups).map(|group| &group.context_set)
     }
 
-    fn idle_globs(&self) -> impl Iterator<Item = Error> {
-        let contexts: BTreeSet<_> = self.rosters().flat_map(|roster| roster.contexts()).collect();
+    fn unmatched_globs(&self) -> impl Iterator<Item = Error> {
+        let contexts: BTreeSet<_> =
+            self.context_sets().flat_map(|context_set| context_set.contexts()).collect();
         self.globs.iter().filter_map(move |glob| {
-            let is_idle = !contexts.is_empty()
-                && !contexts.iter().any(|context| roster::matches(glob, context));
-            is_idle.then(|| {
+            let is_unmatched = !contexts.is_empty()
+                && !contexts.iter().any(|context| context_set::matches(glob, context));
+            is_unmatched.then(|| {
                 let (glob, known) = (glob.glob().glob(), sample(contexts.iter().copied()));
                 Error::invalid_input(format!("no context matches {glob:?}; there are {known}"))
             })
@@ -72,30 +73,34 @@ impl Scanner {
     }
 
     /// A member keeps its name against a newcomer. Among newcomers, the first gets it.
-    fn settle_claims(&self, problems: &mut Vec<Error>) -> Vec<Claim> {
+    fn resolve_clashes(&self, problems: &mut Vec<Error>) -> Vec<Candidate> {
         let members: HashSet<_> = self
             .last
             .iter()
-            .flat_map(|last| &last.claims)
-            .map(|claim| (&claim.name, &claim.origin))
+            .flat_map(|last| &last.candidates)
+            .map(|candidate| (&candidate.name, &candidate.origin))
             .collect();
-        let mut claims: Vec<_> =
-            self.rosters().flat_map(|roster| roster.claims(&self.globs)).collect();
-        claims.sort_by_cached_key(|claim| !members.contains(&(&claim.name, &claim.origin)));
-        let mut winners = BTreeMap::<String, Claim>::new();
-        for claim in claims {
-            match winners.entry(claim.name.clone()) {
-                Entry::Vacant(place) => _ = place.insert(claim),
+        let mut candidates: Vec<_> = self
+            .context_sets()
+            .flat_map(|context_set| context_set.candidates(&self.globs))
+            .collect();
+        candidates.sort_by_cached_key(|candidate| {
+            !members.contains(&(&candidate.name, &candidate.origin))
+        });
+        let mut winners = BTreeMap::<String, Candidate>::new();
+        for candidate in candidates {
+            match winners.entry(candidate.name.clone()) {
+                Entry::Vacant(place) => _ = place.insert(candidate),
                 // The same file was named twice.
-                Entry::Occupied(winner) if winner.get().origin == claim.origin => {}
-                Entry::Occupied(winner) => problems.push(clash(winner.get(), &claim)),
+                Entry::Occupied(winner) if winner.get().origin == candidate.origin => {}
+                Entry::Occupied(winner) => problems.push(clash(winner.get(), &candidate)),
             }
         }
         winners.into_values().collect()
     }
 }
 
-fn clash(winner: &Claim, loser: &Claim) -> Error {
+fn clash(winner: &Candidate, loser: &Candidate) -> Error {
     let message = format!(
         "{} is left out, because {} already has the member name {:?}; \
         rename one of them, or give its file a name with NAME=FILE",

@@ -65,7 +65,7 @@ impl Fleet {
     }
 
     fn names(&self) -> Vec<&str> {
-        self.findings.claims.iter().map(|claim| claim.name.as_str()).collect()
+        self.findings.candidates.iter().map(|candidate| candidate.name.as_str()).collect()
     }
 
     #[track_caller]
@@ -208,7 +208,9 @@ fn no_prefix_of_a_file_takes_a_member_away() {
         assert!(names.contains(&"x.eu") && names.contains(&"x.us"), "{names:?} from {prefix}");
         if length <= users {
             assert!(
-                good.claims.iter().all(|claim| fleet.findings.claims.contains(claim)),
+                good.candidates
+                    .iter()
+                    .all(|candidate| fleet.findings.candidates.contains(candidate)),
                 "{prefix}"
             );
             assert_ne!(fleet.findings.problems, [], "{prefix}");
@@ -252,7 +254,7 @@ fn deleting_the_last_context_removes_its_member() {
         let mut fleet = Fleet::of(Kubeconfigs::new().path(folder.write("config", text(&["eu"]))));
         folder.write("config", emptied);
         assert!(fleet.settle().problem().ends_with("has no contexts"));
-        assert_eq!(fleet.findings.claims, []);
+        assert_eq!(fleet.findings.candidates, []);
     }
 }
 
@@ -268,7 +270,7 @@ fn a_list_merges_around_missing_and_broken_files() {
     folder.write("b", text(&["eu", "us"]));
     assert!(fleet.settle().problem().contains("broken"));
     assert_eq!(fleet.names(), ["eu", "us"]);
-    assert!(fleet.findings.claims[0].origin.ends_with("/a"));
+    assert!(fleet.findings.candidates[0].origin.ends_with("/a"));
 
     fs::remove_file(&paths[1]).unwrap();
     fs::remove_file(&paths[3]).unwrap();
@@ -280,7 +282,7 @@ fn a_new_namespace_alone_is_a_change() {
     let (folder, before) = (Folder::new(), text(&["eu"]));
     let mut fleet = Fleet::of(Kubeconfigs::new().path(folder.write("config", &before)));
     folder.write("config", before.replace("user: u0", "user: u0\n    namespace: shop"));
-    assert_eq!(fleet.settle().findings.claims[0].namespace.as_deref(), Some("shop"));
+    assert_eq!(fleet.settle().findings.candidates[0].namespace.as_deref(), Some("shop"));
 }
 
 #[cfg(unix)]

@@ -4,13 +4,13 @@ use super::Cache;
 use crate::{
     CacheState, CacheStatus, Index, Lookup, Object, Query,
     informer::{
-        index::Table,
+        index::IndexTable,
         store::{Name, Skipped, Store},
     },
 };
 
 /// How many objects are filed between two chances for other work.
-const FILING_BATCH: usize = 128;
+const INDEXING_BATCH: usize = 128;
 
 impl Cache {
     pub(in crate::informer) fn lookup(&self, name: Name<'_>) -> Lookup {
@@ -44,38 +44,38 @@ impl Cache {
             return self.status_of(&inner);
         };
         self.add_index(index);
-        while self.file(index) {}
-        let (mut unfiled, inner) = (Vec::new(), self.inner.read());
+        while self.index_batch(index) {}
+        let (mut unindexed, inner) = (Vec::new(), self.inner.read());
         for table in inner.tables.iter().filter(|table| table.is_for(index)) {
-            found.extend(table.filed(value).filter(matches).cloned());
-            unfiled.extend(table.unfiled().filter(matches).cloned());
+            found.extend(table.with_value(value).filter(matches).cloned());
+            unindexed.extend(table.unindexed().filter(matches).cloned());
         }
         let status = self.status_of(&inner);
         drop(inner);
-        found.extend(unfiled.into_iter().filter(|o| index.values(o).iter().any(|v| v == value)));
+        found.extend(unindexed.into_iter().filter(|o| index.values(o).iter().any(|v| v == value)));
         status
     }
 
     /// Starts keeping `index`, without running its function.
     pub(in crate::informer) fn add_index(&self, index: &Index) {
-        let has_it = |tables: &[Table]| tables.iter().any(|table| table.is_for(index));
+        let has_it = |tables: &[IndexTable]| tables.iter().any(|table| table.is_for(index));
         if has_it(&self.inner.read().tables) {
             return;
         }
         let mut inner = self.inner.write();
         if !has_it(&inner.tables) {
             inner.tables.retain(|table| !table.is_abandoned());
-            let table = Table::new(index, inner.store.iter());
+            let table = IndexTable::new(index, inner.store.iter());
             inner.tables.push(table);
         }
     }
 
     /// Files a batch of new objects in `index`. Returns whether there may be many more.
-    pub(in crate::informer) fn file(&self, index: &Index) -> bool {
+    pub(in crate::informer) fn index_batch(&self, index: &Index) -> bool {
         let batch: Vec<Object> = {
             let inner = self.inner.read();
             let tables = inner.tables.iter().filter(|table| table.is_for(index));
-            tables.flat_map(Table::unfiled).take(FILING_BATCH).cloned().collect()
+            tables.flat_map(IndexTable::unindexed).take(INDEXING_BATCH).cloned().collect()
         };
         if batch.is_empty() {
             return false;
@@ -83,16 +83,17 @@ impl Cache {
         let values: Vec<_> = batch.iter().map(|object| index.values(object)).collect();
         let mut inner = self.inner.write();
         for table in inner.tables.iter_mut().filter(|table| table.is_for(index)) {
-            batch.iter().zip(&values).for_each(|(object, values)| table.file(object, values));
+            batch.iter().zip(&values).for_each(|(object, values)| table.insert(object, values));
         }
-        batch.len() == FILING_BATCH
+        batch.len() == INDEXING_BATCH
     }
 
     /// Files the new objects in every index, so that queries need not.
-    pub(in crate::informer) async fn file_all(&self) {
-        let behind: Vec<_> = self.inner.read().tables.iter().filter_map(Table::behind).collect();
+    pub(in crate::informer) async fn update_indexes(&self) {
+        let behind: Vec<_> =
+            self.inner.read().tables.iter().filter_map(IndexTable::behind).collect();
         for index in behind {
-            while self.file(&index) {
+            while self.index_batch(&index) {
                 tokio::task::yield_now().await;
             }
         }

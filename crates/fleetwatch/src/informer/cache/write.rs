@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use super::{Cache, Inner, saved::Restored};
 use crate::{
     CacheState, DeleteCause, Error, Object, Reason,
-    context::Claim,
+    context::Reservation,
     event::Condition,
     informer::{
         backlog::Delta,
@@ -28,12 +28,12 @@ pub(in crate::informer) enum Write {
 }
 
 impl Cache {
-    /// Applies events of the watch, up to the first for which `claim` cannot grow. They end at `version`.
+    /// Applies events of the watch, up to the first for which `reservation` cannot grow. They end at `version`.
     pub(in crate::informer) fn apply(
         &self,
         writes: Vec<Write>,
         version: Option<&str>,
-        claim: &mut Claim,
+        reservation: &mut Reservation,
     ) -> Result<(), Error> {
         let cause = self.cause(DeleteCause::Deleted);
         let mut deltas = Vec::with_capacity(writes.len());
@@ -41,12 +41,12 @@ impl Cache {
         let skipped_before = inner.skipped.len();
         let outcome = writes.into_iter().try_for_each(|write| {
             if let Write::Put(new) = &write {
-                claim.set(inner.store.bytes_with(new))?;
+                reservation.try_resize(inner.store.bytes_with(new))?;
             }
             inner.apply(write, cause, &mut deltas);
             Ok(())
         });
-        claim.insist(inner.store.bytes());
+        reservation.force_resize(inner.store.bytes());
         inner.version = version.filter(|_| outcome.is_ok()).map(str::to_owned);
         *inner.is_unsaved.get_mut() |= !deltas.is_empty();
         let announce = inner.skipped.len() != skipped_before;
@@ -118,11 +118,11 @@ impl Cache {
     /// Becomes `Stale` or `Unavailable`. The objects stay.
     pub(crate) fn fail(&self, error: Error) {
         self.inner.write().counts.errors += 1;
-        self.refuse(error);
+        self.set_error(error);
     }
 
     /// As [`fail`](Self::fail), where no attempt has been made.
-    pub(crate) fn refuse(&self, error: Error) {
+    pub(crate) fn set_error(&self, error: Error) {
         self.transition(Some(error), |state| match state.has_data() {
             true => CacheState::Stale,
             false => CacheState::Unavailable,

@@ -19,7 +19,7 @@ use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Source, Upstream, pages};
+use super::{ListWatcher, Upstream, pages};
 use crate::{
     CacheState, Error, Object, Reason,
     context::{Context, jitter},
@@ -47,18 +47,18 @@ const MAX_FAILED_CHECKS: u32 = 3;
 
 /// The checks of one cache. Clones share them.
 #[derive(Clone, Default)]
-pub(super) struct Checks(Arc<Mutex<Option<Latest>>>);
+pub(super) struct Checks(Arc<Mutex<Option<LatestComparison>>>);
 
 /// The comparison that began last.
-struct Latest {
+struct LatestComparison {
     began: Instant,
     /// Gone once the comparison has ended.
-    touched: Weak<Touched>,
+    progress: Weak<WatchProgress>,
 }
 
 /// What the watch has brought since a comparison began.
 #[derive(Default)]
-struct Touched {
+struct WatchProgress {
     hasher: RandomState,
     /// Of the names that it has mentioned.
     hashes: Mutex<HashSet<u64>>,
@@ -84,12 +84,12 @@ pub(super) struct Differences {
     suspects: HashSet<u64>,
     /// The list's version, if it is a number.
     listed: Option<u128>,
-    /// The sum of [`Touched::hash_version`] over the list.
+    /// The sum of [`WatchProgress::hash_version`] over the list.
     digest: u64,
-    touched: Arc<Touched>,
+    progress: Arc<WatchProgress>,
 }
 
-impl Touched {
+impl WatchProgress {
     fn hash_version(&self, name: Name<'_>, uid: &str, version: &str) -> u64 {
         self.hasher.hash_one((name, uid, version))
     }
@@ -99,43 +99,44 @@ impl Checks {
     /// The check for a watch that resumes from `version`.
     pub(super) fn start<U: Upstream>(
         &self,
-        source: &Arc<Source<U>>,
+        list_watcher: &Arc<ListWatcher<U>>,
         version: Option<&str>,
     ) -> Check {
         let resumed_from = version.and_then(|version| version.parse().ok());
-        self.clone().check(Arc::clone(source), resumed_from).then(or_pending).boxed()
+        self.clone().check(Arc::clone(list_watcher), resumed_from).then(or_pending).boxed()
     }
 
     /// Notes a bookmark, or an event, which leaves its object right whatever it was before.
     pub(super) fn note(&self, name: Option<Name<'_>>, version: &str) {
-        if let Some(touched) = self.0.lock().as_ref().and_then(|latest| latest.touched.upgrade()) {
-            touched.hashes.lock().extend(name.map(|name| touched.hasher.hash_one(name)));
-            let mut reached = touched.reached.lock();
+        if let Some(progress) = self.0.lock().as_ref().and_then(|latest| latest.progress.upgrade())
+        {
+            progress.hashes.lock().extend(name.map(|name| progress.hasher.hash_one(name)));
+            let mut reached = progress.reached.lock();
             *reached = version.parse().ok().or(*reached);
         }
     }
 
     async fn check<U: Upstream>(
         self,
-        source: Arc<Source<U>>,
+        list_watcher: Arc<ListWatcher<U>>,
         resumed_from: Option<u128>,
     ) -> Option<Finding> {
         let (options, is_restored) =
-            (&source.allowance.context.options, source.cache.is_restored());
+            (&list_watcher.member_context.context.options, list_watcher.cache.is_restored());
         // Readers are waiting for a restored cache.
         let (interval, spread) = match is_restored {
             true => (options.retry_interval, Duration::ZERO),
             false => (options.check_interval, options.check_interval / 10),
         };
         if is_restored {
-            give_way_to_restores(&source.allowance.context).await;
+            wait_for_restores(&list_watcher.member_context.context).await;
         }
         let mut failures = 0;
         loop {
             let earliest = self.0.lock().as_ref().map(|latest| latest.began + interval);
             let now = Instant::now();
             sleep_until(earliest.unwrap_or(now).max(now) + jitter(spread)).await;
-            let error = match Box::pin(self.compare(&source, resumed_from)).await {
+            let error = match Box::pin(self.compare(&list_watcher, resumed_from)).await {
                 // A watch from the future is silent until the server gets there, however equal
                 // the two are now.
                 Ok(found)
@@ -143,7 +144,9 @@ impl Checks {
                 {
                     return Some(differs());
                 }
-                Ok(found) if found.are_explained().await => return found.confirm(&source).await,
+                Ok(found) if found.are_explained().await => {
+                    return found.confirm(&list_watcher).await;
+                }
                 Ok(found) if found.is_watch_behind() => return Some(Finding::Silent(found)),
                 Ok(_) => return Some(differs()),
                 Err(error) if error.is_remedied() => {
@@ -152,16 +155,16 @@ impl Checks {
                 }
                 Err(error) => error.during("cannot check the cache"),
             };
-            let cache = source.cache.spec();
+            let cache = list_watcher.cache.spec();
             tracing::debug!(cluster = &*cache.cluster, watch = %cache.watch, %error, "check failed");
             // A list would fare no better during an outage, and only add to a server's overload.
-            let is_passing =
-                source.cache.state() != CacheState::Synced || error.reason() == Reason::Throttled;
-            failures += u32::from(!is_passing);
+            let is_temporary = list_watcher.cache.state() != CacheState::Synced
+                || error.reason() == Reason::Throttled;
+            failures += u32::from(!is_temporary);
             // A relist copes with both, or shows why it cannot.
-            let is_hopeless = matches!(error.reason(), Reason::TooLarge | Reason::Expired);
+            let needs_relist = matches!(error.reason(), Reason::TooLarge | Reason::Expired);
             let is_transient = matches!(error.reason(), Reason::Unreachable | Reason::Throttled);
-            if is_hopeless || (is_restored && !is_transient) || failures == MAX_FAILED_CHECKS {
+            if needs_relist || (is_restored && !is_transient) || failures == MAX_FAILED_CHECKS {
                 return Some(Finding::Wrong(Error::new(Reason::Expired, error.message())));
             }
         }
@@ -169,17 +172,19 @@ impl Checks {
 
     async fn compare<U: Upstream>(
         &self,
-        source: &Source<U>,
+        list_watcher: &ListWatcher<U>,
         resumed_from: Option<u128>,
     ) -> Result<Differences, Error> {
-        let Source { upstream, cache, allowance, .. } = source;
-        let collection = source.collection(cache.spec().watch.clone().metadata_only());
-        let options = &allowance.context.options;
-        let mut turn = allowance.turns.take().await;
+        let ListWatcher { upstream, cache, member_context, .. } = list_watcher;
+        let collection = list_watcher.collection(cache.spec().watch.clone().metadata_only());
+        let options = &member_context.context.options;
+        let mut permit = member_context.list_limiter.take().await;
 
-        let touched = Arc::new(Touched { reached: resumed_from.into(), ..Touched::default() });
-        *self.0.lock() = Some(Latest { began: Instant::now(), touched: Arc::downgrade(&touched) });
-        let hasher = &touched.hasher;
+        let progress =
+            Arc::new(WatchProgress { reached: resumed_from.into(), ..WatchProgress::default() });
+        *self.0.lock() =
+            Some(LatestComparison { began: Instant::now(), progress: Arc::downgrade(&progress) });
+        let hasher = &progress.hasher;
         // A cached object is a suspect until the list shows it at the same version.
         let mut suspects: HashSet<u64> =
             cache.inspect(|store, _| store.iter().map(|o| hasher.hash_one(name_of(o))).collect());
@@ -189,7 +194,7 @@ impl Checks {
             let (name, agrees) = match &frame {
                 Frame::Object(_, listed) => {
                     let name = (listed.namespace(), listed.name());
-                    let own = touched.hash_version(name, listed.uid(), listed.resource_version());
+                    let own = progress.hash_version(name, listed.uid(), listed.resource_version());
                     digest = digest.wrapping_add(own);
                     let agrees = cache.inspect(|store, skipped| {
                         skipped.contains(name)
@@ -214,7 +219,8 @@ impl Checks {
                 false => Ok(()),
             }
         };
-        let listing = pages::read(upstream, &collection, Some(options.page_size), &mut turn, each);
+        let listing =
+            pages::read(upstream, &collection, Some(options.page_size), &mut permit, each);
         let version = timeout(options.list_timeout, listing).await.unwrap_or_else(|_| {
             let message = format!("its list did not end within {:?}", options.list_timeout);
             Err(Error::new(Reason::Expired, message))
@@ -223,18 +229,18 @@ impl Checks {
             suspects,
             listed: version.and_then(|version| version.parse().ok()),
             digest,
-            touched,
+            progress,
         })
     }
 }
 
 impl Differences {
     /// The rest of the check, once a new watch is open.
-    pub(super) fn judge<U: Upstream>(self, source: &Arc<Source<U>>) -> Check {
-        let source = Arc::clone(source);
+    pub(super) fn resume<U: Upstream>(self, list_watcher: &Arc<ListWatcher<U>>) -> Check {
+        let list_watcher = Arc::clone(list_watcher);
         let verdict = async move {
             match self.are_explained().await {
-                true => self.confirm(&source).await,
+                true => self.confirm(&list_watcher).await,
                 false => Some(differs()),
             }
         };
@@ -243,16 +249,16 @@ impl Differences {
 
     /// Ends a restore once the watch has passed the list's version, or the cache equals the list.
     /// The watch of a quiet resource may not reach that version for a minute.
-    async fn confirm<U: Upstream>(&self, source: &Source<U>) -> Option<Finding> {
-        if !source.cache.is_restored() {
+    async fn confirm<U: Upstream>(&self, list_watcher: &ListWatcher<U>) -> Option<Finding> {
+        if !list_watcher.cache.is_restored() {
             return None;
         }
         let (mut reached, mut since) = (None, Instant::now());
         while self.is_watch_behind() {
-            if let Some(version) = self.listed.filter(|_| self.list_equals(&source.cache)) {
+            if let Some(version) = self.listed.filter(|_| self.list_equals(&list_watcher.cache)) {
                 return Some(Finding::Equal(version));
             }
-            let now = *self.touched.reached.lock();
+            let now = *self.progress.reached.lock();
             if std::mem::replace(&mut reached, now) != now {
                 since = Instant::now();
             } else if since.elapsed() >= GRACE {
@@ -260,13 +266,13 @@ impl Differences {
             }
             sleep(CATCH_UP_POLL).await;
         }
-        source.confirm(None);
+        list_watcher.confirm(None);
         None
     }
 
     fn list_equals(&self, cache: &Cache) -> bool {
         let hash =
-            |o: &Object| self.touched.hash_version(name_of(o), o.uid(), o.resource_version());
+            |o: &Object| self.progress.hash_version(name_of(o), o.uid(), o.resource_version());
         cache.inspect(|store, _| store.iter().map(hash).fold(0, u64::wrapping_add)) == self.digest
     }
 
@@ -274,8 +280,8 @@ impl Differences {
     /// advancing.
     async fn are_explained(&self) -> bool {
         let mut before = None;
-        while !self.suspects.is_subset(&self.touched.hashes.lock()) {
-            let reached = *self.touched.reached.lock();
+        while !self.suspects.is_subset(&self.progress.hashes.lock()) {
+            let reached = *self.progress.reached.lock();
             if before.is_some_and(|before| reached <= before || !self.is_watch_behind()) {
                 return false;
             }
@@ -286,14 +292,14 @@ impl Differences {
     }
 
     fn is_watch_behind(&self) -> bool {
-        let reached = *self.touched.reached.lock();
+        let reached = *self.progress.reached.lock();
         reached.zip(self.listed).is_none_or(|(reached, listed)| reached < listed)
     }
 }
 
 /// The checks of a large fleet take every core for a while. So they wait until all saved data has
 /// been read and handed to subscribers, unless those are stuck.
-async fn give_way_to_restores(context: &Context) {
+async fn wait_for_restores(context: &Context) {
     let (start, mut before) = (Instant::now(), usize::MAX);
     while start.elapsed() < LONGEST_WAIT_FOR_RESTORES {
         let queued = context.counters.queued_events.load(Relaxed);

@@ -4,7 +4,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep_until};
 
-use super::{History, Reflector, Source, Upstream, pages::SILENCE};
+use super::{ListWatcher, Reflector, Upstream, Versioning, pages::SILENCE};
 use crate::{
     CacheState, Error, Reason,
     connect::{Refusal, refusal, request::within},
@@ -40,28 +40,28 @@ const BOOKMARK_PERIODIC: Duration = Duration::from_secs(50);
 const BOOKMARK_OVERDUE: Duration = Duration::from_secs(75);
 
 /// An open watch.
-pub(super) struct Stream {
+pub(super) struct OpenWatch {
     pub(super) frames: Frames,
     opened: Instant,
     deadline: Instant,
 }
 
-impl<U: Upstream> Source<U> {
+impl<U: Upstream> ListWatcher<U> {
     /// Opens a watch at `version`, or else a streaming list.
-    pub(super) async fn open(&self, version: Option<&str>) -> Result<Stream, Error> {
+    pub(super) async fn open(&self, version: Option<&str>) -> Result<OpenWatch, Error> {
         let time = WATCH_TIME + jitter(WATCH_TIME);
         let collection = self.collection(self.cache.spec().watch.clone());
         let request = collection.follow(version, time)?;
         let answer = async { refusal::success(self.upstream.send(request).await?).await };
         let frames = collection.watch_frames(within(SILENCE, answer).await?);
         let opened = Instant::now();
-        Ok(Stream { frames, opened, deadline: opened + time + OVERTIME })
+        Ok(OpenWatch { frames, opened, deadline: opened + time + OVERTIME })
     }
 }
 
 impl<U: Upstream> Reflector<U> {
     /// Applies the watch's events until it ends.
-    pub(super) async fn follow(&mut self, stream: Stream) -> Result<(), Error> {
+    pub(super) async fn follow(&mut self, stream: OpenWatch) -> Result<(), Error> {
         let opened = stream.opened;
         let result = self.follow_to_end(stream).await;
         if opened.elapsed() >= HEALTHY_WATCH {
@@ -70,21 +70,21 @@ impl<U: Upstream> Reflector<U> {
         result.map_err(|error| error.during("the watch failed"))
     }
 
-    async fn follow_to_end(&mut self, mut stream: Stream) -> Result<(), Error> {
-        let source = Arc::clone(&self.source);
-        let mut catching_up = source.cache.state() != CacheState::Synced;
+    async fn follow_to_end(&mut self, mut stream: OpenWatch) -> Result<(), Error> {
+        let list_watcher = Arc::clone(&self.list_watcher);
+        let mut catching_up = list_watcher.cache.state() != CacheState::Synced;
         let mut caught_up = pin!(sleep_until(stream.opened + CATCH_UP));
         let mut overdue = pin!(sleep_until(stream.deadline));
         let (mut heard, mut last_heard) = (false, Instant::now());
         loop {
-            heard |= self.absorb(&mut stream)?;
+            heard |= self.apply_received(&mut stream)?;
             let silence = self.silence_limit();
-            source.cache.file_all().await;
+            list_watcher.cache.update_indexes().await;
             tokio::select! {
                 biased;
                 () = &mut caught_up, if catching_up => {
                     catching_up = false;
-                    source.cache.recover();
+                    list_watcher.cache.recover();
                 }
                 () = &mut overdue => {
                     return Err(Error::new(Reason::Unreachable, "the server never ended it"));
@@ -104,7 +104,7 @@ impl<U: Upstream> Reflector<U> {
             return Err(Error::new(Reason::Unreachable, "the server ended it at once"));
         }
         if catching_up {
-            source.cache.recover();
+            list_watcher.cache.recover();
         }
         self.failed_resumes = 0;
         sleep_until(stream.opened + SHORTEST_WATCH).await;
@@ -114,10 +114,10 @@ impl<U: Upstream> Reflector<U> {
     /// How long a watch may bring nothing before it is replaced, in case a proxy has dropped it
     /// while keeping our side of the connection open.
     fn silence_limit(&self) -> Option<Duration> {
-        let Source { upstream, allowance, .. } = &*self.source;
+        let ListWatcher { upstream, member_context, .. } = &*self.list_watcher;
         match upstream.is_http1() {
             // This takes the place of pings, and so follows their interval. It is 75 s by default.
-            true => Some(allowance.context.options.ping_interval * 15 / 2),
+            true => Some(member_context.context.options.ping_interval * 15 / 2),
             false => self.has_bookmarks.then_some(BOOKMARK_OVERDUE),
         }
     }
@@ -125,7 +125,7 @@ impl<U: Upstream> Reflector<U> {
     /// Applies the frames that have arrived, in one step, and says whether there were any.
     ///
     /// It does not wait, so the version and the cache cannot be cancelled out of step.
-    fn absorb(&mut self, stream: &mut Stream) -> Result<bool, Error> {
+    fn apply_received(&mut self, stream: &mut OpenWatch) -> Result<bool, Error> {
         let (mut writes, mut heard) = (Vec::new(), false);
         let outcome = loop {
             match stream.frames.next() {
@@ -141,8 +141,12 @@ impl<U: Upstream> Reflector<U> {
             heard = true;
         };
         if heard {
-            self.source.cache.apply(writes, self.version.as_deref(), &mut self.claim)?;
-            self.packer.trim(self.source.cache.inspect(|store, _| store.len()));
+            self.list_watcher.cache.apply(
+                writes,
+                self.version.as_deref(),
+                &mut self.reservation,
+            )?;
+            self.packer.trim(self.list_watcher.cache.inspect(|store, _| store.len()));
         }
         outcome
     }
@@ -154,7 +158,7 @@ impl<U: Upstream> Reflector<U> {
                     Some((scanned.namespace(), scanned.name())),
                     scanned.resource_version(),
                 );
-                if self.history == History::Unversioned && self.holds_newer(&scanned) {
+                if self.versioning == Versioning::Unversioned && self.holds_newer(&scanned) {
                     return None;
                 }
                 let object = self.packer.pack(&scanned);
@@ -180,7 +184,7 @@ impl<U: Upstream> Reflector<U> {
     /// A watch that was opened before its list repeats changes that the list has already shown.
     fn holds_newer(&self, event: &Scanned<'_>) -> bool {
         let number = |version: &str| version.parse::<u128>().ok();
-        let cached = self.source.cache.inspect(|store, _| {
+        let cached = self.list_watcher.cache.inspect(|store, _| {
             number(store.get((event.namespace(), event.name()))?.resource_version())
         });
         cached.zip(number(event.resource_version())).is_some_and(|(cached, sent)| cached > sent)
@@ -188,7 +192,7 @@ impl<U: Upstream> Reflector<U> {
 
     fn advance(&mut self, name: Option<Name<'_>>, version: &str) {
         self.checks.note(name, version);
-        if self.history == History::Versioned
+        if self.versioning == Versioning::Versioned
             && !version.is_empty()
             && self.version.as_deref() != Some(version)
         {

@@ -4,11 +4,11 @@ use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{History, Reflector, Source, Upstream, follow::Stream, pages};
+use super::{ListWatcher, Reflector, Upstream, Versioning, follow::OpenWatch, pages};
 use crate::{
     Error, Reason,
     connect::Refusal,
-    context::{Claim, Turn},
+    context::{ListPermit, Reservation},
     informer::{
         Cache,
         store::{Skipped, Store, is_version, name_of},
@@ -22,7 +22,7 @@ use crate::{
 const BOOKMARK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Fewer bytes than this within the timeout may well be new objects, on an ordinary watch.
-const POURING_BYTES: usize = 64 * 1024;
+const MIN_PROGRESS_BYTES: usize = 64 * 1024;
 
 const REPACKS_BETWEEN_YIELDS: usize = 256;
 
@@ -32,21 +32,21 @@ struct Staged {
     skipped: Skipped,
     /// The bytes that the cache holds now, which this list will replace.
     credit: usize,
-    growth: Claim,
+    growth: Reservation,
 }
 
 impl<U: Upstream> Reflector<U> {
     /// Replaces the cache's objects. Returns their version if they have one, and the watch that
     /// follows on from them if that is open already.
-    pub(super) async fn list(&mut self) -> Result<(Option<String>, Option<Stream>), Error> {
-        let Self { source, packer, history, .. } = self;
-        let limit = source.allowance.context.options.list_timeout;
+    pub(super) async fn list(&mut self) -> Result<(Option<String>, Option<OpenWatch>), Error> {
+        let Self { list_watcher, packer, versioning, .. } = self;
+        let limit = list_watcher.member_context.context.options.list_timeout;
         let listing = async {
-            let turn = source.allowance.turns.take().await;
-            timeout(limit, source.list(packer, turn, *history)).await
+            let permit = list_watcher.member_context.list_limiter.take().await;
+            timeout(limit, list_watcher.list(packer, permit, *versioning)).await
         };
         // Only a cache without versions can be `Synced` here, between two watches.
-        let listed = source.without_watch(listing).await.unwrap_or_else(|_| {
+        let listed = list_watcher.without_watch(listing).await.unwrap_or_else(|_| {
             Err(Error::new(Reason::InvalidResponse, format!("it did not end within {limit:?}")))
         });
         let (mut staged, version, stream) = listed.map_err(|error| error.during("cannot list"))?;
@@ -55,45 +55,49 @@ impl<U: Upstream> Reflector<U> {
         let Staged { store, skipped, growth, .. } = staged;
         // The list was within the budget as it grew, and is not thrown away for others' growth.
         drop(growth);
-        self.claim.insist(self.source.cache.replace(store, skipped, version.clone()));
+        self.reservation.force_resize(self.list_watcher.cache.replace(
+            store,
+            skipped,
+            version.clone(),
+        ));
         Ok((version, stream))
     }
 }
 
-impl<U: Upstream> Source<U> {
+impl<U: Upstream> ListWatcher<U> {
     async fn list(
         &self,
         packer: &mut Packer,
-        mut turn: Turn,
-        history: History,
-    ) -> Result<(Staged, Option<String>, Option<Stream>), Error> {
+        mut permit: ListPermit,
+        versioning: Versioning,
+    ) -> Result<(Staged, Option<String>, Option<OpenWatch>), Error> {
         let (mut watch, mut stream_refused) = (None, false);
-        if history == History::Unversioned {
+        if versioning == Versioning::Unversioned {
             // Opened first, it cannot miss a change that the list is too early for.
-            watch = Some(turn.during(self.open(Some(""))).await?);
-        } else if self.allowance.streams_lists.load(Relaxed) {
-            match self.stream(packer, &mut turn).await {
+            watch = Some(permit.during(self.open(Some(""))).await?);
+        } else if self.member_context.streams_lists.load(Relaxed) {
+            match self.stream(packer, &mut permit).await {
                 Ok((staged, version, stream)) => return Ok((staged, Some(version), Some(stream))),
                 Err(error) if may_work_in_pages(&error) => stream_refused = true,
                 Err(error) => return Err(error),
             }
         }
-        let page_size = self.allowance.context.options.page_size;
-        let (staged, version) = match self.page(Some(page_size), packer, &mut turn).await {
+        let page_size = self.member_context.context.options.page_size;
+        let (staged, version) = match self.page(Some(page_size), packer, &mut permit).await {
             // The snapshot expired between two pages, and might every time. One page cannot.
             Err(error) if error.reason() == Reason::Expired => {
-                self.page(None, packer, &mut turn).await
+                self.page(None, packer, &mut permit).await
             }
             result => result,
         }?;
-        if version.is_none() && history == History::Versioned {
+        if version.is_none() && versioning == Versioning::Versioned {
             let message =
                 "the list has no resourceVersion, though earlier ones had; check any proxy";
             return Err(Error::new(Reason::InvalidResponse, message));
         }
         // A resource without versions is served apart, and says nothing about the member's others.
         if stream_refused && version.is_some() {
-            self.allowance.streams_lists.store(false, Relaxed);
+            self.member_context.streams_lists.store(false, Relaxed);
         }
         let watch = watch.filter(|_| version.is_none());
         Ok((staged, version, watch))
@@ -103,39 +107,39 @@ impl<U: Upstream> Source<U> {
         &self,
         size: Option<usize>,
         packer: &mut Packer,
-        turn: &mut Turn,
+        permit: &mut ListPermit,
     ) -> Result<(Staged, Option<String>), Error> {
         let mut staged = self.stage();
         let each = |frame: Frame<'_>| staged.take(frame, &self.cache, packer);
         let collection = self.collection(self.cache.spec().watch.clone());
-        let version = pages::read(&self.upstream, &collection, size, turn, each).await?;
+        let version = pages::read(&self.upstream, &collection, size, permit, each).await?;
         Ok((staged, version))
     }
 
     async fn stream(
         &self,
         packer: &mut Packer,
-        turn: &mut Turn,
-    ) -> Result<(Staged, String, Stream), Error> {
-        let mut stream = turn.during(self.open(None)).await?;
+        permit: &mut ListPermit,
+    ) -> Result<(Staged, String, OpenWatch), Error> {
+        let mut stream = permit.during(self.open(None)).await?;
         let mut staged = self.stage();
-        let (mut deadline, mut poured) = (Instant::now() + BOOKMARK_TIMEOUT, 0);
+        let (mut deadline, mut recent_bytes) = (Instant::now() + BOOKMARK_TIMEOUT, 0);
         // Cleared by the first event that cannot be part of the initial state.
         let mut may_be_initial = true;
         loop {
-            let received = turn.during(timeout_at(deadline, stream.frames.receive())).await;
+            let received = permit.during(timeout_at(deadline, stream.frames.receive())).await;
             // A timeout does not fire while the body is always ready.
             let in_time = may_be_initial || Instant::now() < deadline;
             let Some(bytes) = received.unwrap_or(Ok(None))?.filter(|_| in_time) else {
                 // The pages may come from another server.
-                self.upstream.doubt();
+                self.upstream.request_probe();
                 let message = "the streaming list lacks its closing bookmark";
                 return Err(Error::new(Reason::InvalidResponse, message));
             };
-            turn.progress(bytes);
-            poured += bytes;
-            if may_be_initial && poured >= POURING_BYTES {
-                (deadline, poured) = (Instant::now() + BOOKMARK_TIMEOUT, 0);
+            permit.progress(bytes);
+            recent_bytes += bytes;
+            if may_be_initial && recent_bytes >= MIN_PROGRESS_BYTES {
+                (deadline, recent_bytes) = (Instant::now() + BOOKMARK_TIMEOUT, 0);
             }
             while let Some(frame) = stream.frames.next()? {
                 match frame {
@@ -157,7 +161,7 @@ impl<U: Upstream> Source<U> {
             store: Store::default(),
             skipped: Skipped::default(),
             credit: self.cache.inspect(|store, _| store.bytes()),
-            growth: self.allowance.budget.claim(),
+            growth: self.member_context.budget.reserve(),
         }
     }
 }
@@ -205,7 +209,7 @@ impl Staged {
             }
             Frame::Bookmark { .. } | Frame::Error(_) => {}
         }
-        self.growth.set(self.store.bytes().saturating_sub(self.credit))
+        self.growth.try_resize(self.store.bytes().saturating_sub(self.credit))
     }
 
     /// The first objects of a list were packed before there was a good dictionary for them.

@@ -6,7 +6,7 @@ use super::Upstream;
 use crate::{
     Error, Reason,
     connect::{Refusal, refusal, request::within},
-    context::Turn,
+    context::ListPermit,
     informer::{Collection, wire::Frame},
 };
 
@@ -18,16 +18,16 @@ pub(super) async fn read(
     upstream: &impl Upstream,
     collection: &Collection,
     page_size: Option<usize>,
-    turn: &mut Turn,
+    permit: &mut ListPermit,
     mut each: impl FnMut(Frame<'_>) -> Result<(), Error> + Send,
 ) -> Result<Option<String>, Error> {
     let mut token = None;
     loop {
         let request = collection.list(page_size, token.as_deref())?;
         let answer = async { refusal::success(upstream.send(request).await?).await };
-        let mut frames = collection.list_frames(turn.during(within(SILENCE, answer)).await?);
-        while let Some(bytes) = turn.during(within(SILENCE, frames.receive())).await? {
-            turn.progress(bytes);
+        let mut frames = collection.list_frames(permit.during(within(SILENCE, answer)).await?);
+        while let Some(bytes) = permit.during(within(SILENCE, frames.receive())).await? {
+            permit.progress(bytes);
             while let Some(frame) = frames.next()? {
                 match frame {
                     Frame::Error(status) => return Err(Refusal::from_event(status).into()),

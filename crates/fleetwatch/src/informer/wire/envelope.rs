@@ -121,7 +121,7 @@ impl Envelope {
                 }
             } else if let Some(items) = &mut self.items {
                 match items.next(input, &mut self.key)? {
-                    Step::Starved => return Ok(None),
+                    Step::NeedsInput => return Ok(None),
                     Step::End => self.items = None,
                     Step::Value => {
                         scanner.begin();
@@ -130,7 +130,7 @@ impl Envelope {
                 }
             } else if let Some(document) = &mut self.document {
                 match document.next(input, &mut self.key)? {
-                    Step::Starved => return Ok(None),
+                    Step::NeedsInput => return Ok(None),
                     Step::Value => self.start_member(input, scanner)?,
                     Step::End => {
                         if let Some(event) = self.end_document()? {

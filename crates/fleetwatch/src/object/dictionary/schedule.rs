@@ -15,7 +15,7 @@ const WINDOW: usize = 1024;
 const MAX_DOUBLINGS: u32 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Occasion {
+pub(super) enum ListPhase {
     /// More objects may be about to come, so an attempt can wait for them.
     Streaming,
     /// The last chance for the objects of a list.
@@ -61,11 +61,11 @@ impl Schedule {
         self.live.saturating_mul(self.packed_bytes / self.bodies.max(1))
     }
 
-    pub(super) fn is_due(&self, occasion: Occasion) -> bool {
+    pub(super) fn is_due(&self, phase: ListPhase) -> bool {
         // Attempts are spaced by factors, so their cost for each object falls as a resource grows.
-        let (growth, turnover) = match occasion {
-            Occasion::Streaming => (16, self.live),
-            Occasion::EndOfList => (2, self.live / 8),
+        let (growth, turnover) = match phase {
+            ListPhase::Streaming => (16, self.live),
+            ListPhase::EndOfList => (2, self.live / 8),
         };
         let grown = self.live >= self.live_at_attempt.saturating_mul(growth);
         let ratio = self.packed_bytes as f64 / self.unpacked_bytes.max(1) as f64;

@@ -170,7 +170,7 @@ async fn secrets_never_get_a_dictionary() {
     let mut packer = Packer::new(&pool, "eu-1".into(), secrets, Projection::default());
     let objects = Family::new(1).list(&mut packer, 1000).await;
     assert!(objects.iter().all(|object| dictionary(object).is_none()));
-    assert!(pool.shelves.lock().is_empty());
+    assert!(pool.sets.lock().is_empty());
 }
 
 #[tokio::test(start_paused = true)]

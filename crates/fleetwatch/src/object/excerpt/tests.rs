@@ -47,7 +47,7 @@ fn an_excerpt_is_that_of_the_whole_object_however_a_patch_changes_its_template()
         }
         let (mut packer, mut excerpter) =
             (fixtures::packer(Projection::default()), Excerpter::new(outline.clone()));
-        let founder = packer.pack_json(first.to_string().as_bytes()).unwrap();
+        let source_name = packer.pack_json(first.to_string().as_bytes()).unwrap();
         for _ in 0..60 {
             let mut text = first.to_string().replace("a-1", "a-2").into_bytes();
             for _ in 0..random.usize(1..3) {
@@ -73,14 +73,14 @@ fn an_excerpt_is_that_of_the_whole_object_however_a_patch_changes_its_template()
             else {
                 continue;
             };
-            let is_shared = Arc::ptr_eq(&object.header().template, &founder.header().template);
+            let is_shared = Arc::ptr_eq(&object.header().template, &source_name.header().template);
             shared.set(shared.get() + usize::from(is_shared));
             let mut whole = Excerpt::default();
             whole.cut(&object.json(), &outline);
             assert_eq!(str::from_utf8(excerpter.read(&object)), str::from_utf8(&whole.json));
         }
-        let excerpt: Value = serde_json::from_slice(excerpter.read(&founder)).unwrap();
-        assert_eq!(excerpt, prune(&founder.decode().unwrap(), &outline));
+        let excerpt: Value = serde_json::from_slice(excerpter.read(&source_name)).unwrap();
+        assert_eq!(excerpt, prune(&source_name.decode().unwrap(), &outline));
     });
     assert!(shared.get() > 5000, "only {} objects had a patch", shared.get());
 }

@@ -6,12 +6,12 @@ use super::{Malformed, Sink, Value, peek};
 #[derive(Debug)]
 pub(crate) struct Members {
     closer: u8,
-    state: State,
+    state: Position,
     count: usize,
 }
 
 #[derive(Debug)]
-enum State {
+enum Position {
     Between,
     Key,
     InKey(Value),
@@ -23,7 +23,7 @@ enum State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
     /// The input ran out.
-    Starved,
+    NeedsInput,
     /// The input now starts with a member's value, which the caller must read.
     Value,
     /// The closing bracket.
@@ -39,7 +39,7 @@ impl Members {
             _ => return None,
         };
         *input = &input[1..];
-        Some(Self { closer, state: State::Between, count: 0 })
+        Some(Self { closer, state: Position::Between, count: 0 })
     }
 
     pub(crate) fn is_object(&self) -> bool {
@@ -54,36 +54,36 @@ impl Members {
     /// Moves to the next value. In an object, `key` then holds its key, still quoted.
     pub(crate) fn next(&mut self, input: &mut &[u8], key: &mut Sink) -> Result<Step, Malformed> {
         loop {
-            if let State::InKey(value) = &mut self.state {
+            if let Position::InKey(value) = &mut self.state {
                 if !value.copy(input, key)? {
-                    return Ok(Step::Starved);
+                    return Ok(Step::NeedsInput);
                 }
-                self.state = State::Colon;
+                self.state = Position::Colon;
             }
-            let Some(byte) = peek(input) else { return Ok(Step::Starved) };
+            let Some(byte) = peek(input) else { return Ok(Step::NeedsInput) };
             self.state = match self.state {
-                State::Between if byte == self.closer => {
+                Position::Between if byte == self.closer => {
                     *input = &input[1..];
                     return Ok(Step::End);
                 }
-                State::Between => {
+                Position::Between => {
                     if self.count > 0 {
                         take(input, b',', "a comma or a closing bracket")?;
                     }
-                    if self.is_object() { State::Key } else { State::Value }
+                    if self.is_object() { Position::Key } else { Position::Value }
                 }
-                State::Key if byte == b'"' => {
+                Position::Key if byte == b'"' => {
                     key.clear();
-                    State::InKey(Value::default())
+                    Position::InKey(Value::default())
                 }
-                State::Key | State::InKey(_) => return Err(Malformed::expected("a key")),
-                State::Colon => {
+                Position::Key | Position::InKey(_) => return Err(Malformed::expected("a key")),
+                Position::Colon => {
                     take(input, b':', "a colon")?;
-                    State::Value
+                    Position::Value
                 }
-                State::Value => {
+                Position::Value => {
                     self.count += 1;
-                    self.state = State::Between;
+                    self.state = Position::Between;
                     return Ok(Step::Value);
                 }
             };

@@ -11,7 +11,7 @@ pub(crate) const MAX_DEPTH: usize = 512;
 /// strings are UTF-8 is left to the caller, who can check a whole copy at once.
 #[derive(Debug)]
 pub(crate) struct Value {
-    state: State,
+    state: Expecting,
     escape: Escape,
     number: Number,
     /// What is still to come of `true`, `false` or `null`.
@@ -25,7 +25,7 @@ pub(crate) struct Value {
 
 /// What comes next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
+enum Expecting {
     KeyOrEnd,
     Key,
     InKey,
@@ -60,7 +60,7 @@ enum Number {
 
 /// Why the loop in [`Value::run`] was left early.
 enum Stop {
-    Starved,
+    NeedsInput,
     /// With the bracket that went too deep.
     TooDeep(u8),
     Expected(&'static str),
@@ -76,7 +76,7 @@ impl Value {
     /// A reader that stops copying if the value nests more than `max_depth` levels.
     pub(crate) fn within(max_depth: usize) -> Self {
         Self {
-            state: State::Value,
+            state: Expecting::Value,
             escape: Escape::None,
             number: Number::Minus,
             literal: b"",
@@ -95,7 +95,7 @@ impl Value {
             *input = cursor.finish();
             match outcome {
                 Ok(()) => return Ok(true),
-                Err(Stop::Starved) => return Ok(false),
+                Err(Stop::NeedsInput) => return Ok(false),
                 Err(Stop::Expected(what)) => return Err(Malformed::expected(what)),
                 Err(Stop::TooDeep(opener)) => {
                     self.skipping = Some(Nested::new(self.depth + 1, opener))
@@ -129,50 +129,50 @@ impl Value {
     #[inline(always)]
     fn follow_grammar(
         &mut self,
-        state: &mut State,
+        state: &mut Expecting,
         cursor: &mut Cursor<'_, '_>,
     ) -> Result<(), Stop> {
         let mut in_object = self.in_object();
         loop {
-            if matches!(state, State::Key | State::KeyOrEnd) {
+            if matches!(state, Expecting::Key | Expecting::KeyOrEnd) {
                 *state = match cursor.token()? {
-                    b'"' => State::InKey,
-                    b'}' if *state == State::KeyOrEnd => self.close(&mut in_object),
+                    b'"' => Expecting::InKey,
+                    b'}' if *state == Expecting::KeyOrEnd => self.close(&mut in_object),
                     _ => return Err(Stop::Expected("a key")),
                 };
             }
-            if *state == State::InKey {
+            if *state == Expecting::InKey {
                 self.string(cursor)?;
-                *state = State::Colon;
+                *state = Expecting::Colon;
             }
-            if *state == State::Colon {
+            if *state == Expecting::Colon {
                 if cursor.token()? != b':' {
                     return Err(Stop::Expected("a colon"));
                 }
-                *state = State::Value;
+                *state = Expecting::Value;
             }
-            if matches!(state, State::Value | State::ValueOrEnd) {
+            if matches!(state, Expecting::Value | Expecting::ValueOrEnd) {
                 let byte = cursor.token()?;
                 *state = if byte == b'"' {
-                    State::InString
+                    Expecting::InString
                 } else if byte == b'{' || byte == b'[' {
                     in_object = byte == b'{';
                     self.open(in_object)?;
-                    *state = if in_object { State::KeyOrEnd } else { State::ValueOrEnd };
+                    *state = if in_object { Expecting::KeyOrEnd } else { Expecting::ValueOrEnd };
                     continue;
-                } else if byte == b']' && *state == State::ValueOrEnd {
+                } else if byte == b']' && *state == Expecting::ValueOrEnd {
                     self.close(&mut in_object)
                 } else {
                     self.start_scalar(byte)?
                 };
             }
             match state {
-                State::InString => self.string(cursor)?,
-                State::InNumber => self.number(cursor)?,
-                State::InLiteral => self.literal(cursor)?,
+                Expecting::InString => self.string(cursor)?,
+                Expecting::InNumber => self.number(cursor)?,
+                Expecting::InLiteral => self.literal(cursor)?,
                 _ => {}
             }
-            *state = State::CommaOrEnd;
+            *state = Expecting::CommaOrEnd;
             loop {
                 if self.depth == 0 {
                     return Ok(());
@@ -183,7 +183,7 @@ impl Value {
                     _ => return Err(Stop::Expected("a comma or a closing bracket")),
                 };
             }
-            *state = if in_object { State::Key } else { State::Value };
+            *state = if in_object { Expecting::Key } else { Expecting::Value };
         }
     }
 
@@ -205,21 +205,21 @@ impl Value {
     }
 
     #[inline(always)]
-    fn close(&mut self, in_object: &mut bool) -> State {
+    fn close(&mut self, in_object: &mut bool) -> Expecting {
         self.depth -= 1;
         *in_object = self.in_object();
-        State::CommaOrEnd
+        Expecting::CommaOrEnd
     }
 
     #[inline(always)]
-    fn start_scalar(&mut self, byte: u8) -> Result<State, Stop> {
+    fn start_scalar(&mut self, byte: u8) -> Result<Expecting, Stop> {
         if matches!(byte, b'-' | b'0'..=b'9') {
             self.number = match byte {
                 b'-' => Number::Minus,
                 b'0' => Number::Zero,
                 _ => Number::Integer,
             };
-            return Ok(State::InNumber);
+            return Ok(Expecting::InNumber);
         }
         self.literal = match byte {
             b't' => b"rue",
@@ -227,7 +227,7 @@ impl Value {
             b'n' => b"ull",
             _ => return Err(Stop::Expected("a value")),
         };
-        Ok(State::InLiteral)
+        Ok(Expecting::InLiteral)
     }
 
     #[inline(always)]
@@ -304,7 +304,7 @@ struct Cursor<'i, 's> {
 impl<'i> Cursor<'i, '_> {
     #[inline(always)]
     fn byte(&mut self) -> Result<u8, Stop> {
-        let Some(&byte) = self.bytes.get(self.at) else { return Err(Stop::Starved) };
+        let Some(&byte) = self.bytes.get(self.at) else { return Err(Stop::NeedsInput) };
         self.at += 1;
         Ok(byte)
     }

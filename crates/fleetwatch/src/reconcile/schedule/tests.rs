@@ -8,7 +8,7 @@ const SECOND: Duration = Duration::from_secs(1);
 struct Bench {
     schedule: Schedule,
     now: Instant,
-    standing: Standing,
+    key_state: KeyState,
 }
 
 /// `a1` is the object `1` in the cluster `a`.
@@ -22,7 +22,7 @@ impl Bench {
         Self {
             schedule: Schedule::new(limits, Instant::now()),
             now: Instant::now(),
-            standing: Standing::Found,
+            key_state: KeyState::Found,
         }
     }
 
@@ -32,7 +32,7 @@ impl Bench {
 
     /// Starts all that may start.
     fn start(&mut self) -> String {
-        let keys = std::iter::from_fn(|| self.schedule.start(self.now, |_| self.standing));
+        let keys = std::iter::from_fn(|| self.schedule.start(self.now, |_| self.key_state));
         keys.map(|key| format!("{}{}", key.cluster(), key.name())).collect::<Vec<_>>().join(" ")
     }
 
@@ -44,9 +44,9 @@ impl Bench {
         self.end(name, Some(Action::done()));
     }
 
-    fn hear(&mut self, news: News, standing: Standing) {
-        self.standing = standing;
-        self.schedule.review("a", None, news, |_| standing);
+    fn handle_events(&mut self, change: CacheChange, key_state: KeyState) {
+        self.key_state = key_state;
+        self.schedule.review("a", None, change, |_| key_state);
     }
 
     /// Moves to the next deadline, and returns how far that was.
@@ -133,12 +133,12 @@ fn stalled_runs_free_their_slots_and_their_clusters_share_half() {
 
 #[test]
 fn a_key_waits_for_its_first_sync() {
-    for standing in [Standing::NotSynced, Standing::NotServed] {
+    for key_state in [KeyState::NotSynced, KeyState::NotServed] {
         let mut bench = Bench::new(8, 4);
-        bench.hear(News::Unsynced, standing);
+        bench.handle_events(CacheChange::Unsynced, key_state);
         bench.add("a1");
         assert_eq!(bench.start(), "");
-        bench.hear(News::Synced, Standing::Absent);
+        bench.handle_events(CacheChange::Synced, KeyState::Absent);
         assert_eq!(bench.start(), "a1");
     }
 }
@@ -147,7 +147,7 @@ fn a_key_waits_for_its_first_sync() {
 fn an_object_that_went_with_its_resource_runs() {
     let mut bench = Bench::new(8, 4);
     bench.schedule.trigger(key("a1"), Priority::Change, true);
-    bench.hear(News::Detached, Standing::NotServed);
+    bench.handle_events(CacheChange::Detached, KeyState::NotServed);
     assert_eq!(bench.start(), "a1");
 }
 
@@ -160,8 +160,8 @@ fn a_run_that_overlaps_an_outage_in_any_way_is_repeated() {
         bench.add("a1");
         for step in order.split(' ') {
             match step {
-                "down" => bench.hear(News::Unsynced, Standing::Unknown),
-                "up" => bench.hear(News::Synced, Standing::Absent),
+                "down" => bench.handle_events(CacheChange::Unsynced, KeyState::Unknown),
+                "up" => bench.handle_events(CacheChange::Synced, KeyState::Absent),
                 "start" => assert_eq!(bench.start(), "a1"),
                 _ => bench.done("a1"),
             }
@@ -179,7 +179,7 @@ fn a_recovery_ends_a_backoff_but_not_a_requested_delay() {
     bench.start();
     bench.end("a1", None);
     bench.end("a2", Some(Action::requeue(SECOND)));
-    bench.hear(News::Synced, Standing::Found);
+    bench.handle_events(CacheChange::Synced, KeyState::Found);
     assert_eq!(bench.start(), "a1");
 }
 
@@ -190,10 +190,10 @@ fn a_departed_cluster_leaves_nothing_and_its_running_key_does_not_overlap() {
     bench.start();
     bench.end("a1", None);
     assert_eq!(bench.start(), "a3");
-    bench.hear(News::Detached, Standing::NotWatched);
+    bench.handle_events(CacheChange::Detached, KeyState::NotWatched);
     bench.end("a2", None);
 
-    bench.hear(News::Synced, Standing::Found);
+    bench.handle_events(CacheChange::Synced, KeyState::Found);
     bench.add("a3");
     assert_eq!(bench.start(), "");
     bench.done("a3");
@@ -205,18 +205,18 @@ fn a_departed_cluster_leaves_nothing_and_its_running_key_does_not_overlap() {
 #[test]
 fn a_sweep_drops_the_keys_of_a_member_that_never_came() {
     let mut bench = Bench::new(8, 4);
-    bench.standing = Standing::NotSynced;
+    bench.key_state = KeyState::NotSynced;
     bench.add("a1");
     bench.start();
-    bench.schedule.sweep(|_| Standing::NotSynced);
+    bench.schedule.sweep(|_| KeyState::NotSynced);
     assert_eq!(bench.schedule.stats().waiting, 1);
-    bench.schedule.sweep(|_| Standing::NotWatched);
+    bench.schedule.sweep(|_| KeyState::NotWatched);
     assert!(bench.is_empty());
 }
 
 #[test]
 fn random_histories_keep_the_limits_and_lose_no_trigger() {
-    use Standing::{Absent, Found, NotSynced, NotWatched, Unknown};
+    use KeyState::{Absent, Found, NotSynced, NotWatched, Unknown};
     for seed in 0..200 {
         let (mut random, mut bench) = (fastrand::Rng::with_seed(seed), Bench::new(3, 2));
         let (mut owed, mut running) = (BTreeSet::new(), BTreeSet::new());
@@ -225,7 +225,7 @@ fn random_histories_keep_the_limits_and_lose_no_trigger() {
             let (calm, roll) = (step >= 300, random.u8(..8));
             match roll {
                 _ if calm => {
-                    bench.hear(News::Synced, Found);
+                    bench.handle_events(CacheChange::Synced, Found);
                     bench.now += SECOND * 600;
                     std::mem::take(&mut running).iter().for_each(|name: &String| bench.done(name));
                 }
@@ -242,23 +242,25 @@ fn random_histories_keep_the_limits_and_lose_no_trigger() {
                 3..7 => bench.now += SECOND * random.u32(..4),
                 _ => {
                     match random.choice([Found, Absent, Unknown, NotSynced, NotWatched]).unwrap() {
-                        standing @ (Found | Absent) => bench.hear(News::Synced, standing),
-                        NotWatched => bench.hear(News::Detached, NotWatched),
-                        standing => bench.hear(News::Unsynced, standing),
+                        key_state @ (Found | Absent) => {
+                            bench.handle_events(CacheChange::Synced, key_state)
+                        }
+                        NotWatched => bench.handle_events(CacheChange::Detached, NotWatched),
+                        key_state => bench.handle_events(CacheChange::Unsynced, key_state),
                     }
                 }
             }
-            let standing = |key: &Key| if key.cluster() == "a" { bench.standing } else { Found };
-            while let Some(key) = bench.schedule.start(bench.now, standing) {
-                assert!(!matches!(standing(&key), NotSynced | NotWatched), "seed {seed}");
+            let key_state = |key: &Key| if key.cluster() == "a" { bench.key_state } else { Found };
+            while let Some(key) = bench.schedule.start(bench.now, key_state) {
+                assert!(!matches!(key_state(&key), NotSynced | NotWatched), "seed {seed}");
                 let name = format!("{}{}", key.cluster(), key.name());
                 owed.remove(&name);
                 assert!(running.insert(name), "seed {seed}: {key} overlaps");
                 let own = running.iter().filter(|name| name.starts_with(key.cluster()));
                 assert!(own.count() <= 2, "seed {seed}");
             }
-            if bench.standing == NotWatched {
-                bench.hear(News::Detached, NotWatched);
+            if bench.key_state == NotWatched {
+                bench.handle_events(CacheChange::Detached, NotWatched);
             }
             let stats = bench.schedule.stats();
             assert_eq!(stats.running, running.len(), "seed {seed}");

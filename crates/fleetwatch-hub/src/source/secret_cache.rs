@@ -20,7 +20,7 @@ const PROFILE_LABEL: &str = "x-k8s.io/cluster-profile";
 const CONSUMER: &str = "x-k8s.io/cluster-inventory-consumer=fleetwatch";
 
 /// Which Secrets a source reads.
-pub(super) enum Reach {
+pub(super) enum SecretScope {
     None,
     Namespaces(BTreeSet<String>),
     /// The one of this name in each namespace, if it has these labels.
@@ -28,7 +28,7 @@ pub(super) enum Reach {
 }
 
 /// The cached Secrets that are within a source's reach.
-pub(super) struct Vault {
+pub(super) struct SecretCache {
     /// `None` if there are none.
     informer: Option<Informer>,
     hub: String,
@@ -41,7 +41,7 @@ pub(super) struct Vault {
 /// One entry's way into the vault. It notes what was read, so that the entry is looked at again
 /// only when that changes.
 pub(super) struct Secrets<'a> {
-    vault: &'a Vault,
+    secret_cache: &'a SecretCache,
     reads: RefCell<Reads>,
 }
 
@@ -50,18 +50,18 @@ pub(super) struct Reads(Vec<Read>);
 
 struct Read {
     namespace: String,
-    which: Which,
+    query: SecretQuery,
     outcome: Result<Object, Error>,
 }
 
 /// What a Secret can be asked for by.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Handle {
+pub(super) enum SecretId {
     Name { namespace: String, name: String },
     Profile { namespace: String, profile: String },
 }
 
-enum Which {
+enum SecretQuery {
     Named(String),
     /// Among those of one `ClusterProfile`.
     Labelled {
@@ -77,7 +77,7 @@ pub(super) struct Secret {
     data: BTreeMap<String, ByteString>,
 }
 
-impl Handle {
+impl SecretId {
     /// Those that lead to `secret`.
     pub(super) fn all_of(secret: &Object) -> impl Iterator<Item = Self> {
         let namespace = || secret.namespace().unwrap_or_default().to_owned();
@@ -90,28 +90,30 @@ impl Handle {
 }
 
 impl Reads {
-    pub(super) fn handles(&self) -> impl Iterator<Item = Handle> {
-        self.0.iter().map(|Read { namespace, which, .. }| {
+    pub(super) fn secret_ids(&self) -> impl Iterator<Item = SecretId> {
+        self.0.iter().map(|Read { namespace, query, .. }| {
             let namespace = namespace.clone();
-            match which {
-                Which::Named(name) => Handle::Name { namespace, name: name.clone() },
-                Which::Labelled { profile, .. } => {
-                    Handle::Profile { namespace, profile: profile.clone() }
+            match query {
+                SecretQuery::Named(name) => SecretId::Name { namespace, name: name.clone() },
+                SecretQuery::Labelled { profile, .. } => {
+                    SecretId::Profile { namespace, profile: profile.clone() }
                 }
             }
         })
     }
 }
 
-impl Vault {
-    pub(super) fn new(hub: &InformerManager, reach: Reach) -> Self {
+impl SecretCache {
+    pub(super) fn new(hub: &InformerManager, secret_scope: SecretScope) -> Self {
         let all = Watch::of::<v1::Secret>();
         let narrow = |watch: Watch, fields: &str| watch.clone().fields(fields).unwrap_or(watch);
-        let (watch, namespaces) = match reach {
-            Reach::None => (None, None),
-            Reach::Namespaces(own) => (Some(narrow(all.namespaces(&own), NOT_RELEASES)), Some(own)),
+        let (watch, namespaces) = match secret_scope {
+            SecretScope::None => (None, None),
+            SecretScope::Namespaces(own) => {
+                (Some(narrow(all.namespaces(&own), NOT_RELEASES)), Some(own))
+            }
             // With this selector, a role that lists the name in `resourceNames` is enough.
-            Reach::Named(name, labels) => {
+            SecretScope::Named(name, labels) => {
                 (Some(narrow(all.label_selector(labels), &format!("metadata.name={name}"))), None)
             }
         };
@@ -128,22 +130,24 @@ impl Vault {
     }
 
     pub(super) fn open(&self) -> Secrets<'_> {
-        Secrets { vault: self, reads: RefCell::default() }
+        Secrets { secret_cache: self, reads: RefCell::default() }
     }
 
     /// Whether the same reads would give the same answers now.
-    pub(super) fn confirms(&self, reads: &Reads) -> bool {
-        reads.0.iter().all(|read| match (&read.outcome, self.read(&read.namespace, &read.which)) {
+    pub(super) fn is_unchanged(&self, reads: &Reads) -> bool {
+        reads.0.iter().all(|read| match (&read.outcome, self.read(&read.namespace, &read.query)) {
             (Ok(then), Ok(now)) => then.ptr_eq(&now),
             (Err(then), Err(now)) => *then == now,
             _ => false,
         })
     }
 
-    fn read(&self, namespace: &str, which: &Which) -> Result<Object, Error> {
-        match which {
-            Which::Named(name) => self.find(namespace, name),
-            Which::Labelled { profile, selector } => self.select(namespace, profile, selector),
+    fn read(&self, namespace: &str, query: &SecretQuery) -> Result<Object, Error> {
+        match query {
+            SecretQuery::Named(name) => self.find(namespace, name),
+            SecretQuery::Labelled { profile, selector } => {
+                self.select(namespace, profile, selector)
+            }
         }
     }
 
@@ -215,18 +219,19 @@ fn unreadable(cache: &CacheStatus, path: &str) -> Error {
 impl Secrets<'_> {
     /// The Secret of that name, if it exists and is in a permitted namespace.
     pub(super) fn get(&self, namespace: &str, name: &str) -> Result<Secret, Error> {
-        self.read(namespace, Which::Named(name.to_owned()))
+        self.read(namespace, SecretQuery::Named(name.to_owned()))
     }
 
     /// The one Secret that is labelled as Fleetwatch's, for the `ClusterProfile` of that name.
     pub(super) fn of_profile(&self, namespace: &str, profile: &str) -> Result<Secret, Error> {
         let selector = format!("{PROFILE_LABEL}={profile},{CONSUMER}").parse()?;
-        self.read(namespace, Which::Labelled { profile: profile.to_owned(), selector })
+        self.read(namespace, SecretQuery::Labelled { profile: profile.to_owned(), selector })
     }
 
-    fn read(&self, namespace: &str, which: Which) -> Result<Secret, Error> {
-        let (outcome, namespace) = (self.vault.read(namespace, &which), namespace.to_owned());
-        self.reads.borrow_mut().0.push(Read { namespace, which, outcome: outcome.clone() });
+    fn read(&self, namespace: &str, query: SecretQuery) -> Result<Secret, Error> {
+        let (outcome, namespace) =
+            (self.secret_cache.read(namespace, &query), namespace.to_owned());
+        self.reads.borrow_mut().0.push(Read { namespace, query, outcome: outcome.clone() });
         Secret::decode(&outcome?)
     }
 

@@ -8,7 +8,7 @@ use crate::{Connection, Error, Member, Trust, connect::kubeconfig::Kubeconfig};
 
 /// A context's wish to be a member under a name.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Claim {
+pub(super) struct Candidate {
     pub(super) name: String,
     pub(super) origin: String,
     pub(super) connection: Connection,
@@ -16,12 +16,12 @@ pub(super) struct Claim {
     pub(super) namespace: Option<String>,
 }
 
-pub(super) struct Roster {
+pub(super) struct ContextSet {
     /// Without one, members are named after their contexts.
     prefix: Option<String>,
     contexts: BTreeMap<String, Context>,
     /// The faults that make the file look half-written.
-    doubts: Vec<Error>,
+    faults: Vec<Error>,
 }
 
 struct Context {
@@ -30,9 +30,9 @@ struct Context {
     connection: Result<Connection, Error>,
 }
 
-impl Roster {
+impl ContextSet {
     pub(super) fn new(prefix: Option<String>) -> Self {
-        Self { prefix, contexts: BTreeMap::new(), doubts: Vec::new() }
+        Self { prefix, contexts: BTreeMap::new(), faults: Vec::new() }
     }
 
     /// Half a YAML file is often well-formed. It shows only in that a context has stopped working,
@@ -41,11 +41,11 @@ impl Roster {
         let mut before = std::mem::take(&mut self.contexts);
         let has_lost_some =
             kubeconfig.contexts().filter(|name| before.contains_key(*name)).count() < before.len();
-        self.doubts.clear();
+        self.faults.clear();
         for name in kubeconfig.contexts() {
             match (kubeconfig.connection(name, &Trust::local()), before.get(name)) {
-                (Err(error), Some(Context { connection: Ok(_), .. })) => self.doubts.push(error),
-                (Err(error), None) if has_lost_some => self.doubts.push(error),
+                (Err(error), Some(Context { connection: Ok(_), .. })) => self.faults.push(error),
+                (Err(error), None) if has_lost_some => self.faults.push(error),
                 (connection, _) => {
                     before.remove(name);
                     self.contexts.insert(
@@ -55,7 +55,7 @@ impl Roster {
                 }
             }
         }
-        if !self.doubts.is_empty() {
+        if !self.faults.is_empty() {
             self.contexts.append(&mut before);
         }
     }
@@ -64,12 +64,12 @@ impl Roster {
         self.contexts.keys().map(String::as_str)
     }
 
-    pub(super) fn claims(&self, globs: &[GlobMatcher]) -> impl Iterator<Item = Claim> {
+    pub(super) fn candidates(&self, globs: &[GlobMatcher]) -> impl Iterator<Item = Candidate> {
         let is_wanted =
             move |name: &str| globs.is_empty() || globs.iter().any(|glob| matches(glob, name));
         self.contexts.iter().filter(move |(name, _)| is_wanted(name)).map(|(name, context)| {
             let connection = context.connection.clone().unwrap_or_else(Connection::unusable);
-            Claim {
+            Candidate {
                 name: match &self.prefix {
                     None => Member::name_for(name),
                     Some(prefix) if self.contexts.len() == 1 => Member::name_for(prefix),
@@ -83,7 +83,7 @@ impl Roster {
     }
 
     pub(super) fn problems(&self) -> impl Iterator<Item = Error> {
-        self.doubts.iter().map(|error| {
+        self.faults.iter().map(|error| {
             let outcome =
                 "until this is mended or the context is removed, the file's last good members stay";
             Error::new(error.reason(), format!("{error}; {outcome}"))

@@ -7,19 +7,19 @@ use foldhash::HashMap;
 use crate::{Object, object::Footprint};
 
 #[derive(Clone, Default)]
-pub(super) struct Tally {
+pub(super) struct ByteCount {
     bytes: usize,
-    shared: HashMap<usize, Shared>,
+    shared: HashMap<usize, SharedTemplate>,
 }
 
 #[derive(Clone)]
-struct Shared {
+struct SharedTemplate {
     holders: u32,
     /// As they were counted. They may have shrunk since.
     bytes: u32,
 }
 
-impl Tally {
+impl ByteCount {
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
@@ -42,7 +42,7 @@ impl Tally {
         self.bytes += own;
         let entry = self.shared.entry(shared_id).or_insert_with(|| {
             self.bytes += shared;
-            Shared { holders: 0, bytes: shared as u32 }
+            SharedTemplate { holders: 0, bytes: shared as u32 }
         });
         entry.holders += 1;
     }
@@ -73,7 +73,8 @@ mod tests {
 
     #[test]
     fn a_template_is_counted_once_and_for_as_long_as_any_object_holds_it() {
-        let (mut packer, mut tally) = (fixtures::packer(Projection::default()), Tally::default());
+        let (mut packer, mut byte_count) =
+            (fixtures::packer(Projection::default()), ByteCount::default());
         let (mut pods, mut held) = (Corpus::new(1).workloads(6).pods(12), HashMap::new());
         let mut random = fastrand::Rng::with_seed(1);
         for version in 0..200 {
@@ -83,15 +84,15 @@ mod tests {
             if random.bool() {
                 pods[index] = pods[index].next_version(version);
                 let new = packer.pack_json(pods[index].json().as_bytes()).unwrap();
-                expected = Some(tally.bytes_with(&new, old.as_ref()));
-                tally.add(&new);
+                expected = Some(byte_count.bytes_with(&new, old.as_ref()));
+                byte_count.add(&new);
                 held.insert(index, new);
             }
-            old.into_iter().for_each(|old| tally.remove(&old));
-            assert_eq!(tally.bytes(), expected.unwrap_or(tally.bytes()));
+            old.into_iter().for_each(|old| byte_count.remove(&old));
+            assert_eq!(byte_count.bytes(), expected.unwrap_or(byte_count.bytes()));
             // Each share is rounded down.
             let shares: usize = held.values().map(Object::packed_bytes).sum();
-            assert!((shares..=shares + held.len()).contains(&tally.bytes()));
+            assert!((shares..=shares + held.len()).contains(&byte_count.bytes()));
         }
     }
 }

@@ -21,20 +21,20 @@ use crate::{
         refusal::{self, MAX_STATUS_BYTES},
         request,
     },
-    context::{Beat, Observed},
+    context::{Observed, TimerAlignment},
     informer::Interruption,
 };
 
 #[derive(Debug)]
-pub(super) struct Link {
+pub(super) struct MemberTransport {
     settings: Settings,
-    contact: Observed<Contact>,
-    /// `contact` changes too often for every watch to wake on it.
+    state: Observed<TransportState>,
+    /// `state` changes too often for every watch to wake on it.
     interruptions: Arc<Observed<Interruptions>>,
     /// Whether another replica caches the member, so that this one sends it nothing.
     is_suspended: Observed<bool>,
     /// When a part of some response last arrived.
-    heard: Arc<Mutex<Instant>>,
+    last_received: Arc<Mutex<Instant>>,
 }
 
 /// Each is kept with its number.
@@ -47,18 +47,18 @@ struct Interruptions {
 }
 
 #[derive(Debug)]
-struct Contact {
+struct TransportState {
     connection: Connection,
     transport: Transport,
     /// The doubts that had been raised when the connection was swapped in, which identifies it.
-    route: u64,
+    connection_id: u64,
     /// Counts the changes of address.
-    moves: u64,
+    address_changes: u64,
     /// Counts the clusters that have answered under the member's name.
     epoch: Epoch,
-    doubts: u64,
+    probe_requests: u64,
     /// The doubts that had been raised when the last finished probe began.
-    probed: u64,
+    answered_requests: u64,
     probes: u64,
     failure: Option<Error>,
     stopped: bool,
@@ -71,64 +71,64 @@ pub(super) struct Epoch(u64);
 /// A probe that has begun.
 pub(super) struct Probe {
     pub(super) transport: Transport,
-    route: u64,
-    doubts: u64,
+    connection_id: u64,
+    probe_requests: u64,
 }
 
-impl Link {
+impl MemberTransport {
     pub(super) fn new(connection: &Connection, settings: &Settings) -> Self {
-        let contact = Contact {
+        let state = TransportState {
             connection: connection.clone(),
             transport: Transport::new(connection, settings),
-            route: 0,
-            moves: 0,
+            connection_id: 0,
+            address_changes: 0,
             epoch: Epoch::default(),
-            doubts: 1,
-            probed: 0,
+            probe_requests: 1,
+            answered_requests: 0,
             probes: 0,
             failure: None,
             stopped: false,
         };
         Self {
             settings: settings.clone(),
-            contact: Observed::new(contact),
+            state: Observed::new(state),
             interruptions: Arc::new(Observed::new(Interruptions::default())),
             is_suspended: Observed::new(false),
-            heard: Arc::new(Mutex::new(Instant::now())),
+            last_received: Arc::new(Mutex::new(Instant::now())),
         }
     }
 
-    pub(super) fn beat(&self) -> Beat {
-        self.settings.beat
+    pub(super) fn timer_alignment(&self) -> TimerAlignment {
+        self.settings.timer_alignment
     }
 
     pub(super) fn epoch(&self) -> Epoch {
-        self.contact.borrow().epoch
+        self.state.borrow().epoch
     }
 
     /// Changes whenever the server may have restarted.
-    pub(super) fn doubts(&self) -> u64 {
-        self.contact.borrow().doubts
+    pub(super) fn probe_requests(&self) -> u64 {
+        self.state.borrow().probe_requests
     }
 
-    pub(super) fn moves(&self) -> u64 {
-        self.contact.borrow().moves
+    pub(super) fn address_changes(&self) -> u64 {
+        self.state.borrow().address_changes
     }
 
     /// Whether the server is known to be reached over HTTP/1.1. Of a caller's own client, nothing
     /// is known.
     pub(super) fn is_http1(&self) -> bool {
-        let contact = self.contact.borrow();
-        contact.connection.server().is_some() && !contact.transport.has_pings()
+        let state = self.state.borrow();
+        state.connection.server().is_some() && !state.transport.has_pings()
     }
 
-    pub(super) fn last_heard(&self) -> Instant {
-        *self.heard.lock()
+    pub(super) fn last_received(&self) -> Instant {
+        *self.last_received.lock()
     }
 
     /// Why the last probe failed, if it did.
     pub(super) fn failure(&self) -> Option<Error> {
-        self.contact.borrow().failure.clone()
+        self.state.borrow().failure.clone()
     }
 
     /// Any HTTP status is `Ok`. While the member is down this fails at once.
@@ -137,12 +137,12 @@ impl Link {
         epoch: Epoch,
         request: Request<Body>,
     ) -> Result<Response<ResponseBody>, Error> {
-        let doubts = self.doubts();
-        let transport = self.contact.when(|contact| contact.admit(epoch, doubts)).await?;
-        let response = transport.send(request).await.inspect_err(|_| self.doubt())?;
-        let heard = Arc::clone(&self.heard);
+        let probe_requests = self.probe_requests();
+        let transport = self.state.when(|state| state.admit(epoch, probe_requests)).await?;
+        let response = transport.send(request).await.inspect_err(|_| self.request_probe())?;
+        let last_received = Arc::clone(&self.last_received);
         let note = move |frame| {
-            *heard.lock() = Instant::now();
+            *last_received.lock() = Instant::now();
             frame
         };
         Ok(response.map(|body| body.map_frame(note).boxed_unsync()))
@@ -157,7 +157,7 @@ impl Link {
         epoch: Epoch,
         request: Request<Body>,
     ) -> Result<Response<ResponseBody>, Error> {
-        let has_pings = self.contact.borrow().transport.has_pings();
+        let has_pings = self.state.borrow().transport.has_pings();
         let mut cut = self
             .next_interruption(move |cause| match cause {
                 Interruption::Lost(error)
@@ -206,24 +206,22 @@ impl Link {
             body = Full::new(bytes).map_err(|never| match never {}).boxed_unsync();
         }
         if !names_it {
-            self.doubt();
-            let doubts = self.doubts();
-            self.contact.when(|contact| contact.admit(epoch, doubts)).await?;
+            self.request_probe();
+            let probe_requests = self.probe_requests();
+            self.state.when(|state| state.admit(epoch, probe_requests)).await?;
         }
         Ok(Response::from_parts(head, body))
     }
 
     /// Waits until requests are let through, and tells of each failed probe meanwhile.
     pub(super) async fn ready(&self, epoch: Epoch, mut failed: impl FnMut(&Error)) {
-        let (doubts, mut told) = (self.doubts(), None);
+        let (probe_requests, mut told) = (self.probe_requests(), None);
         loop {
-            let next = self.contact.when(|contact| match contact.admit(epoch, doubts)? {
+            let next = self.state.when(|state| match state.admit(epoch, probe_requests)? {
                 Ok(_) => Some(None),
                 // Whoever asks for an earlier epoch is about to be cancelled.
-                Err(_) if contact.stopped || contact.epoch != epoch => None,
-                Err(error) => {
-                    (told != Some(contact.probes)).then_some(Some((error, contact.probes)))
-                }
+                Err(_) if state.stopped || state.epoch != epoch => None,
+                Err(error) => (told != Some(state.probes)).then_some(Some((error, state.probes))),
             });
             let Some((error, probes)) = next.await else { return };
             told = Some(probes);
@@ -231,8 +229,8 @@ impl Link {
         }
     }
 
-    pub(super) fn doubt(&self) {
-        self.contact.send_modify(|contact| contact.doubts += 1);
+    pub(super) fn request_probe(&self) {
+        self.state.send_modify(|state| state.probe_requests += 1);
     }
 
     pub(super) fn interruption(&self) -> BoxFuture<'static, Interruption> {
@@ -253,18 +251,18 @@ impl Link {
     }
 
     pub(super) fn swap(&self, connection: &Connection) {
-        let swapped = self.contact.send_if_modified(|contact| {
-            if contact.stopped || contact.connection == *connection {
+        let swapped = self.state.send_if_modified(|state| {
+            if state.stopped || state.connection == *connection {
                 return false;
             }
             let same_address =
-                connection.server().is_some() && connection.server() == contact.connection.server();
-            contact.moves += u64::from(!same_address);
-            contact.connection = connection.clone();
-            contact.transport = Transport::new(connection, &self.settings);
-            contact.doubts += 1;
-            contact.route = contact.doubts;
-            contact.failure = self.is_suspended().then(not_owned);
+                connection.server().is_some() && connection.server() == state.connection.server();
+            state.address_changes += u64::from(!same_address);
+            state.connection = connection.clone();
+            state.transport = Transport::new(connection, &self.settings);
+            state.probe_requests += 1;
+            state.connection_id = state.probe_requests;
+            state.failure = self.is_suspended().then(not_owned);
             true
         });
         if swapped {
@@ -283,11 +281,11 @@ impl Link {
     /// Closes the sockets and fails every request, or else lets the next probe open the way again.
     pub(super) fn set_suspended(&self, is_suspended: bool) {
         self.is_suspended.send_modify(|now| *now = is_suspended);
-        self.contact.send_modify(|contact| {
-            contact.transport = Transport::new(&contact.connection, &self.settings);
-            contact.doubts += 1;
-            contact.route = contact.doubts;
-            contact.failure = is_suspended.then(not_owned);
+        self.state.send_modify(|state| {
+            state.transport = Transport::new(&state.connection, &self.settings);
+            state.probe_requests += 1;
+            state.connection_id = state.probe_requests;
+            state.failure = is_suspended.then(not_owned);
         });
         if is_suspended {
             self.interrupt(Interruption::Lost(not_owned()));
@@ -296,47 +294,48 @@ impl Link {
 
     /// Fails every request from now on, and lets go of the sockets.
     pub(super) fn stop(&self) {
-        self.contact.send_modify(|contact| {
-            contact.stopped = true;
-            contact.connection = Connection::unusable(stopped());
-            contact.transport = Transport::new(&contact.connection, &self.settings);
+        self.state.send_modify(|state| {
+            state.stopped = true;
+            state.connection = Connection::unusable(stopped());
+            state.transport = Transport::new(&state.connection, &self.settings);
         });
         self.interrupt(Interruption::Lost(stopped()));
     }
 
     pub(super) fn begin_probe(&self) -> Probe {
-        let Contact { ref transport, route, doubts, .. } = *self.contact.borrow();
-        Probe { transport: transport.clone(), route, doubts }
+        let TransportState { ref transport, connection_id, probe_requests, .. } =
+            *self.state.borrow();
+        Probe { transport: transport.clone(), connection_id, probe_requests }
     }
 
     /// Returns once the connection is no longer the one that `probe` uses.
     pub(super) async fn swapped(&self, probe: &Probe) {
-        self.contact.when(|contact| (contact.route != probe.route).then_some(())).await;
+        self.state.when(|state| (state.connection_id != probe.connection_id).then_some(())).await;
     }
 
     /// Returns once a doubt has been raised that `probe` does not settle.
-    pub(super) async fn doubted(&self, probe: &Probe) {
-        self.contact.when(|contact| (contact.doubts != probe.doubts).then_some(())).await;
+    pub(super) async fn probe_requested(&self, probe: &Probe) {
+        self.state.when(|state| (state.probe_requests != probe.probe_requests).then_some(())).await;
     }
 
     /// Ends the epoch. Call it before concluding the probe that found another cluster.
     pub(super) fn next_epoch(&self) {
-        self.contact.send_modify(|contact| contact.epoch.0 += 1);
+        self.state.send_modify(|state| state.epoch.0 += 1);
         self.interrupt(Interruption::Lost(replaced()));
     }
 
-    pub(super) fn conclude(&self, probe: &Probe, failure: Option<Error>) {
+    pub(super) fn finish_probe(&self, probe: &Probe, failure: Option<Error>) {
         let lost = failure.clone().filter(|error| error.reason() == Reason::Unreachable);
-        let concluded = self.contact.send_if_modified(|contact| {
-            if contact.stopped || contact.route != probe.route {
+        let concluded = self.state.send_if_modified(|state| {
+            if state.stopped || state.connection_id != probe.connection_id {
                 return false;
             }
             if lost.is_some() {
                 // Its idle sockets may all be dead, and would each take a timeout to show it.
-                contact.transport.forget_connections();
+                state.transport.forget_connections();
             }
-            (contact.probed, contact.failure) = (probe.doubts, failure);
-            contact.probes += 1;
+            (state.answered_requests, state.failure) = (probe.probe_requests, failure);
+            state.probes += 1;
             true
         });
         if let Some(error) = lost.filter(|_| concluded) {
@@ -355,9 +354,9 @@ impl Link {
     }
 }
 
-impl Contact {
+impl TransportState {
     /// `None` while a doubt is open.
-    fn admit(&self, epoch: Epoch, doubts: u64) -> Option<Result<Transport, Error>> {
+    fn admit(&self, epoch: Epoch, probe_requests: u64) -> Option<Result<Transport, Error>> {
         if self.stopped {
             Some(Err(stopped()))
         } else if self.epoch != epoch {
@@ -366,7 +365,8 @@ impl Contact {
             Some(Err(error.clone()))
         } else {
             // Later doubts do not count, or a stream of them would starve every request.
-            (self.probed >= doubts.max(self.route)).then(|| Ok(self.transport.clone()))
+            (self.answered_requests >= probe_requests.max(self.connection_id))
+                .then(|| Ok(self.transport.clone()))
         }
     }
 }

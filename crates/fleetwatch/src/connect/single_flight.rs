@@ -11,7 +11,7 @@ use crate::{Error, context::Tasks};
 ///
 /// The work is a task, so a caller that gives up does not undo it for the others or for its own
 /// next attempt. Dropping the flight cancels it.
-pub(crate) struct Flight<T>(Mutex<Option<Run<T>>>);
+pub(crate) struct SingleFlight<T>(Mutex<Option<Run<T>>>);
 
 struct Run<T> {
     outcome: watch::Receiver<Option<Outcome<T>>>,
@@ -24,13 +24,13 @@ pub(crate) struct Outcome<T> {
     pub(crate) finished: Instant,
 }
 
-impl<T> Default for Flight<T> {
+impl<T> Default for SingleFlight<T> {
     fn default() -> Self {
         Self(Mutex::new(None))
     }
 }
 
-impl<T: Clone + Send + Sync + 'static> Flight<T> {
+impl<T: Clone + Send + Sync + 'static> SingleFlight<T> {
     /// Joins the run in progress; else returns the last outcome if it still `serves`; else starts
     /// a run among `tasks`, which is given the last run's value.
     pub(crate) async fn get<F>(

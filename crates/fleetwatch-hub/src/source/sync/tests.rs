@@ -28,11 +28,11 @@ async fn a_change_to_one_entry_or_its_secret_is_applied_without_a_look_at_the_ot
     let hub = InformerManager::new(home.member("hub"), Options::default());
     let settings = HubSettings::new("default");
     let source = registry.source("test");
-    let mut follower = Follower::new(&hub, settings, &MemberClusters, source, Default::default());
-    let mut changes = follower.changes().ready_chunks(BATCH);
+    let mut sync = InventorySync::new(&hub, settings, &MemberClusters, source, Default::default());
+    let mut changes = sync.changes().ready_chunks(BATCH);
     let mut pass = async || {
         sleep(Duration::from_secs(1)).await;
-        let looked_at = follower.take(changes.next().now_or_never().flatten().unwrap());
+        let looked_at = sync.take(changes.next().now_or_never().flatten().unwrap());
         sleep(Duration::from_secs(1)).await;
         looked_at
     };

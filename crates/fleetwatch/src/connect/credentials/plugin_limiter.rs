@@ -32,10 +32,10 @@ use crate::connect::profile::Exec;
 /// A plugin that is still running after this long is waiting for something, and lets the next start.
 pub(super) const TURN: Duration = Duration::from_secs(2);
 
-pub(super) struct Turns {
+pub(super) struct PluginLimiter {
     free: Semaphore,
     /// The latest wave of each command.
-    waves: Mutex<HashMap<PathBuf, Weak<Wave>>>,
+    queues: Mutex<HashMap<PathBuf, Weak<CommandQueue>>>,
     /// Turns that make up for plugins that hang. Only those that wait keep it alive, so the limit
     /// is back to normal as soon as nobody does.
     extra: Mutex<Weak<Semaphore>>,
@@ -44,7 +44,7 @@ pub(super) struct Turns {
 }
 
 /// The plugins of one command that asked within one [`TURN`].
-struct Wave {
+struct CommandQueue {
     opened: Instant,
     /// Only the first of this line waits for a turn.
     line: Line<()>,
@@ -55,11 +55,11 @@ struct Wave {
 /// It usually picks the login, as `AWS_PROFILE` does, where the arguments pick the cluster.
 type Environment = Vec<(String, String)>;
 
-impl Turns {
+impl PluginLimiter {
     pub(super) fn new(at_once: usize) -> Self {
         Self {
             free: Semaphore::new(at_once),
-            waves: Mutex::default(),
+            queues: Mutex::default(),
             extra: Mutex::default(),
             slow_successes: AtomicUsize::new(0),
         }
@@ -89,10 +89,10 @@ impl Turns {
 
     /// `None` stands for an extra turn.
     async fn take(&self, plugin: &Exec) -> Option<SemaphorePermit<'_>> {
-        let (wave, extra) = (self.wave(plugin), self.extra());
-        let login = wave.logins.lock().entry(plugin.env.clone()).or_default().clone();
+        let (queue, extra) = (self.queue(plugin), self.extra());
+        let login = queue.logins.lock().entry(plugin.env.clone()).or_default().clone();
         let _first_of_login = login.lock().await;
-        let _first_of_wave = wave.line.lock().await;
+        let _first_of_command = queue.line.lock().await;
         tokio::select! {
             biased;
             turn = self.free.acquire() => turn.ok(),
@@ -114,18 +114,18 @@ impl Turns {
         self.extra().add_permits(turns);
     }
 
-    fn wave(&self, plugin: &Exec) -> Arc<Wave> {
-        let mut waves = self.waves.lock();
-        let latest = waves.get(&plugin.command).and_then(Weak::upgrade);
-        latest.filter(|wave| wave.opened.elapsed() < TURN).unwrap_or_else(|| {
-            let wave = Arc::new(Wave {
+    fn queue(&self, plugin: &Exec) -> Arc<CommandQueue> {
+        let mut queues = self.queues.lock();
+        let latest = queues.get(&plugin.command).and_then(Weak::upgrade);
+        latest.filter(|queue| queue.opened.elapsed() < TURN).unwrap_or_else(|| {
+            let queue = Arc::new(CommandQueue {
                 opened: Instant::now(),
                 line: Line::new(()),
                 logins: Mutex::default(),
             });
-            waves.retain(|_, wave| wave.strong_count() > 0);
-            waves.insert(plugin.command.clone(), Arc::downgrade(&wave));
-            wave
+            queues.retain(|_, queue| queue.strong_count() > 0);
+            queues.insert(plugin.command.clone(), Arc::downgrade(&queue));
+            queue
         })
     }
 }

@@ -13,17 +13,17 @@ const PARTS: u32 = 10;
 /// their own time would spend most of its CPU on that. Steps are powers of two, so work of
 /// different periods falls together as well.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Beat {
+pub(crate) struct TimerAlignment {
     origin: Instant,
 }
 
-impl Default for Beat {
+impl Default for TimerAlignment {
     fn default() -> Self {
         Self { origin: Instant::now() }
     }
 }
 
-impl Beat {
+impl TimerAlignment {
     /// An instant at or a little before `deadline`, which comes once in `period`.
     pub(crate) fn align(self, deadline: Instant, period: Duration) -> Instant {
         let Some(bits) = (period / PARTS).as_millis().checked_ilog2() else { return deadline };
@@ -41,11 +41,12 @@ mod tests {
 
     #[test]
     fn deadlines_fall_together_and_never_late_or_much_early() {
-        let (beat, mut random) = (Beat::default(), fastrand::Rng::with_seed(1));
+        let (timer_alignment, mut random) =
+            (TimerAlignment::default(), fastrand::Rng::with_seed(1));
         for period in [20, 1_000, 10_000, 3_600_000].map(Duration::from_millis) {
             let aligned = (0..1000).map(|_| {
-                let deadline = beat.origin + period.mul_f64(1.0 + random.f64());
-                let aligned = beat.align(deadline, period);
+                let deadline = timer_alignment.origin + period.mul_f64(1.0 + random.f64());
+                let aligned = timer_alignment.align(deadline, period);
                 assert!(aligned <= deadline && deadline - aligned < period / PARTS);
                 aligned
             });
@@ -55,8 +56,8 @@ mod tests {
 
     #[test]
     fn a_short_period_is_left_alone() {
-        let beat = Beat::default();
-        let deadline = beat.origin + Duration::from_micros(5_500);
-        assert_eq!(beat.align(deadline, Duration::from_millis(5)), deadline);
+        let timer_alignment = TimerAlignment::default();
+        let deadline = timer_alignment.origin + Duration::from_micros(5_500);
+        assert_eq!(timer_alignment.align(deadline, Duration::from_millis(5)), deadline);
     }
 }

@@ -14,22 +14,22 @@ use tokio_util::sync::CancellationToken;
 use super::{Cache, Host, host::Close, subscriber::Subscriber};
 use crate::{CacheStatus, Index, Object};
 
-pub(crate) struct View {
+pub(crate) struct CacheSet {
     host: Arc<Host>,
-    state: RwLock<State>,
+    state: RwLock<CacheSetState>,
     /// Cancelled once the subscribers have been sent their last events.
     closed: CancellationToken,
 }
 
 #[derive(Default)]
-struct State {
-    caches: BTreeMap<Arc<str>, Vec<Counted>>,
+struct CacheSetState {
+    caches: BTreeMap<Arc<str>, Vec<CountedCache>>,
     subscribers: Vec<Arc<Subscriber>>,
     indexes: Vec<Index>,
     closed: bool,
 }
 
-struct Counted {
+struct CountedCache {
     cache: Arc<Cache>,
     count: isize,
 }
@@ -37,13 +37,13 @@ struct Counted {
 /// The objects and states at the moment of subscribing.
 pub(super) type Capture = (Vec<Object>, Vec<CacheStatus>);
 
-impl View {
+impl CacheSet {
     /// An empty view, which closes when `host` stops.
     pub(crate) fn new(host: &Arc<Host>) -> Arc<Self> {
         let (state, closed) = (RwLock::default(), CancellationToken::new());
-        let view = Arc::new(Self { host: Arc::clone(host), state, closed });
-        host.adopt(&view);
-        view
+        let cache_set = Arc::new(Self { host: Arc::clone(host), state, closed });
+        host.close_on_stop(&cache_set);
+        cache_set
     }
 
     pub(crate) fn host(&self) -> &Host {
@@ -100,7 +100,7 @@ impl View {
         }
     }
 
-    /// The subscriber must have [entered](Subscriber::enter), and be new if there is a `capture`.
+    /// The subscriber must have [entered](Subscriber::add_cache_set), and be new if there is a `capture`.
     pub(super) fn subscribe(
         &self,
         subscriber: &Arc<Subscriber>,
@@ -108,17 +108,17 @@ impl View {
     ) {
         let mut state = self.state.write();
         if state.closed {
-            return subscriber.leave();
+            return subscriber.remove_cache_set();
         }
         state.subscribers.push(Arc::clone(subscriber));
         for (cluster, caches) in &state.caches {
-            for Counted { cache, count } in caches {
+            for CountedCache { cache, count } in caches {
                 if let Some((objects, statuses)) = &mut capture {
                     statuses.push(subscriber.capture(cache, objects));
                 }
-                subscriber.want(cache, *count);
+                subscriber.add_references(cache, *count);
             }
-            subscriber.settle(cluster, false);
+            subscriber.sync_attachments(cluster, false);
         }
     }
 
@@ -143,20 +143,20 @@ impl View {
     }
 }
 
-impl Close for View {
+impl Close for CacheSet {
     fn close(&self) {
-        View::close(self);
+        CacheSet::close(self);
     }
 }
 
-impl State {
+impl CacheSetState {
     fn release(&self, subscriber: &Subscriber) {
-        for Counted { cache, count } in self.caches.values().flatten() {
-            subscriber.want(cache, -count);
+        for CountedCache { cache, count } in self.caches.values().flatten() {
+            subscriber.add_references(cache, -count);
         }
         // If this was its last view, there is then nothing to settle.
-        subscriber.leave();
-        self.caches.keys().for_each(|cluster| subscriber.settle(cluster, false));
+        subscriber.remove_cache_set();
+        self.caches.keys().for_each(|cluster| subscriber.sync_attachments(cluster, false));
     }
 
     fn count(&mut self, cache: &Arc<Cache>, change: isize) {
@@ -166,49 +166,49 @@ impl State {
             Some(counted) => counted.count += change,
             None => {
                 self.indexes.iter().for_each(|index| cache.add_index(index));
-                caches.push(Counted { cache: Arc::clone(cache), count: change });
+                caches.push(CountedCache { cache: Arc::clone(cache), count: change });
             }
         }
         caches.retain(|counted| counted.count > 0);
         if caches.is_empty() {
             self.caches.remove(cluster);
         }
-        self.subscribers.iter().for_each(|subscriber| subscriber.want(cache, change));
+        self.subscribers.iter().for_each(|subscriber| subscriber.add_references(cache, change));
     }
 }
 
 /// Changes to the caches that views hold of one cluster. Readers and subscribers see the net result.
 #[derive(Default)]
 #[must_use]
-pub(crate) struct Exchange {
-    views: Vec<(Arc<View>, Vec<Counted>)>,
+pub(crate) struct CacheSetUpdate {
+    cache_sets: Vec<(Arc<CacheSet>, Vec<CountedCache>)>,
     positions: HashMap<usize, usize>,
 }
 
-impl Exchange {
+impl CacheSetUpdate {
     /// Adds `count` references to each of `caches`, or takes them away if it is negative.
-    pub(crate) fn count(&mut self, view: &Arc<View>, caches: &[Arc<Cache>], count: isize) {
-        let at = *self.positions.entry(Arc::as_ptr(view).addr()).or_insert_with(|| {
-            self.views.push((Arc::clone(view), Vec::new()));
-            self.views.len() - 1
+    pub(crate) fn count(&mut self, cache_set: &Arc<CacheSet>, caches: &[Arc<Cache>], count: isize) {
+        let at = *self.positions.entry(Arc::as_ptr(cache_set).addr()).or_insert_with(|| {
+            self.cache_sets.push((Arc::clone(cache_set), Vec::new()));
+            self.cache_sets.len() - 1
         });
-        let changes = caches.iter().map(|cache| Counted { cache: Arc::clone(cache), count });
-        self.views[at].1.extend(changes);
+        let changes = caches.iter().map(|cache| CountedCache { cache: Arc::clone(cache), count });
+        self.cache_sets[at].1.extend(changes);
     }
 
     /// With `replay`, subscribers hear again of each cache that was touched and stays.
     pub(crate) fn commit(self, cluster: &Arc<str>, replay: bool) {
         let (mut subscribers, mut seen) = (Vec::new(), HashSet::default());
-        for (view, mut changes) in self.views {
+        for (cache_set, mut changes) in self.cache_sets {
             // Additions go first, so that no count is below zero on the way.
             changes.sort_by_key(|change| change.count < 0);
-            let mut state = view.state.write();
+            let mut state = cache_set.state.write();
             if !state.closed {
                 changes.iter().for_each(|change| state.count(&change.cache, change.count));
                 let unseen = state.subscribers.iter().filter(|s| seen.insert(Arc::as_ptr(s)));
                 subscribers.extend(unseen.cloned());
             }
         }
-        subscribers.iter().for_each(|subscriber| subscriber.settle(cluster, replay));
+        subscribers.iter().for_each(|subscriber| subscriber.sync_attachments(cluster, replay));
     }
 }

@@ -1,6 +1,6 @@
 //! What a manager's handles and tasks share, and every way in which that changes.
 
-mod runner;
+mod tasks;
 
 use std::{
     collections::BTreeMap,
@@ -15,47 +15,52 @@ use kube::client::Body;
 use parking_lot::Mutex;
 
 use super::{
-    Demand, Discovery, Health, Member,
-    bindings::{Pass, State},
+    Discovery, Health, Member, WatchRequest,
+    cache_pool::CachePool,
     definitions::Revisions,
-    link::{self, Epoch, Link},
-    rounds::Rounds,
+    rounds::DiscoveryRounds,
+    state::{MemberState, Released, Transaction},
+    transport::{self, Epoch, MemberTransport},
 };
 use crate::{
     Error,
     connect::{ResponseBody, Settings},
     context::Work,
     event::Spec,
-    informer::{Allowance, Host, View},
+    informer::{CacheSet, Host},
     state_dir::FileName,
 };
 
-pub(crate) struct Core {
+pub(crate) struct RunningMember {
     pub(super) name: Arc<str>,
     pub(crate) host: Arc<Host>,
-    pub(super) link: Link,
-    pub(super) rounds: Rounds,
+    pub(super) transport: Arc<MemberTransport>,
+    pub(super) rounds: Arc<DiscoveryRounds>,
     pub(super) definitions: Mutex<Revisions>,
     /// Holds every cache that some watch shows.
-    pub(super) all: Arc<View>,
-    pub(super) state: Mutex<State>,
+    pub(super) all: Arc<CacheSet>,
+    pub(super) state: Mutex<MemberState>,
     /// How many callers follow discovery.
-    pub(super) followers: AtomicUsize,
+    pub(super) discovery_watchers: AtomicUsize,
     /// A hash of what the member's file holds.
     pub(super) saved_digest: AtomicU64,
     health: Mutex<Health>,
 }
 
-impl Core {
+impl RunningMember {
     pub(crate) fn new(member: Member, host: Arc<Host>, settings: &Settings) -> Arc<Self> {
+        let settings = settings.owned_by(&host.tasks);
+        let transport = Arc::new(MemberTransport::new(&member.connection, &settings));
+        let rounds = Arc::<DiscoveryRounds>::default();
+        let caches = CachePool::new(&host, &transport, &rounds);
         Arc::new(Self {
             name: Arc::clone(&member.name),
-            link: Link::new(&member.connection, &settings.owned_by(&host.tasks)),
-            rounds: Rounds::default(),
+            transport,
+            rounds,
             definitions: Mutex::default(),
-            all: View::new(&host),
-            state: Mutex::new(State::new(member, Allowance::new(&host.context))),
-            followers: AtomicUsize::new(0),
+            all: CacheSet::new(&host),
+            state: Mutex::new(MemberState::new(member, caches)),
+            discovery_watchers: AtomicUsize::new(0),
             saved_digest: AtomicU64::new(0),
             health: Mutex::new(Health::unknown()),
             host,
@@ -63,11 +68,11 @@ impl Core {
     }
 
     /// Adds and removes demands, and takes in a new description of the member, in one step.
-    pub(crate) fn exchange<'a>(
+    pub(crate) fn update_watches<'a>(
         self: &Arc<Self>,
         member: Option<Member>,
-        added: impl Iterator<Item = &'a Demand>,
-        removed: impl Iterator<Item = &'a Demand>,
+        added: impl Iterator<Item = &'a WatchRequest>,
+        removed: impl Iterator<Item = &'a WatchRequest>,
         replay: bool,
     ) {
         let mut state = self.state.lock();
@@ -82,19 +87,19 @@ impl Core {
             if member.connection != state.member.connection && self.is_active() {
                 self.health.lock().outdate();
             }
-            self.link.swap(&member.connection);
+            self.transport.swap(&member.connection);
             state.member = member;
         }
         if rights_changed {
             state.denied.clear();
             self.rounds.ask();
         }
-        self.apply(&mut state, |pass| {
-            (pass.at_once, pass.replay) = (confinement_changed, replay);
-            added.for_each(|demand| pass.add(demand));
-            removed.for_each(|demand| pass.remove(demand));
+        self.apply(&mut state, |transaction| {
+            (transaction.at_once, transaction.replay) = (confinement_changed, replay);
+            added.for_each(|request| transaction.add(request));
+            removed.for_each(|request| transaction.remove(request));
             if confinement_changed || rights_changed {
-                pass.rebind_all();
+                transaction.rebind_all();
             }
         });
     }
@@ -103,19 +108,19 @@ impl Core {
     /// again. Meanwhile each watch has a placeholder that says so.
     pub(crate) fn set_suspended(self: &Arc<Self>, is_suspended: bool) {
         let mut state = self.state.lock();
-        if self.host.tasks.is_cancelled() || self.link.is_suspended() == is_suspended {
+        if self.host.tasks.is_cancelled() || self.transport.is_suspended() == is_suspended {
             return;
         }
-        self.link.set_suspended(is_suspended);
+        self.transport.set_suspended(is_suspended);
         let mut health = self.health.lock();
         *health = match is_suspended {
-            true => health.after(&Err(link::not_owned())),
+            true => health.after(&Err(transport::not_owned())),
             false => health.untried(),
         };
         drop(health);
-        self.apply(&mut state, |pass| {
-            pass.forget_cluster();
-            pass.rebind_all();
+        self.apply(&mut state, |transaction| {
+            transaction.forget_cluster();
+            transaction.rebind_all();
         });
     }
 
@@ -123,15 +128,15 @@ impl Core {
     pub(crate) fn shut_down(self: &Arc<Self>) {
         let mut state = self.state.lock();
         self.host.tasks.cancel();
-        self.link.stop();
-        self.apply(&mut state, |pass| {
-            pass.forget_cluster();
-            pass.drop_watches();
+        self.transport.stop();
+        self.apply(&mut state, |transaction| {
+            transaction.forget_cluster();
+            transaction.drop_watches();
         });
         let mut health = self.health.lock();
-        *health = health.after(&Err(link::stopped()));
+        *health = health.after(&Err(transport::stopped()));
         drop((health, state));
-        self.host.close_views();
+        self.host.close_cache_sets();
     }
 
     /// Sends a request of one of the member's clients. A write is held to the fence.
@@ -142,7 +147,7 @@ impl Core {
     ) -> Result<Response<ResponseBody>, Error> {
         let is_write =
             !request.method().is_safe() && !request.headers().contains_key(header::UPGRADE);
-        let sending = self.link.send_guarded(epoch, request);
+        let sending = self.transport.send_guarded(epoch, request);
         match is_write {
             true => self
                 .host
@@ -150,7 +155,7 @@ impl Core {
                 .fence
                 .guard(&self.name, Work::Write, sending)
                 .await
-                .unwrap_or_else(|| Err(link::not_owned())),
+                .unwrap_or_else(|| Err(transport::not_owned())),
             false => sending.await,
         }
     }
@@ -183,7 +188,7 @@ impl Core {
 
     /// What tells this cluster from any other that has had the member's name: its UID, or failing
     /// that a hash of its address.
-    pub(super) fn identity(&self, state: &State) -> String {
+    pub(super) fn identity(&self, state: &MemberState) -> String {
         let address = state.member.connection.server().unwrap_or_default();
         let by_address = || format!("address-{:016x}", FileName::id(address.as_bytes()));
         self.health.lock().cluster_id().map_or_else(by_address, str::to_owned)
@@ -197,18 +202,18 @@ impl Core {
         notes: BTreeMap<String, String>,
     ) {
         self.health.lock().expect(cluster_id);
-        self.change(|pass| pass.restore(discovery, notes));
+        self.apply_if_active(|transaction| transaction.restore(discovery, notes));
     }
 
     /// Starts afresh, because another cluster answers.
     pub(super) fn begin_epoch(self: &Arc<Self>) {
         tracing::warn!(cluster = &*self.name, "another cluster answers under this name");
-        self.change(|pass| {
-            self.link.next_epoch();
+        self.apply_if_active(|transaction| {
+            self.transport.next_epoch();
             *self.health.lock() = Health::unknown();
             self.definitions.lock().record(None);
-            pass.forget_cluster();
-            pass.rebind_all();
+            transaction.forget_cluster();
+            transaction.rebind_all();
         });
     }
 
@@ -218,13 +223,15 @@ impl Core {
         outcome: Result<Discovery, Error>,
     ) {
         match outcome {
-            Ok(discovery) => self.change(|pass| pass.discover(round, &discovery)),
+            Ok(discovery) => {
+                self.apply_if_active(|transaction| transaction.discover(round, &discovery))
+            }
             Err(error) => {
                 let mut state = self.state.lock();
                 if !self.is_active() {
                     return;
                 }
-                state.caches.judge_placeholders(round, Err(&error));
+                state.caches.explain_placeholders(round, Err(&error));
                 if state.discovery_error.replace(error.clone()) != Some(error) {
                     self.host.signal.raise();
                 }
@@ -239,7 +246,7 @@ impl Core {
     }
 
     /// Falls back to the member's own namespace, if `refused` is a list of all of them.
-    pub(super) fn deny(self: &Arc<Self>, refused: &Spec) {
+    pub(super) fn fall_back_to_namespace(self: &Arc<Self>, refused: &Spec) {
         let mut state = self.state.lock();
         if let Some(resource) = refused.resource.as_ref().filter(|info| info.is_namespaced())
             && refused.namespace().is_none()
@@ -249,7 +256,7 @@ impl Core {
                 .insert((resource.group_resource().clone(), refused.watch.scope().clone()))
         {
             drop(state);
-            self.change(|pass| pass.rebind_all());
+            self.apply_if_active(|transaction| transaction.rebind_all());
         }
     }
 
@@ -257,32 +264,42 @@ impl Core {
     pub(super) fn finish_moves(self: &Arc<Self>) {
         let is_moving = self.state.lock().is_moving();
         if is_moving {
-            self.change(|pass| pass.rebind_all());
+            self.apply_if_active(|transaction| transaction.rebind_all());
         }
     }
 
-    pub(super) fn review_interest(&self, state: &State) {
-        self.rounds
-            .set_interest(self.followers.load(Relaxed) > 0 || state.depends_on_definitions());
+    pub(super) fn update_discovery_interest(&self, state: &MemberState) {
+        self.rounds.set_interest(
+            self.discovery_watchers.load(Relaxed) > 0 || state.depends_on_definitions(),
+        );
     }
 
     /// What the monitor and the reflectors still report after a stop or a suspension is ignored.
     fn is_active(&self) -> bool {
-        !self.host.tasks.is_cancelled() && !self.link.is_suspended()
+        !self.host.tasks.is_cancelled() && !self.transport.is_suspended()
     }
 
-    fn change(self: &Arc<Self>, change: impl FnOnce(&mut Pass<'_>)) {
+    fn apply_if_active(self: &Arc<Self>, change: impl FnOnce(&mut Transaction<'_>)) {
         let mut state = self.state.lock();
         if self.is_active() {
             self.apply(&mut state, change);
         }
     }
 
-    fn apply(self: &Arc<Self>, state: &mut State, change: impl FnOnce(&mut Pass<'_>)) {
-        let mut pass = state.pass(self, &self.all);
-        change(&mut pass);
-        pass.commit();
-        self.review_interest(state);
+    fn apply(self: &Arc<Self>, state: &mut MemberState, change: impl FnOnce(&mut Transaction<'_>)) {
+        let mut transaction = Transaction::new(state, &self.all);
+        change(&mut transaction);
+        let released = transaction.commit();
+        for new in state.caches.take_unstarted() {
+            let cache = Arc::clone(&new.cache);
+            state.caches.set_reflector(&cache, self.spawn_reflector(new));
+        }
+        for Released { cache, may_linger } in released {
+            if let Some(delay) = state.caches.release(&cache, may_linger) {
+                state.caches.set_eviction_timer(&cache, self.spawn_eviction(&cache, delay));
+            }
+        }
+        self.update_discovery_interest(state);
         self.host.signal.raise();
     }
 }

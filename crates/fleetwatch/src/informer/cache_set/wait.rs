@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::View;
+use super::CacheSet;
 use crate::{CacheStatus, SyncReport, Wait, informer::Membership};
 
-impl View {
+impl CacheSet {
     pub(crate) fn report(&self) -> SyncReport {
         let membership = self.host().membership();
         let caches = self.caches().iter().map(|cache| cache.status()).collect();

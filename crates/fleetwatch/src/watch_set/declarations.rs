@@ -6,32 +6,32 @@ use std::{
     sync::Arc,
 };
 
-use super::{Declaration, Shared};
-use crate::{Watch, cluster::Demand, federation::Interest, informer::View};
+use super::{Declaration, WatchSetInner};
+use crate::{Watch, cluster::WatchRequest, federation::Interest, informer::CacheSet};
 
-pub(super) struct Ledger<K> {
+pub(super) struct Declarations<K> {
     by_key: BTreeMap<K, (Declaration, Arc<Interest>)>,
-    by_watch: BTreeMap<Watch, Wanted<K>>,
+    by_watch: BTreeMap<Watch, DeclaredWatch<K>>,
 }
 
-struct Wanted<K> {
+struct DeclaredWatch<K> {
     keys: BTreeSet<K>,
-    view: Arc<View>,
+    cache_set: Arc<CacheSet>,
 }
 
-impl<K> Default for Ledger<K> {
+impl<K> Default for Declarations<K> {
     fn default() -> Self {
         Self { by_key: BTreeMap::new(), by_watch: BTreeMap::new() }
     }
 }
 
-impl<K> Ledger<K> {
+impl<K> Declarations<K> {
     pub(super) fn interests(&self) -> Vec<Arc<Interest>> {
         self.by_key.values().map(|(_, interest)| Arc::clone(interest)).collect()
     }
 }
 
-impl<K: Ord + Clone> Ledger<K> {
+impl<K: Ord + Clone> Declarations<K> {
     pub(super) fn declaration(&self, key: &K) -> Option<&Declaration> {
         self.by_key.get(key).map(|(declaration, _)| declaration)
     }
@@ -47,23 +47,23 @@ impl<K: Ord + Clone> Ledger<K> {
         self.by_key.keys()
     }
 
-    pub(super) fn watches(&self) -> impl ExactSizeIterator<Item = (&Watch, &Arc<View>)> {
-        self.by_watch.iter().map(|(watch, wanted)| (watch, &wanted.view))
+    pub(super) fn watches(&self) -> impl ExactSizeIterator<Item = (&Watch, &Arc<CacheSet>)> {
+        self.by_watch.iter().map(|(watch, declared)| (watch, &declared.cache_set))
     }
 
-    pub(super) fn view(&self, watch: &Watch) -> Option<&Arc<View>> {
-        self.by_watch.get(watch).map(|wanted| &wanted.view)
+    pub(super) fn cache_set(&self, watch: &Watch) -> Option<&Arc<CacheSet>> {
+        self.by_watch.get(watch).map(|declared| &declared.cache_set)
     }
 
     pub(super) fn keys(&self, watch: &Watch) -> impl Iterator<Item = &K> + use<'_, K> {
-        self.by_watch.get(watch).into_iter().flat_map(|wanted| &wanted.keys)
+        self.by_watch.get(watch).into_iter().flat_map(|declared| &declared.keys)
     }
 
     /// Sets or withdraws each key's declaration, all in one exchange with the members. Returns the
     /// watches that started, and those that stopped.
     pub(super) fn apply(
         &mut self,
-        set: &Shared<K>,
+        set: &WatchSetInner<K>,
         changes: impl IntoIterator<Item = (K, Option<Declaration>)>,
     ) -> (Vec<Watch>, Vec<Watch>) {
         let (mut added, mut removed) = (Vec::new(), Vec::new());
@@ -74,7 +74,7 @@ impl<K: Ord + Clone> Ledger<K> {
             }
             if let Some((old, interest)) = self.by_key.remove(&key) {
                 for watch in old.watches {
-                    self.by_watch.get_mut(&watch).map(|wanted| wanted.keys.remove(&key));
+                    self.by_watch.get_mut(&watch).map(|declared| declared.keys.remove(&key));
                     let_go.insert(watch);
                 }
                 removed.push(interest);
@@ -86,35 +86,41 @@ impl<K: Ord + Clone> Ledger<K> {
             }
         }
         if !added.is_empty() || !removed.is_empty() {
-            set.federation.registry().fleet().exchange(&added, &removed, true);
+            set.federation.registry().fleet().update_watches(&added, &removed, true);
         }
         let_go.retain(|watch| self.keys(watch).next().is_none());
-        let_go.iter().filter_map(|watch| self.by_watch.remove(watch)).for_each(|w| w.view.close());
+        let_go
+            .iter()
+            .filter_map(|watch| self.by_watch.remove(watch))
+            .for_each(|w| w.cache_set.close());
         (started, let_go.into_iter().collect())
     }
 
     fn enter(
         &mut self,
-        set: &Shared<K>,
+        set: &WatchSetInner<K>,
         key: &K,
         declaration: &Declaration,
         started: &mut Vec<Watch>,
     ) -> Arc<Interest> {
-        let mut demands = Vec::new();
+        let mut requests = Vec::new();
         for watch in &declaration.watches {
-            let wanted = self.by_watch.entry(watch.clone()).or_insert_with(|| {
+            let declared = self.by_watch.entry(watch.clone()).or_insert_with(|| {
                 started.push(watch.clone());
-                Wanted {
+                DeclaredWatch {
                     keys: BTreeSet::new(),
-                    view: View::new(&set.federation.registry().fleet().host),
+                    cache_set: CacheSet::new(&set.federation.registry().fleet().host),
                 }
             });
-            wanted.keys.insert(key.clone());
+            declared.keys.insert(key.clone());
             if let Ok(watch) = set.confine(watch) {
-                let demand = |view| Demand { watch: watch.clone(), view: Arc::clone(view) };
-                demands.extend([&set.all, &wanted.view].map(demand));
+                let request = |cache_set| WatchRequest {
+                    watch: watch.clone(),
+                    cache_set: Arc::clone(cache_set),
+                };
+                requests.extend([&set.all, &declared.cache_set].map(request));
             }
         }
-        set.federation.select(declaration.clusters.clone()).interest(demands)
+        set.federation.select(declaration.clusters.clone()).interest(requests)
     }
 }

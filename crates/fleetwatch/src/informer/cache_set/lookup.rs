@@ -1,6 +1,6 @@
 //! Finding one object among a view's caches.
 
-use super::View;
+use super::CacheSet;
 use crate::{
     CacheId, CacheState, CacheStatus, Error, GroupResource, Lookup, Reason, Watch,
     event::{Condition, Counts, Spec},
@@ -17,7 +17,7 @@ enum Coverage {
     Whole,
 }
 
-impl View {
+impl CacheSet {
     pub(in crate::informer) fn lookup(
         &self,
         cluster: &str,
@@ -42,7 +42,7 @@ impl View {
         };
         match membership {
             Membership::Known => Lookup::NotWatched,
-            unknown => Lookup::Unknown(stand_in(cluster, resource, &unknown)),
+            unknown => Lookup::Unknown(placeholder_status(cluster, resource, &unknown)),
         }
     }
 
@@ -128,7 +128,7 @@ fn weight(coverage: Coverage, answer: &Lookup) -> u8 {
 }
 
 /// The status of a cache that there might be, if the members were known.
-fn stand_in(
+fn placeholder_status(
     cluster: &str,
     resource: Option<&GroupResource>,
     membership: &Membership,

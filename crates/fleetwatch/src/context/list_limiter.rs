@@ -12,17 +12,17 @@ const MIN_BYTES_PER_REVIEW: usize = 64 * 1024;
 const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Even a busy list gives up its turn after this long, since it may be endless.
-const MAX_TURN: Duration = Duration::from_mins(1);
+const MAX_PERMIT_TIME: Duration = Duration::from_mins(1);
 
 /// The turns of a fleet, or those of one member within it.
 #[derive(Clone, Debug)]
-pub(crate) struct Turns {
+pub(crate) struct ListLimiter {
     fleet: Arc<Semaphore>,
     member: Option<Arc<Semaphore>>,
     lists: usize,
 }
 
-impl Turns {
+impl ListLimiter {
     pub(crate) fn new(lists: usize) -> Self {
         Self { fleet: Arc::new(Semaphore::new(lists)), member: None, lists }
     }
@@ -31,27 +31,27 @@ impl Turns {
         Self { member: Some(Arc::new(Semaphore::new((self.lists / 4).max(1)))), ..self.clone() }
     }
 
-    pub(crate) async fn take(&self) -> Turn {
+    pub(crate) async fn take(&self) -> ListPermit {
         let mut permits = Vec::new();
         // The member's own turn comes first, so that it cannot fill the fleet's queue.
-        for turns in self.member.iter().chain([&self.fleet]) {
-            permits.extend(Arc::clone(turns).acquire_owned().await);
+        for semaphore in self.member.iter().chain([&self.fleet]) {
+            permits.extend(Arc::clone(semaphore).acquire_owned().await);
         }
         let now = Instant::now();
-        Turn { permits, review: now + REVIEW_INTERVAL, end: now + MAX_TURN, bytes: 0 }
+        ListPermit { permits, review: now + REVIEW_INTERVAL, end: now + MAX_PERMIT_TIME, bytes: 0 }
     }
 }
 
 /// The right to list. A list that loses it carries on, but no longer keeps others waiting.
 #[derive(Debug)]
-pub(crate) struct Turn {
+pub(crate) struct ListPermit {
     permits: Vec<OwnedSemaphorePermit>,
     review: Instant,
     end: Instant,
     bytes: usize,
 }
 
-impl Turn {
+impl ListPermit {
     /// Waits for the server, and gives up the turn if that takes too long.
     pub(crate) async fn during<T>(&mut self, wait: impl Future<Output = T>) -> T {
         let mut wait = pin!(wait);

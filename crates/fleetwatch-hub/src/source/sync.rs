@@ -20,7 +20,7 @@ use super::{
     Format, HubSettings,
     entries::{Entries, Entry},
     findings::{Findings, hides_members, is_refusal, unreadable},
-    vault::{Handle, Vault},
+    secret_cache::{SecretCache, SecretId},
 };
 use crate::feed::{Applied, Updates};
 
@@ -28,15 +28,15 @@ use crate::feed::{Applied, Updates};
 const BATCH: usize = 1024;
 
 /// A pass is followed by a pause this many times as long, which bounds its share of a core.
-const REST: u32 = 4;
+const PAUSE_FACTOR: u32 = 4;
 
-pub(super) struct Follower {
+pub(super) struct InventorySync {
     hub: HubSettings,
     format: &'static dyn Format,
     source: Source,
     applied: watch::Sender<Applied>,
     inventory: Informer,
-    vault: Vault,
+    secret_cache: SecretCache,
     entries: Entries,
     /// The entries that the next pass has to look at. `None` is all of them.
     due: Option<BTreeSet<Key>>,
@@ -51,7 +51,7 @@ enum Change {
     Secret(Event),
 }
 
-impl Follower {
+impl InventorySync {
     pub(super) fn new(
         manager: &InformerManager,
         hub: HubSettings,
@@ -60,9 +60,20 @@ impl Follower {
         applied: watch::Sender<Applied>,
     ) -> Self {
         let inventory = manager.informer(format.entries(&hub));
-        let vault = Vault::new(manager, format.reach(&hub));
+        let secret_cache = SecretCache::new(manager, format.secret_scope(&hub));
         let (due, entries, failures, reported) = Default::default();
-        Self { hub, format, source, applied, inventory, vault, due, entries, failures, reported }
+        Self {
+            hub,
+            format,
+            source,
+            applied,
+            inventory,
+            secret_cache,
+            due,
+            entries,
+            failures,
+            reported,
+        }
     }
 
     pub(super) async fn run(mut self) {
@@ -70,13 +81,14 @@ impl Follower {
         while let Some(batch) = changes.next().await {
             let began = Instant::now();
             self.take(batch);
-            sleep(began.elapsed() * REST).await;
+            sleep(began.elapsed() * PAUSE_FACTOR).await;
         }
     }
 
     fn changes(&self) -> impl Stream<Item = Change> + use<> {
         let entries = self.inventory.events().map(Change::Entry).boxed();
-        let secrets = self.vault.informer().map(|own| own.events().map(Change::Secret).boxed());
+        let secrets =
+            self.secret_cache.informer().map(|own| own.events().map(Change::Secret).boxed());
         stream::select_all([entries].into_iter().chain(secrets))
     }
 
@@ -112,7 +124,7 @@ impl Follower {
             return;
         }
         let old = if let Event::Updated { old, .. } = event { Some(old) } else { None };
-        for secret in old.into_iter().chain([object]).flat_map(Handle::all_of) {
+        for secret in old.into_iter().chain([object]).flat_map(SecretId::all_of) {
             due.extend(self.entries.readers_of(&secret).cloned());
         }
     }
@@ -131,7 +143,7 @@ impl Follower {
 
     /// Returns how many entries it has looked at, whether they are known, and their caches' states.
     fn read_all(&mut self) -> (usize, bool, SyncReport) {
-        let secrets_before = self.vault.informer().map(Informer::report);
+        let secrets_before = self.secret_cache.informer().map(Informer::report);
         let snapshot = self.inventory.snapshot(&Query::all());
         let reports = || [snapshot.report()].into_iter().chain(&secrets_before);
         self.note_failures(reports().flat_map(SyncReport::caches));
@@ -148,7 +160,9 @@ impl Follower {
     fn apply(&mut self, mut entries: Updates, all: bool) -> usize {
         let looked_at = entries.len();
         entries.retain(|key, object| match (self.entries.get(key), object) {
-            (Some(old), Some(new)) => !old.object.ptr_eq(new) || !self.vault.confirms(&old.reads),
+            (Some(old), Some(new)) => {
+                !old.object.ptr_eq(new) || !self.secret_cache.is_unchanged(&old.reads)
+            }
             (old, new) => old.is_some() || new.is_some(),
         });
         let (mut arrived, mut left) = (Vec::new(), Vec::new());
@@ -196,7 +210,7 @@ impl Follower {
     fn read(&self, object: &Object) -> Entry {
         let namespace = object.namespace().map(|ns| format!("{ns}/")).unwrap_or_default();
         let origin = format!("{} {namespace}{}", object.resource().kind(), object.name());
-        let secrets = self.vault.open();
+        let secrets = self.secret_cache.open();
         let member = match self.format.member(object, &secrets, &self.hub) {
             Ok(member) => {
                 let member = annotate(member, object).labels(object.labels()).origin(origin);

@@ -8,6 +8,7 @@ use std::{
     fs::{self, File, TryLockError},
     io::{self, ErrorKind},
     num::NonZero,
+    panic::RefUnwindSafe,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -74,7 +75,8 @@ pub(crate) enum FileName {
 
 /// What this process has done with a file.
 enum Use {
-    /// Nothing yet. Only such a file is restored, so a cache that comes back later starts cold.
+    /// An earlier process has left the file, and this one has not used it yet. Only such a file is
+    /// restored, so a cache that is stopped and started again begins with a list.
     Inherited,
     Reading,
     /// It has been restored or written, and needs these other files.
@@ -109,7 +111,7 @@ impl StateDir {
         }
     }
 
-    /// Two users would remove each other's files.
+    /// Gives the folder to its first user only, since two would remove each other's files.
     pub(crate) fn take(&self) -> Option<Arc<Folder>> {
         let folder = self.0.clone()?;
         if folder.is_taken.swap(true, Relaxed) {
@@ -120,6 +122,10 @@ impl StateDir {
         Some(folder)
     }
 }
+
+// `Options` was released as unwind safe, and holds a folder. A panic cannot leave the folder in a
+// harmful state, since each file is replaced in one step and has a checksum.
+impl RefUnwindSafe for Folder {}
 
 impl fmt::Debug for StateDir {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -251,7 +257,7 @@ impl Editor<'_> {
         self.folder.is_current(name)
     }
 
-    /// Logs a run of failed attempts to save once, and its end.
+    /// Logs the first failure to save, and the next success. Repeated failures are not logged.
     pub(crate) fn report(&self, failure: Option<io::Error>) {
         let folder = self.folder.path.display();
         match (self.folder.is_failing.swap(failure.is_some(), Relaxed), failure) {
@@ -290,7 +296,8 @@ impl Editor<'_> {
 
     /// Unlocks the folder, which this process then never changes again.
     pub(crate) fn close(mut self) {
-        // A child process that is just starting shares the file, so dropping it would not do.
+        // The lock is released explicitly. A child process that is just starting shares the open
+        // file, and would keep it locked after a drop.
         let _ = self.lock.take().map(|lock| lock.unlock());
     }
 }

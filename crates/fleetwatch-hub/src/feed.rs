@@ -39,7 +39,7 @@ pub struct Feed(watch::Receiver<Applied>);
 /// Entries that are new or have changed, and `None` for those that have gone.
 pub(crate) type Updates = BTreeMap<Key, Option<Object>>;
 
-/// The source's side of a feed.
+/// The entries that the source has applied, which it shares with its feeds.
 #[derive(Debug, Default)]
 pub(crate) struct Applied {
     entries: BTreeMap<Key, Object>,

@@ -38,9 +38,9 @@ pub(crate) struct HubSettings {
     pub(crate) source_namespaces: BTreeSet<String>,
     pub(crate) trust: Trust,
     pub(crate) access_providers: AccessProviders,
-    /// `None` is multicluster-runtime's label.
+    /// With `None`, Secrets are selected by multicluster-runtime's label.
     pub(crate) secret_selector: Option<LabelSelector>,
-    /// With none, the key is multicluster-runtime's.
+    /// If this is empty, the kubeconfig is read from multicluster-runtime's key.
     pub(crate) secret_keys: Vec<String>,
     pub(crate) ocm_account: String,
 }
@@ -64,7 +64,7 @@ impl HubSettings {
     }
 }
 
-/// How one inventory is read. Everything here is a decision alone, without I/O.
+/// How one inventory is read. Its methods only decide, and do no I/O.
 trait Format: Send + Sync {
     /// The objects that each stand for a cluster.
     fn entries(&self, hub: &HubSettings) -> Watch;
@@ -74,7 +74,7 @@ trait Format: Send + Sync {
         SecretScope::Namespaces(hub.namespaces())
     }
 
-    /// The member that `entry` stands for. The follower adds the entry's labels, origin and age.
+    /// The member that `entry` stands for. The caller adds the entry's labels, origin and age.
     ///
     /// Where only the credentials are at fault, give the member a
     /// [`Connection::unusable`](fleetwatch::Connection::unusable), so that it shows as a cluster

@@ -85,7 +85,7 @@ impl Converter {
             let is_cut = !pending.is_empty();
             match next.step(schema, if is_cut { pending } else { input }, out)? {
                 Step::Took(count) => {
-                    // No more is ever put aside than the part needs.
+                    // `pending` never holds more than the part that has just been converted.
                     *pending = Vec::new();
                     *input = &input[if is_cut { 0 } else { count }..];
                     return Ok(true);

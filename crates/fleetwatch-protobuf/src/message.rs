@@ -68,7 +68,7 @@ impl<'a> Writer<'a> {
             last = number;
             let is_left_out = field.shape == Shape::Dropped
                 || (field.shape == Shape::PlainUnlessZero && payload.is_zero());
-            // An object is smaller than 4 GiB.
+            // The cast is safe, because an object is smaller than 4 GiB.
             starts[place % MAX_FIELDS] = start as u32;
             found |= u64::from(!is_left_out) << place;
         }
@@ -119,7 +119,8 @@ impl<'a> Writer<'a> {
         for entry in repeats(first, rest) {
             let [key, payload] = wire::fields(entry.bytes()?, "a map's entry")?;
             let key = bytes_or_empty(key)?;
-            // Go sorts the keys for both encodings.
+            // Go sorts a map's keys in protobuf as it does in JSON, so keys that are out of order
+            // are an error.
             if last.replace(key).is_some_and(|last| last >= key) {
                 return Err(Cause::Malformed("a map's keys are out of order"));
             }
@@ -160,7 +161,8 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    /// The value of a field that is no pointer and is absent. Go leaves out only nil bytes.
+    /// Writes the zero value of a field that is absent and is not a pointer. Go leaves such a field
+    /// out of the protobuf only if it is a nil byte slice.
     #[cold]
     fn zero(&mut self, value: Value) -> Result<(), Cause> {
         match value {

@@ -25,7 +25,7 @@ const IS_PLAIN: [bool; 256] = {
 pub(crate) fn string(bytes: &[u8], out: &mut Vec<u8>) {
     out.reserve(bytes.len() + 2);
     out.push(b'"');
-    // Without a branch for each byte.
+    // A fold has no branch for each byte, unlike `all`, so the compiler can vectorise it.
     match bytes.iter().fold(true, |is_plain, byte| is_plain & IS_PLAIN[usize::from(*byte)]) {
         true => out.extend_from_slice(bytes),
         false => escape(bytes, out),
@@ -66,7 +66,7 @@ fn character(character: char, out: &mut Vec<u8>) {
 }
 
 fn code_point(character: char, out: &mut Vec<u8>) {
-    // A vector takes every write.
+    // Writing to a `Vec` cannot fail.
     let _ = write!(out, "\\u{:04x}", u32::from(character));
 }
 
@@ -91,7 +91,8 @@ pub(crate) fn time(bytes: &[u8], has_microseconds: bool, out: &mut Vec<u8>) -> R
     let time = time.filter(|time| time.year() >= 0 && (0..1_000_000_000).contains(&nanoseconds));
     let time = time.ok_or(Cause::Malformed("a time is out of range"))?;
 
-    // A pod has a dozen times, and the formatting machinery would take longer than all the rest.
+    // The digits are written by hand. A pod has a dozen timestamps, and `write!` would take longer
+    // for them than the rest of the pod takes.
     let mut text = *b"\"0000-00-00T00:00:00.000000";
     put_digits(time.year().into(), &mut text[1..5]);
     let parts = [time.month(), time.day(), time.hour(), time.minute(), time.second()];

@@ -42,7 +42,7 @@ pub(crate) struct Field {
 pub(crate) enum Shape {
     /// Go sends such a field even when it is zero.
     Plain,
-    /// As `Plain`, and it is then left out of the JSON.
+    /// As `Plain`, but a zero value is left out of the JSON.
     PlainUnlessZero,
     Pointer,
     List,
@@ -66,7 +66,7 @@ pub(crate) enum Value {
     /// A message around a list of strings.
     Strings,
     Message(u16),
-    /// One whose JSON starts with its kind.
+    /// A message whose JSON starts with its kind.
     Object(u16),
 }
 
@@ -98,7 +98,8 @@ impl Schema {
         let copy = self.messages.len() as u16;
         let metadata = self.messages[self.root].field("metadata");
         if let Some(Value::Message(index)) = metadata.map(|field| &mut field.value) {
-            // The metadata of a template is the same message, and keeps them.
+            // A pod template's metadata is the same message, but keeps its `managedFields`. So only
+            // the object's own metadata gets the changed copy.
             let shared = std::mem::replace(index, copy);
             let mut own = self.messages[usize::from(shared)].clone();
             own.field("managedFields").into_iter().for_each(|field| field.shape = Shape::Dropped);
@@ -138,7 +139,7 @@ impl Builder {
         let (name, text) = self.tables.get(name)?;
         let (package, _) = name.rsplit_once('.')?;
         let (mut fields, mut places, mut always) = (Vec::new(), [u8::MAX; MAX_FIELDS], 0);
-        // It takes its place first, since it may contain itself.
+        // The message gets its index before its fields are added, since it may contain itself.
         let index = self.messages.len();
         self.messages.push(Message { name, fields: Box::default(), places, always });
         for (place, text) in (0..MAX_FIELDS as u8).zip(text.split_terminator(' ')) {

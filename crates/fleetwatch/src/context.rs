@@ -1,4 +1,4 @@
-//! What the members of a registry share, and the means by which they take turns.
+//! What the members of a registry share: options, limits, dictionaries and counters.
 
 mod backoff;
 mod budget;

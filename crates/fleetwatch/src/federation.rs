@@ -94,6 +94,7 @@ impl Federation {
     }
 }
 
+/// Keeps an informer's watch running in the selected members until it is dropped.
 struct InterestGuard {
     registry: ClusterRegistry,
     interest: Arc<Interest>,

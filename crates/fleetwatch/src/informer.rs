@@ -1,7 +1,7 @@
 //! Caches: how they are filled, read and followed.
 //!
 //! A [`Reflector`] fills one [`Cache`]. A [`CacheSet`] is a changing set of caches, and an
-//! [`Informer`] is a handle on a view.
+//! [`Informer`] is a handle on one such set.
 
 mod backlog;
 mod batches;
@@ -88,16 +88,17 @@ use crate::{CacheStatus, ClusterSelector, Key, Watch};
 #[derive(Clone)]
 #[must_use = "dropping it stops its caches"]
 pub struct Informer {
-    /// Whatever keeps the view supplied with caches.
+    /// Keeps the informer's watches running until it is dropped.
     _guard: Arc<dyn Send + Sync>,
     cache_set: Arc<CacheSet>,
     subject: Subject,
 }
 
-/// Informers of one host that have the same subject always have the same caches.
+/// What an informer reads. Two informers of one host with equal subjects always have the same
+/// caches, so a handler that is detached on both has to be kept only once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Subject {
-    /// By its address.
+    /// One cache set, identified by its address.
     CacheSet(usize),
     Watch(Arc<(ClusterSelector, Watch)>),
 }
@@ -111,7 +112,7 @@ impl Informer {
         }
     }
 
-    /// Notes that its view holds just the caches of `watch` in `clusters`.
+    /// Notes that the informer holds exactly the caches of `watch` in `clusters`.
     pub(crate) fn of(self, clusters: ClusterSelector, watch: Watch) -> Self {
         Self { subject: Subject::Watch(Arc::new((clusters, watch))), ..self }
     }
@@ -216,7 +217,7 @@ impl fmt::Debug for Informer {
     }
 }
 
-/// Keeps a subscriber on an informer's view.
+/// Keeps a subscriber subscribed to an informer's caches until it is dropped.
 struct Subscription {
     informer: Informer,
     subscriber: Arc<Subscriber>,

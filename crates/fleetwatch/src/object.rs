@@ -75,7 +75,7 @@ struct Header {
     digest: u64,
     field_ends: [u16; 4],
     labels_end: u32,
-    /// If not, the labels are the template's.
+    /// Whether the object has labels of its own. If it has none, they are the template's.
     has_labels: bool,
 }
 
@@ -275,7 +275,7 @@ impl Object {
     }
 }
 
-/// Only for bytes that were checked when the object was scanned.
+/// Reads bytes as text. Use it only for bytes whose UTF-8 was checked when the object was scanned.
 fn text(bytes: &[u8]) -> &str {
     str::from_utf8(bytes).unwrap_or_default()
 }

@@ -244,7 +244,8 @@ impl<K> WatchSetInner<K> {
         declaration.watches.iter().try_for_each(|watch| self.confine(watch).map(drop))
     }
 
-    /// The watch as members are to resolve it.
+    /// Restricts a watch to the set's allowed API groups, so that no member resolves it to another
+    /// group.
     fn confine(&self, watch: &Watch) -> Result<Watch, Error> {
         let Some(groups) = &self.groups else { return Ok(watch.clone()) };
         let resource = watch.resource().confined_to(groups).ok_or_else(|| {

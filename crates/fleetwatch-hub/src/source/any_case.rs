@@ -7,7 +7,8 @@ use serde::{
 };
 use serde_json::{Map, Value};
 
-/// A struct that is read so. The maps within it keep their keys.
+/// A struct whose fields are matched in any letter case. The keys of the maps within it are left as
+/// they are.
 #[derive(Default)]
 pub(super) struct AnyCase<T>(pub(super) T);
 

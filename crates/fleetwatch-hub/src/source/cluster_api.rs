@@ -36,8 +36,9 @@ impl Format for ClusterApi {
         let name = format!("{}-kubeconfig", entry.name());
         let secret = secrets.get(entry.namespace().unwrap_or_default(), &name);
         let status = entry.field::<Status>("/status")?.unwrap_or_default();
-        // A cluster that does not exist yet has no objects, and must not count as one without data.
-        // Without a provider of its control plane, the condition may stay false in one that works.
+        // A cluster that is still being created is no member yet, or it would count as a member
+        // without data. The condition of its control plane is trusted only if that has a provider,
+        // since otherwise it may stay false in a cluster that works.
         let has_provider = entry.field::<Reference>("/spec/controlPlaneRef")?.is_some();
         if has_provider && status.awaits_control_plane() {
             let message = "it is being provisioned, and its control plane is not initialized yet";
@@ -55,8 +56,9 @@ impl Format for ClusterApi {
 }
 
 impl Status {
-    /// The phase is `Provisioned` as soon as the infrastructure is, long before a server answers.
-    /// This condition never turns false again.
+    /// Whether the control plane has yet to be initialized. The phase would not do, because it is
+    /// `Provisioned` as soon as the infrastructure is, long before a server answers. This condition
+    /// never turns false again.
     fn awaits_control_plane(&self) -> bool {
         let mut conditions = self.conditions.iter().flatten();
         conditions.any(|own| own.r#type == "ControlPlaneInitialized" && own.status != "True")

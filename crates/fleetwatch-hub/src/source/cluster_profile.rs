@@ -37,7 +37,8 @@ pub struct AccessProviders(Arc<[Provider]>);
 
 #[derive(Deserialize)]
 struct ProviderFile {
-    /// It may be null, but a file without it is some other file.
+    /// The list may be null, but the key is required, so that some other JSON file is not taken for
+    /// one without providers.
     #[serde(deserialize_with = "Option::deserialize")]
     providers: Option<Vec<Provider>>,
 }

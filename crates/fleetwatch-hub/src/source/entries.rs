@@ -49,7 +49,7 @@ impl Entries {
         self.claims.contains_key(name)
     }
 
-    /// The key must be free.
+    /// Adds an entry. Any earlier entry of this key must have been removed.
     pub(super) fn insert(&mut self, key: Key, entry: Entry) {
         for secret in entry.reads.secret_ids() {
             self.readers.entry(secret).or_default().insert(key.clone());

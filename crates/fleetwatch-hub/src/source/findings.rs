@@ -23,8 +23,9 @@ impl Findings {
 
 /// Whether a cache of entries fails in a way that leaves the members unknown.
 ///
-/// A hub that does not serve an inventory has no entries of it. One that is down has those that it
-/// last had. One that answers but refuses us goes on changing unseen.
+/// If the hub does not serve the inventory, there are no entries. If it is down, the last known
+/// entries still count. But if it answers and refuses the request, its entries may be changing
+/// unseen.
 pub(super) fn hides_members(entries: &CacheStatus) -> bool {
     entries.error().is_some_and(|error| match error.reason() {
         Reason::NotServed => false,

@@ -81,7 +81,8 @@ fn connect(
         ),
         _ => error,
     })?;
-    // The entry's authority is that of the outer address. The Secret's is the one that pods use.
+    // The entry's CA is preferred, because it is for the address at which the hub reaches the
+    // cluster. The Secret's CA is the one that the cluster's own pods use.
     let authority = config.ca_bundle.filter(|bundle| !bundle.is_empty());
     let cluster = Cluster {
         server: Some(config.url),

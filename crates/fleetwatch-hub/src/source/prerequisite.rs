@@ -5,14 +5,16 @@ use futures::StreamExt;
 
 use super::findings::{Findings, is_refusal, unreadable};
 
-/// Reports one problem until the hub serves `resource`, where an informer would fail, and log, in
-/// each namespace. Returns `false` if the hub's manager stops first.
+/// Waits until the hub serves `resource`, and reports one problem meanwhile. An informer would
+/// instead fail, and log, once for each namespace. Returns `false` if the hub's manager stops
+/// first.
 pub(super) async fn served(
     hub: &InformerManager,
     resource: &ResourceName,
     source: &Source,
 ) -> bool {
-    // An earlier discovery may be older than the definition. The outcome is read below.
+    // Discovery is read again, because the last one may be older than the CRD. Its result is read
+    // from the manager below.
     let _ = hub.discover().await;
     let (mut changes, mut following, mut reported) = (hub.changes(), None, None);
     while changes.next().await.is_some() {

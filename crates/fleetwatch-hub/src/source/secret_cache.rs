@@ -13,7 +13,8 @@ use k8s_openapi::{ByteString, api::core::v1};
 use kube::config::AuthInfo;
 use serde::Deserialize;
 
-/// Helm keeps each revision of a release in a large Secret, beside those that matter here.
+/// Leaves Helm's Secrets out of the cache. Helm keeps each revision of a release in a large one, in
+/// the same namespaces.
 const NOT_RELEASES: &str = "type!=helm.sh/release.v1";
 
 const PROFILE_LABEL: &str = "x-k8s.io/cluster-profile";
@@ -27,19 +28,19 @@ pub(super) enum SecretScope {
     Named(String, LabelSelector),
 }
 
-/// The cached Secrets that are within a source's reach.
+/// A cache of the Secrets that a source may read.
 pub(super) struct SecretCache {
-    /// `None` if there are none.
+    /// `None` if the source reads no Secrets.
     informer: Option<Informer>,
     hub: String,
-    /// `None` is all of them.
+    /// The namespaces in which Secrets are read. `None` means all of them.
     namespaces: Option<BTreeSet<String>>,
-    /// Every entry looks for its own Secret, and must not go through all the others.
+    /// Finds the Secret of a `ClusterProfile` without going through those of all the others.
     by_profile: Index,
 }
 
-/// One entry's way into the vault. It notes what was read, so that the entry is looked at again
-/// only when that changes.
+/// Reads Secrets for one entry. It notes what was read, so that the entry is looked at again only
+/// when that changes.
 pub(super) struct Secrets<'a> {
     secret_cache: &'a SecretCache,
     reads: RefCell<Reads>,
@@ -54,7 +55,7 @@ struct Read {
     outcome: Result<Object, Error>,
 }
 
-/// What a Secret can be asked for by.
+/// The ways in which an entry can refer to a Secret.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum SecretId {
     Name { namespace: String, name: String },
@@ -63,7 +64,7 @@ pub(super) enum SecretId {
 
 enum SecretQuery {
     Named(String),
-    /// Among those of one `ClusterProfile`.
+    /// The Secret of one `ClusterProfile` that matches `selector`.
     Labelled {
         profile: String,
         selector: LabelSelector,
@@ -78,7 +79,7 @@ pub(super) struct Secret {
 }
 
 impl SecretId {
-    /// Those that lead to `secret`.
+    /// Every ID by which an entry could refer to `secret`.
     pub(super) fn all_of(secret: &Object) -> impl Iterator<Item = Self> {
         let namespace = || secret.namespace().unwrap_or_default().to_owned();
         let profile = secret.label(PROFILE_LABEL).map(str::to_owned);
@@ -194,7 +195,8 @@ impl SecretCache {
         };
         match informer.find(&self.hub, Some(namespace), name) {
             Lookup::Found(secret) => Ok(secret),
-            // A stale cache counts as an answer, or an outage of the hub would change the member.
+            // Only a cache that has never had data is an error. A stale one is believed, or else an
+            // outage of the hub would change the member.
             Lookup::Unknown(cache) if !cache.state().has_data() => {
                 Err(unreadable(&cache, &format!("{namespace}/{name}")))
             }

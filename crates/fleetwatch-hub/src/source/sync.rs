@@ -38,11 +38,11 @@ pub(super) struct InventorySync {
     inventory: Informer,
     secret_cache: SecretCache,
     entries: Entries,
-    /// The entries that the next pass has to look at. `None` is all of them.
+    /// The entries that the next pass has to look at. `None` means all of them.
     due: Option<BTreeSet<Key>>,
-    /// What cannot be read in the hub, in the words of its first failure of that kind.
+    /// What cannot be read in the hub. Each error keeps its first wording until its reason changes.
     failures: BTreeMap<String, Error>,
-    /// The problems that the registry has, and whether the members were known.
+    /// What was last reported to the registry: the problems, and whether the members were known.
     reported: Option<(Findings, bool)>,
 }
 
@@ -100,7 +100,7 @@ impl InventorySync {
             None => self.read_all(),
         };
         let findings = self.findings(&inventory);
-        // Each report wakes all who wait on the registry.
+        // Only a change is reported, because each report wakes everyone who waits on the registry.
         if self.reported.as_ref().is_none_or(|(old, was)| *old != findings || *was != is_known) {
             findings.report_to(&self.source);
             if is_known {
@@ -115,7 +115,7 @@ impl InventorySync {
         let Some(due) = &mut self.due else { return };
         let (Change::Entry(event) | Change::Secret(event)) = change;
         let Some(object) = event.object() else {
-            // A cache has another state, which may concern any entry.
+            // The state of a cache has changed, which may concern any entry.
             self.due = None;
             return;
         };
@@ -129,7 +129,8 @@ impl InventorySync {
         }
     }
 
-    /// The entries that are due, as they are now. `None` if it takes a look at all of them.
+    /// The entries that are due, as they are now. `None` means that all entries have to be read
+    /// again.
     fn changed_entries(&mut self) -> Option<Updates> {
         let look_up = |key: Key| match self.inventory.get(&key) {
             Lookup::Found(entry) => Some((key, Some(entry))),
@@ -141,7 +142,8 @@ impl InventorySync {
         Some(entries)
     }
 
-    /// Returns how many entries it has looked at, whether they are known, and their caches' states.
+    /// Reads every entry. Returns how many it has looked at, whether the entries are known, and the
+    /// states of their caches.
     fn read_all(&mut self) -> (usize, bool, SyncReport) {
         let secrets_before = self.secret_cache.informer().map(Informer::report);
         let snapshot = self.inventory.snapshot(&Query::all());
@@ -156,7 +158,8 @@ impl InventorySync {
         (self.apply(entries, true), true, snapshot.report().clone())
     }
 
-    /// Brings the registry, and then the feed, up to date with some entries, or with `all`.
+    /// Brings the registry, and then the feed, up to date with `entries`. `all` says that they are
+    /// the whole inventory.
     fn apply(&mut self, mut entries: Updates, all: bool) -> usize {
         let looked_at = entries.len();
         entries.retain(|key, object| match (self.entries.get(key), object) {
@@ -178,7 +181,8 @@ impl InventorySync {
                 arrived.extend(new);
             }
         }
-        // A source withdraws all of its claims to a name at once, and another entry may have one.
+        // Removing a name removes every member of the source that has it. So if another entry still
+        // has the name, the whole list is replaced instead.
         if left.iter().any(|old| self.entries.is_claimed(old.name())) || (all && arrived.len() > 1)
         {
             self.source.replace(self.entries.members().cloned());
@@ -224,7 +228,8 @@ impl InventorySync {
         Entry { object: object.clone(), reads: secrets.into_reads(), member }
     }
 
-    /// Each new problem is logged, so a retry that fails in other words must not make one.
+    /// Notes why caches are failing. The registry logs each new problem, so a retry that fails for
+    /// the same reason in other words keeps the old error.
     fn note_failures<'a>(&mut self, caches: impl Iterator<Item = &'a CacheStatus>) {
         let mut before = std::mem::take(&mut self.failures);
         for (cache, error) in caches.filter_map(|cache| Some((cache, cache.error()?))) {
@@ -247,7 +252,8 @@ fn annotate(member: Member, entry: &Object) -> Member {
 /// What a failing cache is called in a problem.
 fn subject(cache: &CacheStatus) -> String {
     match cache.error().map(Error::reason) {
-        // These are the same in every namespace.
+        // These failures are the same in every namespace, so they are reported once for the
+        // resource.
         Some(Reason::NotServed | Reason::Unreachable | Reason::Unauthorized) => {
             cache.display_name()
         }

@@ -9,7 +9,7 @@ const MAX_NAMES: usize = 256;
 #[derive(Debug, Default)]
 pub(super) struct Revisions {
     latest: u64,
-    /// The last time at which any of them may have changed.
+    /// The number of the last change that may have concerned any definition.
     of_all: u64,
     /// The changes since then, by the definition's name.
     by_name: BTreeMap<Box<str>, u64>,

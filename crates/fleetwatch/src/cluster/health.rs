@@ -27,17 +27,18 @@ impl Health {
         Self { verdict: None, since: SystemTime::now(), cluster_id: None, is_current: false }
     }
 
-    /// Nothing is known but which cluster it last was.
+    /// The health of a member that has yet to be probed again. Only the cluster's ID is kept.
     pub(super) fn untried(&self) -> Self {
         Self { cluster_id: self.cluster_id.clone(), ..Self::unknown() }
     }
 
-    /// The next probe compares the cluster with this one.
+    /// Sets the ID of the cluster that the next probe should find.
     pub(super) fn expect(&mut self, cluster_id: Option<Arc<str>>) {
         self.cluster_id = cluster_id;
     }
 
-    /// The health that follows this one. An identity that cannot be read now is taken to stand.
+    /// The health after `probe`. If the probe could not read the cluster's ID, the last known ID is
+    /// kept.
     pub(super) fn after(&self, probe: &Result<Option<Arc<str>>, Error>) -> Self {
         let verdict = probe.as_ref().map(drop).map_err(Error::clone);
         let same = self.verdict.as_ref().map(Result::is_ok) == Some(verdict.is_ok());

@@ -57,7 +57,8 @@ use crate::{
 #[derive(Clone)]
 pub struct InformerManager(Arc<ShutdownGuard>);
 
-/// Tasks hold the core, and only handles hold this.
+/// Shuts the member down when the last handle is dropped. Tasks hold the member itself, and never
+/// this guard, so they do not keep it running.
 struct ShutdownGuard(Arc<RunningMember>);
 
 impl Drop for ShutdownGuard {
@@ -337,6 +338,7 @@ impl fmt::Debug for InformerManager {
     }
 }
 
+/// Keeps an informer's watch running until it is dropped.
 struct InformerGuard {
     manager: InformerManager,
     request: WatchRequest,
@@ -353,7 +355,7 @@ impl Drop for InformerGuard {
     }
 }
 
-/// Keeps discovery closely followed.
+/// While it exists, the member watches its CRDs and reads discovery after each change.
 struct DiscoveryWatcher(Arc<RunningMember>);
 
 impl DiscoveryWatcher {

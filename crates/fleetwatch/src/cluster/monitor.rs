@@ -12,10 +12,11 @@ use self::identity::{Identity, identify};
 use super::{RunningMember, saved};
 use crate::context::{Backoff, StartupRetries, jitter};
 
-/// Doubts that come this close together share a probe.
+/// Requests for a probe that come this close together share one.
 const PROBE_SPACING: Duration = Duration::from_millis(50);
 
-/// Where HTTP/2 pings watch over the link, probes are this many ping intervals apart.
+/// Where HTTP/2 pings already show that the connection is alive, probes are this many ping
+/// intervals apart.
 const QUIET_INTERVALS: u32 = 3;
 
 pub(super) async fn run(running: Arc<RunningMember>) {

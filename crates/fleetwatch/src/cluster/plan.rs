@@ -1,4 +1,4 @@
-//! Which caches a watch needs in one member. These are decisions alone, without effects.
+//! Which caches a watch needs in one member. These functions only decide, and change nothing.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use crate::{
     Error, GroupResource, ResourceInfo, Scope, Watch, event::Spec, resource::is_dns_label,
 };
 
-/// What a watch's resource means now, given what it has meant so far.
+/// The resource that a watch should cache now, given the `current` one that it has cached so far.
 pub(super) fn resolve(
     watch: &Watch,
     discovery: Option<&Discovery>,
@@ -27,7 +27,8 @@ pub(super) fn resolve(
     })
 }
 
-/// The cluster-wide lists that are forbidden. Rights can name objects, so the selectors matter.
+/// The lists of all namespaces that the member has forbidden. The scope is part of the key, because
+/// RBAC can allow a list whose field selector names one object.
 pub(super) type Denied = BTreeSet<(GroupResource, Scope)>;
 
 /// One cache for each namespace, or one for all.
@@ -61,7 +62,8 @@ pub(super) fn specs(
     namespaces.into_iter().map(spec).collect()
 }
 
-/// A server answers for any namespace, and a name such as `..` would lead elsewhere.
+/// Checks a namespace before it is put into a URL. A server answers a list in any namespace without
+/// complaint, and a name such as `..` would lead to another path.
 pub(super) fn check_namespace(namespace: &str) -> Result<(), Error> {
     is_dns_label(namespace).then_some(()).ok_or_else(|| {
         Error::invalid_input(format!(

@@ -1,4 +1,7 @@
-//! The requests for a member's discovery, and what decides how often it is read unasked.
+//! Coordinates those who need a member's discovery with the task that reads it.
+//!
+//! A *round* is one reading of discovery. Rounds are numbered, so that a caller can wait for one
+//! that began after it asked.
 
 use std::sync::atomic::AtomicBool;
 
@@ -6,7 +9,7 @@ use tokio::sync::watch;
 
 use crate::context::Observed;
 
-/// A round of discovery answers the requests that were made before it began.
+/// One round answers all the requests that were made before it began.
 #[derive(Debug, Default)]
 pub(super) struct DiscoveryRounds {
     counts: Observed<Counts>,
@@ -23,7 +26,7 @@ struct Counts {
 }
 
 impl DiscoveryRounds {
-    /// Asks for a round, and returns the number that will answer.
+    /// Asks for a round, and returns the number to wait for with [`answered`](Self::answered).
     pub(super) fn ask(&self) -> u64 {
         let mut round = 0;
         self.counts.send_modify(|counts| {

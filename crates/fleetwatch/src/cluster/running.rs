@@ -1,4 +1,4 @@
-//! What a manager's handles and tasks share, and every way in which that changes.
+//! A member while its manager runs. Every change to the member goes through here.
 
 mod tasks;
 
@@ -31,6 +31,7 @@ use crate::{
     state_dir::FileName,
 };
 
+/// What a manager's handles and its tasks share.
 pub(crate) struct RunningMember {
     pub(super) name: Arc<str>,
     pub(crate) host: Arc<Host>,
@@ -40,9 +41,10 @@ pub(crate) struct RunningMember {
     /// Holds every cache that some watch shows.
     pub(super) all: Arc<CacheSet>,
     pub(super) state: Mutex<MemberState>,
-    /// How many callers follow discovery.
+    /// How many streams of [`discovery_changes`](super::InformerManager::discovery_changes) are
+    /// open.
     pub(super) discovery_watchers: AtomicUsize,
-    /// A hash of what the member's file holds.
+    /// A hash of what the member's file holds, so that an unchanged file is not written again.
     pub(super) saved_digest: AtomicU64,
     health: Mutex<Health>,
 }
@@ -67,7 +69,8 @@ impl RunningMember {
         })
     }
 
-    /// Adds and removes demands, and takes in a new description of the member, in one step.
+    /// Adds and removes watches, and takes in a new description of the member, in one step. With
+    /// `replay`, subscribers hear again of the objects in each cache that is affected but stays.
     pub(crate) fn update_watches<'a>(
         self: &Arc<Self>,
         member: Option<Member>,
@@ -139,7 +142,8 @@ impl RunningMember {
         self.host.close_cache_sets();
     }
 
-    /// Sends a request of one of the member's clients. A write is held to the fence.
+    /// Sends a request for one of the member's clients. A write is refused, or cancelled, unless
+    /// this replica owns the member.
     pub(super) async fn send_for_client(
         &self,
         epoch: Epoch,
@@ -177,7 +181,7 @@ impl RunningMember {
             }
             (Some(_), None) => {
                 tracing::info!(cluster, "{role} is ready again");
-                // It may have been upgraded meanwhile.
+                // The server may have been upgraded while it was down, so discovery is read again.
                 self.rounds.ask();
             }
             _ => {}
@@ -186,8 +190,8 @@ impl RunningMember {
         self.host.signal.raise();
     }
 
-    /// What tells this cluster from any other that has had the member's name: its UID, or failing
-    /// that a hash of its address.
+    /// Tells this cluster from any other that has had the member's name. It is the UID of
+    /// `kube-system`, or a hash of the server's address if that UID is not known.
     pub(super) fn identity(&self, state: &MemberState) -> String {
         let address = state.member.connection.server().unwrap_or_default();
         let by_address = || format!("address-{:016x}", FileName::id(address.as_bytes()));
@@ -205,7 +209,8 @@ impl RunningMember {
         self.apply_if_active(|transaction| transaction.restore(discovery, notes));
     }
 
-    /// Starts afresh, because another cluster answers.
+    /// Forgets every object and starts the watches again, because another cluster now answers under
+    /// the member's name.
     pub(super) fn begin_epoch(self: &Arc<Self>) {
         tracing::warn!(cluster = &*self.name, "another cluster answers under this name");
         self.apply_if_active(|transaction| {
@@ -245,7 +250,8 @@ impl RunningMember {
         self.host.signal.raise();
     }
 
-    /// Falls back to the member's own namespace, if `refused` is a list of all of them.
+    /// If `refused` is a forbidden list of all namespaces, moves its watches to the member's
+    /// fallback namespace.
     pub(super) fn fall_back_to_namespace(self: &Arc<Self>, refused: &Spec) {
         let mut state = self.state.lock();
         if let Some(resource) = refused.resource.as_ref().filter(|info| info.is_namespaced())
@@ -260,7 +266,7 @@ impl RunningMember {
         }
     }
 
-    /// Moves the watches whose new caches are ready.
+    /// Gives each watch that is waiting for new caches those caches, if they have become ready.
     pub(super) fn finish_moves(self: &Arc<Self>) {
         let is_moving = self.state.lock().is_moving();
         if is_moving {
@@ -268,13 +274,15 @@ impl RunningMember {
         }
     }
 
+    /// Has discovery read more often while a caller or a watch is waiting for it to change.
     pub(super) fn update_discovery_interest(&self, state: &MemberState) {
         self.rounds.set_interest(
             self.discovery_watchers.load(Relaxed) > 0 || state.depends_on_definitions(),
         );
     }
 
-    /// What the monitor and the reflectors still report after a stop or a suspension is ignored.
+    /// Whether the member is neither stopped nor suspended. If it is, whatever the monitor and the
+    /// reflectors still report is ignored.
     fn is_active(&self) -> bool {
         !self.host.tasks.is_cancelled() && !self.transport.is_suspended()
     }
@@ -286,6 +294,8 @@ impl RunningMember {
         }
     }
 
+    /// Runs `change` as one transaction. Then starts the caches that it has made, and releases
+    /// those that it no longer uses.
     fn apply(self: &Arc<Self>, state: &mut MemberState, change: impl FnOnce(&mut Transaction<'_>)) {
         let mut transaction = Transaction::new(state, &self.all);
         change(&mut transaction);

@@ -21,12 +21,14 @@ use crate::{
     state_dir::{Editor, FileName, Folder},
 };
 
-/// A round of saving is followed by a pause in which its bytes would be written at this rate.
+/// After a round, changes are not saved again for as long as its bytes would take at this rate.
+/// That limits the load on the disk.
 const BYTES_PER_SECOND: u64 = 2 << 20;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 
-/// Once the members are known, a program has this long to ask for the caches that it had before.
+/// Once the members are known, a program has this long to ask again for the caches that it had
+/// before. Then the files that nobody has asked for are removed.
 const REUSE_TIME: Duration = Duration::from_secs(10);
 
 /// Saves the caches of `members` in the background, if the host has a state folder.
@@ -58,8 +60,9 @@ pub(crate) fn start(
     });
 }
 
-/// Takes what is unsaved now, so call it before the members are stopped. The future writes that,
-/// and unlocks the folder. It removes nothing, since a program may drop its informers first.
+/// Saves the members for the last time. It takes its snapshots at once, so call it before they are
+/// stopped. The future writes the snapshots and unlocks the folder. It removes no file, because a
+/// program may drop its informers before it stops.
 pub(crate) fn finish(
     host: &Host,
     members: &[Arc<RunningMember>],
@@ -86,8 +89,10 @@ pub(crate) fn finish(
 
 struct SaveRound {
     members: Vec<Arc<RunningMember>>,
-    /// If not, only the caches that have no file are saved.
+    /// Whether caches that have changed are saved again. Caches that have no file yet are always
+    /// saved.
     saves_changes: bool,
+    /// Whether unused files of an earlier process are removed too.
     sweeps_inherited: bool,
 }
 

@@ -17,7 +17,7 @@ use crate::{
     informer::{Cache, CacheSet},
 };
 
-/// A view's wish to hold a watch's caches.
+/// Asks a member to keep the caches of `watch` in `cache_set`.
 #[derive(Clone)]
 pub(crate) struct WatchRequest {
     pub(crate) watch: Watch,
@@ -39,14 +39,16 @@ pub(super) struct MemberState {
     bindings: BTreeMap<Watch, Binding>,
 }
 
+/// The caches of one watch, and the cache sets that hold them.
 #[derive(Default)]
 struct Binding {
-    /// Each view, and how many demands it has made.
+    /// Each cache set, by its address, and how many times it has asked for the watch.
     cache_sets: IndexMap<usize, (Arc<CacheSet>, isize)>,
     resource: Option<ResourceInfo>,
+    /// The caches that readers of the watch see now.
     shown: Vec<Arc<Cache>>,
-    /// The caches that replace those shown as soon as they have listed, so that readers are
-    /// never without data.
+    /// The caches that will replace those shown. They wait here until they have listed, so that
+    /// readers are never without data.
     next: Vec<Arc<Cache>>,
 }
 
@@ -64,7 +66,7 @@ impl MemberState {
         }
     }
 
-    /// The running caches that `watch` would use; none unless all of them run.
+    /// The running caches that `watch` would use. The result is empty unless all of them run.
     pub(super) fn caches_for(&self, watch: &Watch) -> Vec<Arc<Cache>> {
         if let Some(binding) = self.bindings.get(watch) {
             return binding.shown.clone();
@@ -84,11 +86,13 @@ impl MemberState {
         cached.find(|info| info.group_resource() == resource)
     }
 
+    /// Whether some watch is waiting for new caches to list.
     pub(super) fn is_moving(&self) -> bool {
         self.bindings.values().any(|binding| !binding.next.is_empty())
     }
 
-    /// Has each forbidden list of all namespaces tried again, if its fallback can serve meanwhile.
+    /// Forgets that a list of all namespaces was forbidden, so that it is tried again. That is done
+    /// only where the fallback namespace has data to serve meanwhile.
     ///
     /// Rights may have been granted since, and a server that is starting may not have loaded them.
     fn retry_denied_lists(&mut self) {
@@ -102,7 +106,8 @@ impl MemberState {
         });
     }
 
-    /// Whether a change to a CRD could concern a watch. A CRD's group has a dot.
+    /// Whether a change to a CRD could concern a watch. That is so if the watch is not resolved
+    /// yet, or if its group has a dot, as the group of every CRD does.
     pub(super) fn depends_on_definitions(&self) -> bool {
         let depends =
             |b: &Binding| b.resource.as_ref().is_none_or(|info| info.group().contains('.'));

@@ -1,7 +1,8 @@
-//! The way to one member: a transport that can be swapped, behind a check of who answers.
+//! Sends a member's requests, but only while the same cluster is known to answer.
 //!
-//! Whoever sees a connection end raises a doubt. Nothing more is sent until a probe that began
-//! after the doubt has found the same cluster there.
+//! The next connection may reach another cluster, so whoever sees a connection end requests a
+//! probe. Nothing more is sent until a probe that began after that request has found the same
+//! cluster. The address and the credentials can be swapped at any time.
 
 use std::{pin::Pin, sync::Arc, task::Poll};
 
@@ -29,7 +30,7 @@ use crate::{
 pub(super) struct MemberTransport {
     settings: Settings,
     state: Observed<TransportState>,
-    /// `state` changes too often for every watch to wake on it.
+    /// Kept apart from `state`, which changes too often for every watch to be woken by it.
     interruptions: Arc<Observed<Interruptions>>,
     /// Whether another replica caches the member, so that this one sends it nothing.
     is_suspended: Observed<bool>,
@@ -37,12 +38,14 @@ pub(super) struct MemberTransport {
     last_received: Arc<Mutex<Instant>>,
 }
 
-/// Each is kept with its number.
+/// The interruptions so far. Each has a number, so that a waiter can tell those that came after it
+/// began to wait.
 #[derive(Debug, Default)]
 struct Interruptions {
     count: u64,
     latest: Option<(u64, Interruption)>,
-    /// The latest end of an epoch or of the member, which no later interruption may hide.
+    /// The latest interruption that ended an epoch or the member. It is kept by itself so that a
+    /// waiter sees it even if another interruption follows at once.
     ending: Option<(u64, Interruption)>,
 }
 
@@ -50,21 +53,24 @@ struct Interruptions {
 struct TransportState {
     connection: Connection,
     transport: Transport,
-    /// The doubts that had been raised when the connection was swapped in, which identifies it.
+    /// Identifies the present connection. It is the value of `probe_requests` when that was swapped
+    /// in, so no request is sent on it before it has been probed.
     connection_id: u64,
     /// Counts the changes of address.
     address_changes: u64,
     /// Counts the clusters that have answered under the member's name.
     epoch: Epoch,
+    /// How many probes have been requested.
     probe_requests: u64,
-    /// The doubts that had been raised when the last finished probe began.
+    /// The value of `probe_requests` when the last finished probe began.
     answered_requests: u64,
     probes: u64,
     failure: Option<Error>,
     stopped: bool,
 }
 
-/// One cluster's time under a member's name. Requests made for an earlier one fail.
+/// Numbers the clusters that have answered under a member's name. A request that was made for an
+/// earlier cluster fails.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Epoch(u64);
 
@@ -106,7 +112,7 @@ impl MemberTransport {
         self.state.borrow().epoch
     }
 
-    /// Changes whenever the server may have restarted.
+    /// How many probes have been requested. It changes whenever the server may have restarted.
     pub(super) fn probe_requests(&self) -> u64 {
         self.state.borrow().probe_requests
     }
@@ -115,8 +121,8 @@ impl MemberTransport {
         self.state.borrow().address_changes
     }
 
-    /// Whether the server is known to be reached over HTTP/1.1. Of a caller's own client, nothing
-    /// is known.
+    /// Whether the server is known to be reached over HTTP/1.1. It is `false` for a client that the
+    /// caller has supplied, whose protocol is not known.
     pub(super) fn is_http1(&self) -> bool {
         let state = self.state.borrow();
         state.connection.server().is_some() && !state.transport.has_pings()
@@ -131,7 +137,8 @@ impl MemberTransport {
         self.state.borrow().failure.clone()
     }
 
-    /// Any HTTP status is `Ok`. While the member is down this fails at once.
+    /// Sends a request once the pending probes have finished. Any HTTP status is `Ok`. While the
+    /// member is down this fails at once.
     pub(super) async fn send(
         &self,
         epoch: Epoch,
@@ -150,8 +157,9 @@ impl MemberTransport {
 
     /// As [`send`](Self::send), for callers that follow no [`interruption`](Self::interruption).
     ///
-    /// The request and its response fail when the epoch or the member ends, and when the member
-    /// stops answering where no ping would tell.
+    /// The request and its response fail when another cluster answers, or the member is stopped or
+    /// suspended. On a connection without pings they also fail when the member stops answering,
+    /// since nothing else would end them.
     pub(super) async fn send_guarded(
         &self,
         epoch: Epoch,
@@ -197,7 +205,8 @@ impl MemberTransport {
         }
         let (head, mut body) = response.into_parts();
         let mut names_it = false;
-        // A page that a pod serves through the API server can have any size.
+        // The body is read only if it is small. A 404 may be a page that a pod serves through the
+        // API server, and that can have any size.
         if body.size_hint().exact().is_some_and(|size| size <= MAX_STATUS_BYTES as u64) {
             let bytes = request::read(body, MAX_STATUS_BYTES).await?;
             let status = refusal::status(&head.headers, &bytes);
@@ -213,13 +222,14 @@ impl MemberTransport {
         Ok(Response::from_parts(head, body))
     }
 
-    /// Waits until requests are let through, and tells of each failed probe meanwhile.
+    /// Waits until requests are let through. Calls `failed` for each probe that fails meanwhile.
     pub(super) async fn ready(&self, epoch: Epoch, mut failed: impl FnMut(&Error)) {
         let (probe_requests, mut told) = (self.probe_requests(), None);
         loop {
             let next = self.state.when(|state| match state.admit(epoch, probe_requests)? {
                 Ok(_) => Some(None),
-                // Whoever asks for an earlier epoch is about to be cancelled.
+                // A task of a stopped member, or of an earlier epoch, is about to be cancelled, so
+                // it just goes on waiting.
                 Err(_) if state.stopped || state.epoch != epoch => None,
                 Err(error) => (told != Some(state.probes)).then_some(Some((error, state.probes))),
             });
@@ -229,6 +239,7 @@ impl MemberTransport {
         }
     }
 
+    /// Holds back new requests until a further probe has checked which cluster answers.
     pub(super) fn request_probe(&self) {
         self.state.send_modify(|state| state.probe_requests += 1);
     }
@@ -250,6 +261,7 @@ impl MemberTransport {
         async move { interruptions.when(unseen).await }.boxed()
     }
 
+    /// Changes to another address or other credentials. Open watches are told to start again.
     pub(super) fn swap(&self, connection: &Connection) {
         let swapped = self.state.send_if_modified(|state| {
             if state.stopped || state.connection == *connection {
@@ -278,7 +290,8 @@ impl MemberTransport {
         self.is_suspended.when(|now| (*now == wanted).then_some(())).await;
     }
 
-    /// Closes the sockets and fails every request, or else lets the next probe open the way again.
+    /// Suspending closes the sockets and fails every request. After the suspension, requests are
+    /// let through once the next probe has succeeded.
     pub(super) fn set_suspended(&self, is_suspended: bool) {
         self.is_suspended.send_modify(|now| *now = is_suspended);
         self.state.send_modify(|state| {
@@ -313,17 +326,20 @@ impl MemberTransport {
         self.state.when(|state| (state.connection_id != probe.connection_id).then_some(())).await;
     }
 
-    /// Returns once a doubt has been raised that `probe` does not settle.
+    /// Returns once a further probe has been requested since `probe` began.
     pub(super) async fn probe_requested(&self, probe: &Probe) {
         self.state.when(|state| (state.probe_requests != probe.probe_requests).then_some(())).await;
     }
 
-    /// Ends the epoch. Call it before concluding the probe that found another cluster.
+    /// Ends the epoch. Call it before finishing the probe that found another cluster, or waiting
+    /// requests would be sent to that cluster.
     pub(super) fn next_epoch(&self) {
         self.state.send_modify(|state| state.epoch.0 += 1);
         self.interrupt(Interruption::Lost(replaced()));
     }
 
+    /// Lets the waiting requests through, or fails them. A probe of a connection that has since
+    /// been swapped out is ignored.
     pub(super) fn finish_probe(&self, probe: &Probe, failure: Option<Error>) {
         let lost = failure.clone().filter(|error| error.reason() == Reason::Unreachable);
         let concluded = self.state.send_if_modified(|state| {
@@ -355,7 +371,8 @@ impl MemberTransport {
 }
 
 impl TransportState {
-    /// `None` while a doubt is open.
+    /// The transport for a request that began after `probe_requests` requests for a probe, or the
+    /// reason why it fails. `None` means that it has to wait for a probe.
     fn admit(&self, epoch: Epoch, probe_requests: u64) -> Option<Result<Transport, Error>> {
         if self.stopped {
             Some(Err(stopped()))
@@ -364,7 +381,8 @@ impl TransportState {
         } else if let Some(error) = &self.failure {
             Some(Err(error.clone()))
         } else {
-            // Later doubts do not count, or a stream of them would starve every request.
+            // Probes that were requested after the request began do not count. Otherwise a steady
+            // stream of them would hold it back for ever.
             (self.answered_requests >= probe_requests.max(self.connection_id))
                 .then(|| Ok(self.transport.clone()))
         }

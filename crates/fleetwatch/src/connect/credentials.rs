@@ -38,8 +38,9 @@ pub(super) struct Credentials {
     tasks: Tasks,
     files: SingleFlight<Arc<Loaded>>,
     issuer: Option<Arc<Issuer>>,
-    /// The grant that this server last accepted. It serves until it is due, so that another
-    /// member's server, by refusing it, cannot make this one wait for a plugin or fail with it.
+    /// The grant that this member's server last accepted. Members may share an issuer, and this
+    /// member keeps using the grant until it is due for renewal. So another member's server, by
+    /// refusing it, cannot make this one wait for the plugin or fail with it.
     last_good_grant: Mutex<Option<Arc<Grant>>>,
     tls: Mutex<Option<(TlsInputs, Tls)>>,
     /// The token file's last content that the server accepted. Half a token looks like a whole
@@ -137,7 +138,8 @@ impl Credentials {
         }
         let config = tls::config(&loaded.roots, identity, &self.system_roots).await?;
         let mut made = self.tls.lock();
-        // Requests that start together must agree on one generation, or each would get a connection.
+        // Requests that start together must get the same generation of the TLS configuration, or
+        // each would open a connection of its own.
         let tls = unchanged(&made).unwrap_or_else(|| Tls {
             config,
             generation: made.as_ref().map_or(0, |(_, tls)| tls.generation + 1),

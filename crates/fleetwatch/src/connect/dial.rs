@@ -136,7 +136,8 @@ impl Route {
     async fn through(&self, proxy: &Proxy, tls: Option<&ClientConfig>) -> Result<Stream, Error> {
         let mut stream = self.tcp(&proxy.address).await?;
         if proxy.address.is_tls() {
-            // As in kubectl, the cluster's authority vouches for its proxy too.
+            // As in kubectl, the proxy's certificate is checked against the cluster's certificate
+            // authority.
             stream = Box::new(self.secure(stream, proxy.address.host(), tls, Alpn::Http1).await?);
         }
         if self.forwarding_proxy().is_some() {

@@ -31,7 +31,7 @@ pub(super) fn describe(action: &str, error: &(dyn StdError + 'static)) -> Error 
         }
     }
     let remedy = if message.contains("stream closed because of a broken pipe") {
-        // hyper does not tell a response which of the two it was.
+        // hyper's error does not say which of these two happened.
         "; the server closed it, or did not answer a ping in time"
     } else {
         ""

@@ -21,8 +21,8 @@ const WINDOW_BITS: u8 = 15;
 /// The most that is expanded at a time.
 const CHUNK_BYTES: usize = 64 * 1024;
 
-/// A body may expand to the first of these, plus the second for each byte that has arrived. Lists of
-/// replicas expand about twentyfold.
+/// A body may expand to `FREE_BYTES`, plus `MAX_RATIO` bytes for each byte that has arrived. That
+/// stops a decompression bomb. Real lists of similar pods expand about twentyfold.
 const FREE_BYTES: u64 = 64 << 20;
 const MAX_RATIO: u64 = 200;
 
@@ -71,8 +71,8 @@ impl Gzip {
 struct Expansion {
     body: ResponseBody,
     input: Bytes,
-    /// A streaming list is a series of gzip members. A watch that is quiet between two of them
-    /// holds no window.
+    /// The gzip member that is being read. A streaming list is a series of them, and a watch that
+    /// is quiet between two holds no memory for decompression.
     member: Option<GzipMember>,
     /// How many more bytes may come out.
     allowed: u64,
@@ -114,7 +114,7 @@ impl Expansion {
         self.input.advance((inflater.total_in() - before) as usize);
         *is_full = chunk.len() == chunk.capacity();
         if self.input.is_empty() {
-            // Even an empty view keeps the connection's read buffer alive.
+            // Even an empty slice of a `Bytes` keeps the connection's read buffer alive.
             self.input = Bytes::new();
         }
         if status == Status::StreamEnd {
@@ -123,7 +123,8 @@ impl Expansion {
         Ok(chunk)
     }
 
-    /// Objects that really are so repetitive can still be read uncompressed.
+    /// Stops asking this server for gzip, so that objects which really are so repetitive can still
+    /// be read uncompressed.
     fn give_up(&self, fault: &str) -> Error {
         let message = format!("the reply's gzip {fault}; this server is no longer asked for gzip");
         if self.is_on.swap(false, Relaxed) {

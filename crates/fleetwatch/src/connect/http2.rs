@@ -75,7 +75,8 @@ impl Http2Connection {
         let heard = limit.clone();
         let drive = poll_fn(move |cx| {
             heard.store(connection.current_max_send_streams(), Relaxed);
-            // Each request hears of a failure by itself.
+            // The connection's error is dropped, because each of its requests gets an error of its
+            // own.
             Pin::new(&mut connection).poll(cx).map(drop)
         });
         hyper::rt::Executor::execute(&tasks, drive);

@@ -111,8 +111,8 @@ impl Kubeconfig {
         self.contexts.keys().map(String::as_str)
     }
 
-    /// Whether the file has a `kind`, and all three lists or none. A file that a tool has emptied
-    /// does, and one that is cut short hardly ever.
+    /// Whether the file has a `kind`, and either all three lists or none. That is true of a file
+    /// that a tool has emptied on purpose, and hardly ever of one that is half-written.
     pub(crate) fn looks_whole(&self) -> bool {
         self.looks_whole
     }

@@ -44,7 +44,7 @@ pub(super) struct Pool {
 
 #[derive(Default)]
 struct Connections {
-    /// What the server chose last.
+    /// The protocol that the server chose for the last connection.
     protocol: Option<Protocol>,
     /// Each connection comes with the generation of the TLS configuration that made it.
     http2: Vec<(u64, Arc<Http2Connection>)>,
@@ -77,7 +77,7 @@ impl Pool {
         self.state.lock().protocol == Some(Protocol::Http2)
     }
 
-    /// Has later requests dial anew. Running ones keep their connections.
+    /// Makes later requests open new connections. Running requests keep theirs.
     pub(super) fn forget_connections(&self) {
         let mut state = self.state.lock();
         state.http2.clear();
@@ -243,8 +243,9 @@ impl Connections {
         {
             return Some(Channel::Http2(permit));
         }
-        // HTTP/1.1 has no pings. If a middlebox silently drops the watches' connections, only a
-        // probe that hangs on an idle one, dropped with them, can show it.
+        // A watch never takes the last idle connection, which is left for the probes. HTTP/1.1 has
+        // no pings, so if a middlebox silently drops all connections, only a probe that hangs on an
+        // old one shows that the watches are dead too.
         if is_watch && self.idle.len() == 1 {
             return None;
         }
@@ -299,7 +300,7 @@ fn was_not_processed(error: &hyper::Error) -> bool {
     })
 }
 
-/// A response's body, which holds on to its carrier until it has been read.
+/// A response's body. It keeps its stream or its connection until it has been read.
 struct PooledBody {
     body: Incoming,
     channel: Option<Channel>,

@@ -27,7 +27,7 @@ pub(super) struct Server {
     pub(super) proxy: Option<Proxy>,
 }
 
-/// Who vouches for a server.
+/// What a server's certificate is checked against.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Authority {
     System,
@@ -43,7 +43,8 @@ pub(super) enum Pem {
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct Login {
-    /// A bearer token or a password. A token file that can be read goes before it.
+    /// A bearer token or a password. If there is a token file that can be read, that is used
+    /// instead.
     pub(super) authorization: Option<HeaderValue>,
     pub(super) token_file: Option<PathBuf>,
     pub(super) certificate: Option<ClientCertificate>,

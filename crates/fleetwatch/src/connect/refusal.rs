@@ -51,8 +51,8 @@ impl Refusal {
         Self { code: status.code, status: Some(status), retry_after: None }
     }
 
-    /// The object that it is about. An API server names it when it denies or cannot find one, and
-    /// that tells its answer from a proxy's, which may be a `Status` too.
+    /// The name of the object that the refusal is about. An API server names the object that it
+    /// denies or cannot find. That tells its answer from a proxy's, which may be a `Status` too.
     pub(crate) fn subject(&self) -> Option<&str> {
         subject(self.status.as_deref()?)
     }

@@ -17,8 +17,8 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    /// `tasks` keeps the runs of plugins even if the rest is [handed on](Self::owned_by), since
-    /// several members may wait for one run.
+    /// Plugins always run among `tasks`, even for a copy that is [owned by](Self::owned_by) one
+    /// member, since several members may wait for one run.
     pub(crate) fn new(options: &Options, tasks: &Tasks) -> Self {
         let dial = DialSettings::new(options, tasks);
         let issuers = Arc::new(Issuers::new(options.exec_timeout, dial.clone()));

@@ -9,8 +9,8 @@ use crate::{Error, context::Tasks};
 
 /// The latest run of some work.
 ///
-/// The work is a task, so a caller that gives up does not undo it for the others or for its own
-/// next attempt. Dropping the flight cancels it.
+/// The work runs as a task, so a caller that gives up does not cancel it for the others or for its
+/// own next attempt. Dropping this cancels it.
 pub(crate) struct SingleFlight<T>(Mutex<Option<Run<T>>>);
 
 struct Run<T> {
@@ -31,8 +31,9 @@ impl<T> Default for SingleFlight<T> {
 }
 
 impl<T: Clone + Send + Sync + 'static> SingleFlight<T> {
-    /// Joins the run in progress; else returns the last outcome if it still `serves`; else starts
-    /// a run among `tasks`, which is given the last run's value.
+    /// Waits for the run in progress, if there is one. Otherwise it returns the last outcome if
+    /// `serves` accepts that, or else starts a run among `tasks`. A new run is given the last run's
+    /// value.
     pub(crate) async fn get<F>(
         &self,
         tasks: &Tasks,
@@ -60,7 +61,8 @@ impl<T: Clone + Send + Sync + 'static> SingleFlight<T> {
         let mut latest = self.0.lock();
         let mut previous = None;
         if let Some(run) = &*latest {
-            // A task that is gone without an outcome went down with its owner or its runtime.
+            // If the task has ended without an outcome, its owner was cancelled or its runtime has
+            // shut down.
             let is_alive = run.outcome.has_changed().is_ok();
             match &*run.outcome.borrow() {
                 None if is_alive => return run.outcome.clone(),

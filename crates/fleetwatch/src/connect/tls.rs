@@ -21,7 +21,8 @@ use self::verifier::Verifier;
 use super::{blocking, invalid};
 use crate::Error;
 
-/// A configuration, and its place among those that one transport has had.
+/// A TLS configuration, and a generation that rises each time that a transport's certificates
+/// change.
 #[derive(Clone)]
 pub(super) struct Tls {
     pub(super) config: Arc<ClientConfig>,
@@ -55,7 +56,8 @@ impl SystemRoots {
         self.0.get_or_try_init(load).await.cloned()
     }
 
-    /// Like kubectl, this leaves the decision to the system only where that has a service for it.
+    /// Like kubectl, this lets the operating system verify certificates only where it has a service
+    /// for that.
     fn load(provider: Arc<CryptoProvider>) -> Result<Arc<dyn ServerCertVerifier>, String> {
         if cfg!(any(target_vendor = "apple", target_os = "android", windows)) {
             let system = rustls_platform_verifier::Verifier::new(provider);
@@ -72,7 +74,8 @@ impl SystemRoots {
 /// The process's crypto provider. If the program has installed none, ours is installed, because
 /// rustls panics when it has to choose between two.
 fn provider() -> Result<Arc<CryptoProvider>, Error> {
-    // An installation fails only if another came first, which is what should happen.
+    // The installation fails only if another provider has just been installed, and that one is then
+    // used.
     #[cfg(feature = "aws-lc-rs")]
     if CryptoProvider::get_default().is_none() {
         let _ = crypto::aws_lc_rs::default_provider().install_default();

@@ -32,9 +32,9 @@ pub(crate) struct Transport(Backend);
 
 #[derive(Clone)]
 enum Backend {
-    OwnTransport(Arc<OwnTransport>),
+    Own(Arc<OwnTransport>),
     Client(Arc<kube::Client>),
-    Nothing(Error),
+    Unusable(Error),
 }
 
 struct OwnTransport {
@@ -52,7 +52,7 @@ impl Transport {
         Self(match &connection.kind {
             Kind::Described { profile, origin } => {
                 match Route::new(&profile.server, &settings.dial) {
-                    Ok(route) => Backend::OwnTransport(Arc::new(OwnTransport {
+                    Ok(route) => Backend::Own(Arc::new(OwnTransport {
                         profile: profile.clone(),
                         origin: origin.clone(),
                         credentials: Credentials::new(profile, &route, &settings.issuers),
@@ -60,11 +60,11 @@ impl Transport {
                         gzip: Gzip::new(!profile.disable_compression),
                         tasks: settings.dial.tasks.clone(),
                     })),
-                    Err(error) => Backend::Nothing(error),
+                    Err(error) => Backend::Unusable(error),
                 }
             }
             Kind::Client(client) => Backend::Client(client.clone()),
-            Kind::Unusable(error) => Backend::Nothing(error.clone()),
+            Kind::Unusable(error) => Backend::Unusable(error.clone()),
         })
     }
 
@@ -77,7 +77,7 @@ impl Transport {
         request: Request<Body>,
     ) -> Result<Response<ResponseBody>, Error> {
         match &self.0 {
-            Backend::OwnTransport(own) => tokio::select! {
+            Backend::Own(own) => tokio::select! {
                 biased;
                 () = own.tasks.cancelled() => Err(stopped()),
                 answer = Box::pin(own.send(request)) => answer.map_err(|error| own.locate(error)),
@@ -89,26 +89,26 @@ impl Transport {
                     body.map_err(|error| from_kube("the connection broke", &error)).boxed_unsync()
                 }))
             }
-            Backend::Nothing(error) => Err(error.clone()),
+            Backend::Unusable(error) => Err(error.clone()),
         }
     }
 
     /// Obtains the credentials, so that a request's time limit need not cover a plugin's.
     pub(crate) async fn prepare(&self) -> Result<(), Error> {
-        let Backend::OwnTransport(own) = &self.0 else { return Ok(()) };
+        let Backend::Own(own) = &self.0 else { return Ok(()) };
         own.credentials.current().await.map(drop).map_err(|error| own.locate(error))
     }
 
-    /// Has later requests dial anew.
+    /// Makes later requests open new connections.
     pub(crate) fn forget_connections(&self) {
-        if let Backend::OwnTransport(own) = &self.0 {
+        if let Backend::Own(own) = &self.0 {
             own.pool.forget_connections();
         }
     }
 
-    /// Whether HTTP/2 is known to be in use, whose pings find a dead link by themselves.
+    /// Whether HTTP/2 is known to be in use, whose pings notice a dead connection by themselves.
     pub(crate) fn has_pings(&self) -> bool {
-        matches!(&self.0, Backend::OwnTransport(own) if own.pool.is_http2())
+        matches!(&self.0, Backend::Own(own) if own.pool.is_http2())
     }
 }
 

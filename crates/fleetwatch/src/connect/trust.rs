@@ -93,7 +93,8 @@ struct Rule {
     proxies: Vec<UrlPattern>,
 }
 
-/// A template leaves a key without a value where its list is empty.
+/// Reads a null list as an empty one. A Helm template leaves a key without a value where its list
+/// is empty.
 fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
 }
@@ -145,7 +146,7 @@ impl Trust {
             .filter(|rule| Path::new(&rule.command).as_os_str() == plugin.command.as_os_str())
         {
             match rule.why_refused(plugin, profile) {
-                Some(why_refused) => nearest = nearest.max(why_refused),
+                Some(refusal) => nearest = nearest.max(refusal),
                 None => return Ok(()),
             }
         }
@@ -196,7 +197,8 @@ impl ExecPolicy {
 }
 
 impl Rule {
-    /// Why the rule does not allow the plugin, after a number that grows the nearer it came to it.
+    /// Why the rule does not allow the plugin, or `None` if it does. The number is higher the
+    /// closer the rule came to matching, so that the closest rule can be reported.
     fn why_refused(&self, plugin: &Exec, profile: &Profile) -> Option<(u8, String)> {
         let server = &profile.server;
         let fits = |(pattern, argument): (&String, &String)| {

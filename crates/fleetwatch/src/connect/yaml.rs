@@ -39,7 +39,8 @@ pub(super) fn documents<T: DeserializeOwned>(
         bom_inside_document_as_content: true,
         emit_comments: false,
         with_snippet: false,
-        // Room for the largest file of real entries, and no more for aliases to expand into.
+        // These limits fit the largest real file, and leave no room for aliases to expand it
+        // further.
         budget: serde_saphyr::budget! {
             max_nodes: 2_000_000,
             max_events: 3_000_000,
@@ -166,7 +167,8 @@ fn syntax_fault(kind: &ErrorKind) -> &'static str {
     }
 }
 
-/// What copying from a web page or a chat does to a line, mostly without showing.
+/// Finds characters that get into a line when it is copied from a web page or a chat. Most of them
+/// are invisible.
 fn pasting_fault(line: &str) -> Option<&'static str> {
     match line.trim_start_matches(' ') {
         line if line.starts_with("```") => Some("a Markdown fence; remove it"),

@@ -11,7 +11,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(400);
 /// A server that asks for a longer pause than this is asked again sooner.
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(5);
 
-/// How long a first attempt may be put off, and the longest pause within that time.
+/// How long a server may put off a first attempt, and the longest pause between retries in that
+/// time.
 const STARTUP_TIME: Duration = Duration::from_secs(10);
 const LONGEST_STARTUP_PAUSE: Duration = Duration::from_secs(2);
 
@@ -35,19 +36,21 @@ impl Backoff {
     }
 }
 
-/// Lets a server put off a first attempt for a while, before that counts as a failure.
+/// Retries a first attempt for a while without reporting a failure, if the server only asks for
+/// time.
 ///
 /// kube-apiserver answers 429 until it has filled a resource's watch cache, which for a CRD it
 /// begins at the first request. While it starts, it also answers 503 with a time to retry after.
 #[derive(Debug, Default)]
 pub(crate) struct StartupRetries {
-    /// Set by the first refusal.
+    /// When the retries end. The first error sets it.
     end: Option<Instant>,
     backoff: Backoff,
 }
 
 impl StartupRetries {
-    /// The pause before another attempt, or `None` if `error` must show, as all later ones then do.
+    /// The pause before another attempt. `None` means that `error` has to be reported, and so do
+    /// all later errors.
     pub(crate) fn delay_after(&mut self, error: &Error) -> Option<Duration> {
         let now = Instant::now();
         let left = self.end.get_or_insert(now + STARTUP_TIME).saturating_duration_since(now);
@@ -65,7 +68,7 @@ impl StartupRetries {
         None
     }
 
-    /// Excuses nothing from now on.
+    /// Ends the retries, so that every later error is reported.
     pub(crate) fn end(&mut self) {
         self.end = Some(Instant::now());
     }

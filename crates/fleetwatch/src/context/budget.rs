@@ -31,7 +31,8 @@ impl Budget {
 }
 
 impl Reservation {
-    /// Makes the claim `bytes`. Fails, and changes nothing, if there is no room for that.
+    /// Changes the reservation to `bytes`. If the budget has no room for that, it fails and changes
+    /// nothing.
     pub(crate) fn try_resize(&mut self, bytes: usize) -> Result<(), Error> {
         let Some(growth) = bytes.checked_sub(self.bytes).filter(|growth| *growth > 0) else {
             self.force_resize(bytes);
@@ -50,7 +51,7 @@ impl Reservation {
         Ok(())
     }
 
-    /// Makes the claim `bytes`, room or not.
+    /// Changes the reservation to `bytes`, even if that takes the budget past its limit.
     pub(crate) fn force_resize(&mut self, bytes: usize) {
         let before = std::mem::replace(&mut self.bytes, bytes);
         match bytes >= before {

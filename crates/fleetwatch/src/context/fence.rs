@@ -1,9 +1,10 @@
 //! What a replica may act on, and until when.
 //!
-//! A fence holds some names, which are those of members, and one deadline for all of them. Whoever
-//! renews the replica's Lease moves the deadline. Runs and writes go through [`Fence::guard`], which
-//! reads the clock before each poll. So a process that was paused stops its work when it wakes,
-//! before anything else has had to notice the pause.
+//! A fence holds the names of the members that the replica owns, and one deadline for all of them.
+//! Whoever renews the replica's Lease moves the deadline. Runs and writes go through
+//! [`Fence::guard`], which reads the clock before each poll. So a process that was paused past the
+//! deadline stops its work as soon as it wakes, without waiting for another task to notice the
+//! pause.
 
 use std::{
     collections::BTreeSet, future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration,
@@ -20,7 +21,7 @@ use super::{Signal, Tasks};
 /// How long work that has been cancelled gets to reach its next `await`.
 const CANCEL_TIME: Duration = Duration::from_secs(1);
 
-/// The default is open: it lets everything through until it is [enforced](Self::enforce).
+/// A new fence lets all work through, until it is [enforced](Self::enforce).
 #[derive(Debug, Default)]
 pub(crate) struct Fence {
     state: RwLock<FenceState>,
@@ -57,7 +58,8 @@ pub(crate) enum Work {
 }
 
 impl Fence {
-    /// From now on only what is held gets through. Returns `false` if that was so already.
+    /// From now on, lets through only the work on names that are held. Returns `false` if the fence
+    /// was enforced already.
     pub(crate) fn enforce(&self) -> bool {
         !std::mem::replace(&mut self.state.write().is_enforced, true)
     }
@@ -132,7 +134,8 @@ impl Fence {
         self.signal.children(tasks, Vec::new)
     }
 
-    /// Polls `future` for as long as `name` is held. `None` if it is not, or stops being so.
+    /// Polls `future` for as long as `name` is held. Returns `None` if the name is not held, or is
+    /// lost before the future ends.
     pub(crate) async fn guard<F: Future>(
         &self,
         name: &str,

@@ -11,10 +11,10 @@ use tokio::{
 const MIN_BYTES_PER_REVIEW: usize = 64 * 1024;
 const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Even a busy list gives up its turn after this long, since it may be endless.
+/// Even a list that makes progress gives up its permit after this long, since it may be endless.
 const MAX_PERMIT_TIME: Duration = Duration::from_mins(1);
 
-/// The turns of a fleet, or those of one member within it.
+/// Hands out the permits to list: those of a whole fleet, or one member's share of them.
 #[derive(Clone, Debug)]
 pub(crate) struct ListLimiter {
     fleet: Arc<Semaphore>,
@@ -33,7 +33,7 @@ impl ListLimiter {
 
     pub(crate) async fn take(&self) -> ListPermit {
         let mut permits = Vec::new();
-        // The member's own turn comes first, so that it cannot fill the fleet's queue.
+        // The member's own permit is taken first, so that one member cannot fill the fleet's queue.
         for semaphore in self.member.iter().chain([&self.fleet]) {
             permits.extend(Arc::clone(semaphore).acquire_owned().await);
         }
@@ -42,7 +42,8 @@ impl ListLimiter {
     }
 }
 
-/// The right to list. A list that loses it carries on, but no longer keeps others waiting.
+/// The right to run one list. A list that loses its permit carries on, but no longer keeps others
+/// waiting.
 #[derive(Debug)]
 pub(crate) struct ListPermit {
     permits: Vec<OwnedSemaphorePermit>,
@@ -52,7 +53,8 @@ pub(crate) struct ListPermit {
 }
 
 impl ListPermit {
-    /// Waits for the server, and gives up the turn if that takes too long.
+    /// Awaits `wait`, which is a wait for the server, and gives up the permit if the list stalls
+    /// meanwhile.
     pub(crate) async fn during<T>(&mut self, wait: impl Future<Output = T>) -> T {
         let mut wait = pin!(wait);
         while !self.permits.is_empty() {

@@ -27,7 +27,7 @@ impl<T> Observed<T> {
         self.changed.notify_waiters();
     }
 
-    /// `modify` says whether it changed anything, and so does the result.
+    /// Wakes the waiters only if `modify` returns `true`, and returns the same.
     pub(crate) fn send_if_modified(&self, modify: impl FnOnce(&mut T) -> bool) -> bool {
         let modified = modify(&mut self.value.write());
         if modified {
@@ -41,7 +41,8 @@ impl<T> Observed<T> {
         // A caller that always finds something at once must still let other tasks run.
         tokio::task::coop::consume_budget().await;
         loop {
-            // Made before the look, so that no change falls between look and wait.
+            // This is made before the value is read, so that a change between the reading and the
+            // wait is not missed.
             let changed = self.changed.notified();
             if let Some(found) = look(&self.borrow()) {
                 return found;

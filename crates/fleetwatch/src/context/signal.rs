@@ -44,7 +44,8 @@ impl Signal {
         }
     }
 
-    /// Subscribe before looking at the state, so that no change falls between look and wait.
+    /// Subscribe before reading the state, so that a change between the reading and the wait is not
+    /// missed.
     pub(crate) fn subscribe(&self) -> watch::Receiver<()> {
         self.own.wake.subscribe()
     }

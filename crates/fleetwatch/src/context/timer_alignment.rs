@@ -24,7 +24,7 @@ impl Default for TimerAlignment {
 }
 
 impl TimerAlignment {
-    /// An instant at or a little before `deadline`, which comes once in `period`.
+    /// The last common instant up to `deadline`, for work that is repeated once in `period`.
     pub(crate) fn align(self, deadline: Instant, period: Duration) -> Instant {
         let Some(bits) = (period / PARTS).as_millis().checked_ilog2() else { return deadline };
         let step = Duration::from_millis(1).as_nanos() << bits;
@@ -41,12 +41,11 @@ mod tests {
 
     #[test]
     fn deadlines_fall_together_and_never_late_or_much_early() {
-        let (timer_alignment, mut random) =
-            (TimerAlignment::default(), fastrand::Rng::with_seed(1));
+        let (alignment, mut random) = (TimerAlignment::default(), fastrand::Rng::with_seed(1));
         for period in [20, 1_000, 10_000, 3_600_000].map(Duration::from_millis) {
             let aligned = (0..1000).map(|_| {
-                let deadline = timer_alignment.origin + period.mul_f64(1.0 + random.f64());
-                let aligned = timer_alignment.align(deadline, period);
+                let deadline = alignment.origin + period.mul_f64(1.0 + random.f64());
+                let aligned = alignment.align(deadline, period);
                 assert!(aligned <= deadline && deadline - aligned < period / PARTS);
                 aligned
             });
@@ -56,8 +55,8 @@ mod tests {
 
     #[test]
     fn a_short_period_is_left_alone() {
-        let timer_alignment = TimerAlignment::default();
-        let deadline = timer_alignment.origin + Duration::from_micros(5_500);
-        assert_eq!(timer_alignment.align(deadline, Duration::from_millis(5)), deadline);
+        let alignment = TimerAlignment::default();
+        let deadline = alignment.origin + Duration::from_micros(5_500);
+        assert_eq!(alignment.align(deadline, Duration::from_millis(5)), deadline);
     }
 }

@@ -47,11 +47,11 @@ pub(super) struct Server {
     /// Cancelled while the cluster is unreachable.
     reachable: Mutex<CancellationToken>,
     pub(super) admission: Observed<Admission>,
-    /// How many writes have come over the line.
+    /// How many writes the remote clients have sent.
     pub(super) writes: AtomicU64,
 }
 
-/// What becomes of the writes that come over the line.
+/// What becomes of the writes of the remote clients.
 #[derive(Default)]
 pub(super) struct Admission {
     pub(super) hangs: bool,
@@ -103,7 +103,7 @@ impl Server {
         Client::new(service_fn(send), "default")
     }
 
-    /// A client whose line can be cut.
+    /// A client for the code under test, which fails while the cluster is unreachable.
     pub(super) fn remote_client(self: &Arc<Self>) -> Client {
         let server = Arc::clone(self);
         let send = move |request| {

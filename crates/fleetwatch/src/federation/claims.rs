@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use crate::{Error, Member, Reason};
 
-/// Sources in the order in which they were made, which is their priority.
+/// Numbers the sources in the order in which they were made. A lower number wins a clash.
 pub(super) type SourceId = usize;
 
 #[derive(Default)]
 pub(super) struct NameClaims {
-    /// The winner first.
+    /// For each name, every member that claims it, with the winner first.
     by_name: BTreeMap<Arc<str>, Vec<(SourceId, Member)>>,
 }
 
@@ -43,7 +43,8 @@ impl NameClaims {
         let claimed =
             self.by_name.iter().filter(|(_, all)| all.iter().any(|(own, _)| *own == source));
         let mut names: BTreeSet<_> = claimed.map(|(name, _)| Arc::clone(name)).collect();
-        // A claim that stays keeps its place among its equals.
+        // A claim that stays is updated in place, so that it still wins over later claims of the
+        // same rank.
         let staying: BTreeSet<_> = members.iter().map(|new| (&new.name, &new.origin)).collect();
         self.by_name.retain(|name, claims| {
             claims.retain(|(own, old)| *own != source || staying.contains(&(name, &old.origin)));

@@ -91,7 +91,7 @@ impl Fleet {
         added.iter().for_each(|interest| state.interests.insert(interest));
         removed.iter().for_each(|interest| state.interests.remove(interest));
 
-        // For each member that is concerned, the demands that it gains and those that it loses.
+        // For each member that is concerned, the watches that it gains and those that it loses.
         let mut changes = BTreeMap::<&str, (&InformerManager, [Vec<&WatchRequest>; 2])>::new();
         for (side, interests) in [added, removed].into_iter().enumerate() {
             for interest in interests.iter().filter(|interest| !interest.requests.is_empty()) {
@@ -165,7 +165,8 @@ impl Fleet {
         let name = Arc::clone(&member.name);
         self.edit_claims(|claims| {
             if source == PROGRAM {
-                // It has one claim to a name, whatever the origin.
+                // The program's new member replaces its old one of that name, even if their origins
+                // differ.
                 claims.remove(source, &name);
             }
             claims.insert(source, member);
@@ -180,7 +181,7 @@ impl Fleet {
         });
     }
 
-    /// Edits the claims, and then seats the winners of the names that `edit` returns.
+    /// Edits the claims, and then updates the manager of each name that `edit` returns.
     pub(super) fn edit_claims<N>(&self, edit: impl FnOnce(&mut NameClaims) -> N)
     where
         N: IntoIterator<Item = Arc<str>>,
@@ -195,6 +196,8 @@ impl Fleet {
         self.host.signal.raise();
     }
 
+    /// Starts, updates or stops the manager of `name`, so that it matches the member that has won
+    /// the name.
     fn sync_manager(&self, state: &mut FleetState, name: Arc<str>) {
         let FleetState { claims, entries, interests, owned_members, .. } = state;
         let Some(member) = claims.winner(&name) else {
@@ -215,9 +218,7 @@ impl Fleet {
                 let running =
                     RunningMember::new(member.clone(), self.host.child(&name), &self.settings);
                 running.set_suspended(
-                    owned_members
-                        .as_ref()
-                        .is_some_and(|owned_members| !owned_members.contains(&name)),
+                    owned_members.as_ref().is_some_and(|owned| !owned.contains(&name)),
                 );
                 let manager = InformerManager::start(running);
                 let added = interests.requests(member, None);

@@ -1,4 +1,4 @@
-//! Who wants what of which members.
+//! Which watches are wanted in which members.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 
 use crate::{ClusterSelector, Member, cluster::WatchRequest};
 
-/// Demands, and the members to make them of.
+/// Some watches, and the members in which they are to run.
 pub(crate) struct Interest {
     pub(crate) selector: ClusterSelector,
     pub(crate) requests: Vec<WatchRequest>,
@@ -18,8 +18,9 @@ pub(crate) struct Interest {
 /// Interests by their addresses.
 type Set = IndexMap<usize, Arc<Interest>>;
 
-/// A program may have an interest for each member, so those that name their members are filed
-/// under those names, and are not held against any other.
+/// All the interests of a registry. A program may have one for each member, so those whose
+/// selectors name their members are kept under those names, and are never compared with other
+/// members.
 #[derive(Default)]
 pub(super) struct Interests {
     by_name: BTreeMap<String, Set>,
@@ -33,7 +34,7 @@ impl Interest {
         self.selector.matches(&member.name, &member.labels)
     }
 
-    /// The values of the members that it may select.
+    /// The values in `members` whose names the selector could match.
     pub(super) fn candidates<'a, T>(&self, members: &'a BTreeMap<Arc<str>, T>) -> Vec<&'a T> {
         match self.selector.required_names() {
             Some(names) => names.into_iter().filter_map(|name| members.get(name)).collect(),
@@ -63,7 +64,8 @@ impl Interests {
         }
     }
 
-    /// The demands of the interests that select `member`, and do not select it as `other`.
+    /// The watches of the interests that select `member`, leaving out those that also select
+    /// `other`. With a member's new and old description, those are the watches that it gains.
     pub(super) fn requests<'a>(
         &'a self,
         member: &'a Member,

@@ -20,7 +20,7 @@ impl SourceState {
         self.problems.iter().chain(&self.warnings)
     }
 
-    /// Why it may have more members than it has named.
+    /// Why the source may have more members than it has reported.
     fn shortfall(&self) -> Option<Error> {
         let problem = self.problems.iter().find(|problem| problem.reason() != Reason::Conflict);
         let loading = || Error::new(Reason::Loading, format!("{} is still loading", self.name));

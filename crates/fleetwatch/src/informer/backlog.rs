@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use crate::{CacheId, CacheStatus, DeleteCause, Event, Object};
 
-/// An [`Event`], with what merging and filtering need to know besides.
+/// An [`Event`], with the further details that merging and filtering need.
 #[derive(Clone, Debug)]
 pub(super) enum Delta {
     Added(Object),
@@ -37,7 +37,8 @@ impl Delta {
         Self::Deleted { old, last: None, cause }
     }
 
-    /// Appends the step from `old` to `new`, which share a name. `cause` is for a changed UID.
+    /// Appends the deltas that lead from `old` to `new`, which have the same name. If their UIDs
+    /// differ, `old` is deleted with `cause`.
     pub(super) fn replace(
         old: Option<Object>,
         new: Object,
@@ -70,7 +71,8 @@ impl From<Delta> for Event {
 /// A delta, and the cache that it came from.
 pub(super) type Queued = (CacheId, Delta);
 
-/// A plain queue until it passes its limit; from then until it is empty, a merging one.
+/// It is a plain queue until it passes its limit. From then on it merges the events of each object,
+/// until it is empty again.
 #[derive(Debug)]
 pub(super) enum Backlog {
     Plain(VecDeque<Queued>),
@@ -91,7 +93,8 @@ impl Backlog {
         }
     }
 
-    /// The limit is checked first, so a long list does not by itself count as lagging.
+    /// Queues the deltas. The limit is checked before they are added, so that one long list does
+    /// not make a subscriber count as lagging.
     pub(super) fn extend(&mut self, deltas: impl Iterator<Item = Queued>, limit: usize) {
         match self {
             Self::Plain(queued) if queued.len() < limit => queued.extend(deltas),
@@ -118,10 +121,11 @@ impl Backlog {
     }
 }
 
-/// At most one entry for each object that was delivered or is current, and two for each cache.
+/// A queue that merges. It has at most one entry for each object that was delivered or is current,
+/// and two for each cache.
 ///
-/// A change names the very object that it replaces, so entries are found by address. That keeps
-/// apart the copies that overlapping caches hold under one name.
+/// An update or a delete carries the very allocation that it replaces, so entries are found by an
+/// object's address. That keeps apart the copies that overlapping caches hold under one name.
 #[derive(Debug, Default)]
 pub(super) struct Merged {
     deltas: BTreeMap<u64, Queued>,
@@ -172,7 +176,8 @@ impl Merged {
         Some((cache, delta))
     }
 
-    /// Removes the entry that leads to `newest`. Gives its place, and the version delivered before.
+    /// Removes the queued add or update whose new version is `newest`. Returns its position, and
+    /// the version that the subscriber last received, if any.
     fn take_object(&mut self, newest: &Object) -> Option<(u64, Option<Object>)> {
         let at = self.by_newest.remove(&newest.address())?;
         match self.deltas.remove(&at)?.1 {
@@ -181,7 +186,8 @@ impl Merged {
         }
     }
 
-    /// Removes the cache's queued state. Says whether the subscriber has yet to hear of the cache.
+    /// Removes the cache's queued state. Returns `true` if that was the first state, so that the
+    /// subscriber has not heard of the cache yet.
     fn take_first_state(&mut self, cache: &CacheId) -> bool {
         let queued = self.by_cache.remove(cache).and_then(|at| self.deltas.remove(&at));
         matches!(queued, Some((_, Delta::State { first: true, .. })))

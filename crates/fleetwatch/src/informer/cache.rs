@@ -42,15 +42,15 @@ struct Inner {
     mailboxes: Vec<Arc<Mailbox>>,
     condition: Condition,
     counts: Counts,
-    /// Whether it stands in for a cluster-wide list that is forbidden.
+    /// Whether it watches one namespace because the list of all namespaces is forbidden.
     is_fallback: bool,
-    /// A watch from this version would bring all that the objects lack.
+    /// The resource version from which a watch would bring the objects up to date.
     version: Option<String>,
     /// Whether it has changed since it was saved.
     is_unsaved: AtomicBool,
 }
 
-/// What a subscriber knew of a cache when it stopped listening.
+/// The objects and the status of a cache at the moment when a subscriber was detached from it.
 pub(super) struct DetachedCache {
     objects: Store,
     status: CacheStatus,
@@ -136,7 +136,8 @@ impl Cache {
         inner.mailboxes.push(Arc::clone(mailbox));
     }
 
-    /// As [`attach`](Self::attach), but hands over the present instead of queueing it.
+    /// As [`attach`](Self::attach), but returns the present objects and status instead of queueing
+    /// them.
     pub(super) fn capture(&self, mailbox: &Arc<Mailbox>, objects: &mut Vec<Object>) -> CacheStatus {
         let mut inner = self.inner.write();
         inner.mailboxes.push(Arc::clone(mailbox));
@@ -165,7 +166,8 @@ impl Cache {
 }
 
 impl DetachedCache {
-    /// The events that tell a subscriber that all of it is gone.
+    /// The events that tell the subscriber that every object is unwatched, and that the cache is
+    /// detached.
     pub(super) fn into_deletes(self) -> Vec<Delta> {
         let gone = self.objects.iter().map(|old| Delta::gone(old.clone(), DeleteCause::Unwatched));
         gone.chain([Delta::Detached(self.status)]).collect()

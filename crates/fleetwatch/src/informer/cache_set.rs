@@ -1,6 +1,6 @@
 //! A changing set of caches, as an [`Informer`](crate::Informer) sees it.
 //!
-//! Locks are taken in this order: registry, manager, view, subscriber, cache, mailbox.
+//! Locks are taken in this order: registry, manager, cache set, subscriber, cache, mailbox.
 
 mod lookup;
 mod wait;
@@ -38,7 +38,7 @@ struct CountedCache {
 pub(super) type Capture = (Vec<Object>, Vec<CacheStatus>);
 
 impl CacheSet {
-    /// An empty view, which closes when `host` stops.
+    /// An empty set, which closes when `host` stops.
     pub(crate) fn new(host: &Arc<Host>) -> Arc<Self> {
         let (state, closed) = (RwLock::default(), CancellationToken::new());
         let cache_set = Arc::new(Self { host: Arc::clone(host), state, closed });
@@ -68,7 +68,7 @@ impl CacheSet {
         state.caches.get(cluster).into_iter().flatten().map(|c| Arc::clone(&c.cache)).collect()
     }
 
-    /// Looks at the caches of one cluster, under the view's lock.
+    /// Looks at the caches of one cluster, under the set's lock.
     pub(crate) fn with_caches_of<T>(
         &self,
         cluster: &str,
@@ -100,7 +100,9 @@ impl CacheSet {
         }
     }
 
-    /// The subscriber must have [entered](Subscriber::add_cache_set), and be new if there is a `capture`.
+    /// Attaches the subscriber to every cache. The caller must have
+    /// [counted](Subscriber::add_cache_set) this set for it. With a `capture`, which takes a new
+    /// subscriber, the present objects go there instead of being queued.
     pub(super) fn subscribe(
         &self,
         subscriber: &Arc<Subscriber>,
@@ -154,7 +156,8 @@ impl CacheSetState {
         for CountedCache { cache, count } in self.caches.values().flatten() {
             subscriber.add_references(cache, -count);
         }
-        // If this was its last view, there is then nothing to settle.
+        // If this was the subscriber's last cache set, this detaches it from everything, and the
+        // next line has nothing to do.
         subscriber.remove_cache_set();
         self.caches.keys().for_each(|cluster| subscriber.sync_attachments(cluster, false));
     }
@@ -177,7 +180,8 @@ impl CacheSetState {
     }
 }
 
-/// Changes to the caches that views hold of one cluster. Readers and subscribers see the net result.
+/// Changes to the caches that several cache sets hold of one cluster. They are collected here, so
+/// that readers and subscribers see only the net result.
 #[derive(Default)]
 #[must_use]
 pub(crate) struct CacheSetUpdate {
@@ -196,7 +200,8 @@ impl CacheSetUpdate {
         self.cache_sets[at].1.extend(changes);
     }
 
-    /// With `replay`, subscribers hear again of each cache that was touched and stays.
+    /// Applies the changes. With `replay`, subscribers hear again of the objects in each cache that
+    /// was affected but stays.
     pub(crate) fn commit(self, cluster: &Arc<str>, replay: bool) {
         let (mut subscribers, mut seen) = (Vec::new(), HashSet::default());
         for (cache_set, mut changes) in self.cache_sets {

@@ -26,7 +26,8 @@ pub(crate) struct Collection {
 }
 
 impl Collection {
-    /// Without a version the list is consistent. At version `0` it could bring back the deleted.
+    /// A request for one page of a list. It names no resource version, which makes the list
+    /// consistent. A list at version `0` may be stale, and so could bring back deleted objects.
     pub(crate) fn list(
         &self,
         limit: Option<usize>,
@@ -39,7 +40,8 @@ impl Collection {
         )
     }
 
-    /// A watch from `version`, which if it is empty means from now; or else a streaming list.
+    /// A request for a watch from `version`, where an empty version means from now. With `None` it
+    /// is a request for a streaming list.
     pub(crate) fn follow(
         &self,
         version: Option<&str>,

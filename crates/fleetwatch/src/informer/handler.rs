@@ -58,7 +58,7 @@ const LAST_EVENTS_TIMEOUT: Duration = Duration::from_mins(1);
 pub struct Handler {
     callback: Callback,
     resync: Duration,
-    /// The identity.
+    /// Clones share this, which is what makes them the same handler.
     dispatcher: Arc<Mutex<Weak<Dispatcher>>>,
 }
 
@@ -119,8 +119,9 @@ impl Handler {
     pub(super) fn register(&self, informer: &Informer) -> Registration {
         let host = informer.cache_set.host();
         let mut current = self.dispatcher.lock();
-        // One whose informers have all ended is used again, since it may still be delivering
-        // their deletes. Those must not overtake the adds of a member that has come back.
+        // A dispatcher whose informers have all ended is used again, since it may still be
+        // delivering their deletes. A new one could deliver the adds of a member that has come back
+        // before those deletes.
         let dispatcher = current.upgrade().unwrap_or_else(|| {
             let subscriber = Subscriber::new(&host.context, Replacement::AsUpdates);
             Arc::new(Dispatcher {
@@ -165,7 +166,8 @@ impl Registration {
         let Informer { cache_set, subject, .. } = &self.subscription.informer;
         let key = (Arc::as_ptr(&self.dispatcher).addr(), subject.clone());
         if cache_set.host().add_detached(key.clone()) {
-            // The host's own tasks are cancelled at the start of a stop, before the last events.
+            // This is not spawned among the host's tasks, because a stop cancels those before the
+            // handler has had its last events.
             cache_set.host().tasks.runtime().spawn(self.keep(key));
         }
     }
@@ -176,7 +178,8 @@ impl Registration {
         cache_set.closed().await;
         cache_set.host().remove_detached(&key);
         drop(subscription);
-        // Otherwise another registration keeps the handler.
+        // If the handler has another registration, that keeps it running, and there is nothing to
+        // wait for.
         if !dispatcher.subscriber.has_cache_sets() {
             let _ = timeout(LAST_EVENTS_TIMEOUT, dispatcher.running.closed()).await;
         }

@@ -8,14 +8,17 @@ use parking_lot::{Mutex, RwLock};
 use super::{Membership, Subject};
 use crate::context::{Context, Signal, Tasks};
 
-/// A registration that its owner has let go of: the address of its dispatcher, and what it hears.
+/// Identifies a detached registration, by the address of its handler's dispatcher and by what it
+/// listens to.
 pub(super) type Detached = (usize, Subject);
 
-/// What a host needs of its views.
+/// How a host closes its cache sets when it stops.
 pub(super) trait Close: Send + Sync + 'static {
     fn close(&self);
 }
 
+/// The registry or the manager that owns some informers, with the tasks and the signal that they
+/// use.
 #[derive(Debug)]
 pub(crate) struct Host {
     pub(crate) context: Arc<Context>,
@@ -57,7 +60,7 @@ impl Host {
         !self.tasks.has_parent()
     }
 
-    /// Has `cache_set` closed when the host stops, or now if it has.
+    /// Has `cache_set` closed when the host stops, or closes it now if the host has stopped.
     pub(super) fn close_on_stop(&self, cache_set: &Arc<impl Close>) {
         let mut cache_sets = self.cache_sets.lock();
         if cache_sets.len() == cache_sets.capacity() {
@@ -70,7 +73,8 @@ impl Host {
         }
     }
 
-    /// Notes a detached registration. Returns whether it is the first of its kind.
+    /// Notes a detached registration. Returns `false` if the handler is already detached for the
+    /// same subject.
     pub(super) fn add_detached(&self, registration: Detached) -> bool {
         self.detached.lock().insert(registration)
     }
@@ -95,7 +99,7 @@ impl Host {
         *self.membership.write() = membership;
     }
 
-    /// Call after cancelling the tasks.
+    /// Ends every informer of this host. Call it after cancelling the tasks.
     pub(crate) fn close_cache_sets(&self) {
         let cache_sets = std::mem::take(&mut *self.cache_sets.lock());
         cache_sets.iter().filter_map(Weak::upgrade).for_each(|cache_set| cache_set.close());

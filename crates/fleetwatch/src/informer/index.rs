@@ -91,8 +91,9 @@ type Objects = HashMap<usize, Object>;
 
 /// One index of one cache.
 ///
-/// The user's function may not run under the cache's lock, so a new object is first `unindexed`.
-/// A query looks at those one by one, and is therefore never behind the store.
+/// The user's function must not run under the cache's lock, so a new object is first kept as
+/// `unindexed`. A query runs the function on those objects itself, and is therefore never behind
+/// the cache.
 pub(super) struct IndexTable {
     index: Weak<Function>,
     unindexed: Objects,
@@ -118,7 +119,7 @@ impl IndexTable {
         self.index.strong_count() == 0
     }
 
-    /// Its index, if there are objects to file.
+    /// The table's index, if it has unindexed objects.
     pub(super) fn behind(&self) -> Option<Index> {
         (!self.unindexed.is_empty()).then(|| self.index.upgrade().map(Index)).flatten()
     }
@@ -140,7 +141,8 @@ impl IndexTable {
         }
     }
 
-    /// Does nothing if the object has been filed or replaced since it was handed out.
+    /// Indexes the object under `values`. It does nothing if the object has been indexed or
+    /// replaced since those were worked out.
     pub(super) fn insert(&mut self, object: &Object, values: &[String]) {
         if self.unindexed.remove(&object.address()).is_none() {
             return;
@@ -175,7 +177,7 @@ impl IndexTable {
     }
 }
 
-/// A table keeps the room of its largest size unless it is told otherwise.
+/// Frees the memory of a map that has become mostly empty. A map never does that by itself.
 fn shrink<K: Eq + Hash, V>(table: &mut HashMap<K, V>) {
     if table.len() < table.capacity() / 8 && table.capacity() > 64 {
         table.shrink_to(table.len() * 2);

@@ -15,7 +15,7 @@ use crate::{
     context::{Context, Counters},
 };
 
-/// Caches push and never wait. It has one consumer.
+/// Caches push events into it, and never have to wait. It has one consumer.
 pub(super) struct Mailbox {
     queue: Mutex<Queue>,
     limit: usize,
@@ -73,9 +73,10 @@ impl Mailbox {
         wake.into_iter().for_each(Waker::wake);
     }
 
-    /// Opens the queue, or keeps it open. Returns whether that calls for a new consumer.
+    /// Opens the queue, or keeps it open. Returns `true` if it has no consumer, so that the caller
+    /// has to start one.
     ///
-    /// Lanes that the last one has claimed stay with it until they are empty.
+    /// The lanes that the previous consumer has claimed stay with it until they are empty.
     pub(super) fn open(&self) -> bool {
         std::mem::replace(&mut self.queue.lock().phase, Phase::Open) == Phase::Closed
     }

@@ -23,12 +23,14 @@ impl Membership {
         }
     }
 
-    /// Whether there is nothing left to wait for but a repair.
+    /// Whether every source has answered, so that waiting longer would help only if a failure is
+    /// repaired.
     pub(crate) fn is_settled(&self) -> bool {
         matches!(self, Self::Known | Self::Incomplete(_))
     }
 
-    /// The same, for a question about one member that is known. Others are then of no concern.
+    /// The membership for a question about one known member. Other members that may be missing do
+    /// not affect such a question.
     pub(crate) fn of_known_member(self) -> Self {
         match self {
             Self::Incomplete(_) => Self::Known,

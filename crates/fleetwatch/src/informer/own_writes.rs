@@ -9,7 +9,8 @@ use crate::{CacheState, Error, Key, Object, Reason};
 
 const LIMIT: Duration = Duration::from_secs(10);
 
-/// A write usually shows within milliseconds. To be woken instead would cost every event of every cache.
+/// The cache is polled, because a write usually shows within milliseconds, and waking the waiter
+/// would add a cost to every event of every cache.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
@@ -42,7 +43,8 @@ impl Informer {
     /// As [`wait_for_version`](Self::wait_for_version).
     pub async fn wait_for_deletion(&self, object: &Object) -> Result<(), Error> {
         let key = object.key();
-        // A cache that has yet to hear of the object lacks it too.
+        // Without this wait, a cache that has not heard of the object yet would seem to show its
+        // deletion.
         self.wait_for_version(&key, object.resource_version()).await?;
         self.wait_until(&key, || match self.get(&key) {
             Lookup::Found(now) => now.uid() != object.uid() || now.is_deleting(),

@@ -45,8 +45,9 @@ impl Negotiator {
         Arc::new(Self { context: Arc::clone(context), fallbacks: Mutex::default() })
     }
 
-    /// `None` calls for JSON. The JSON of an object differs between versions of Kubernetes, so it
-    /// cannot be made for a server whose version is unknown.
+    /// Returns `None` if the request should ask for JSON. The JSON of an object differs between
+    /// versions of Kubernetes, so protobuf cannot be converted for a server whose version is
+    /// unknown.
     pub(super) fn choose(
         self: &Arc<Self>,
         cluster: &Arc<str>,
@@ -113,7 +114,8 @@ struct Conversion {
 }
 
 impl Conversion {
-    /// The chunk is empty if only a part of an object has arrived, which still shows progress.
+    /// The next chunk of JSON. It is empty if only a part of an object has arrived, which still
+    /// tells the caller that the response is making progress.
     async fn next(&mut self) -> Result<Option<Bytes>, Error> {
         if let Some(failure) = self.failure.take() {
             return Err(failure);
@@ -138,7 +140,7 @@ impl Conversion {
             }
         }
         match input.len() {
-            // Even an empty view keeps the connection's read buffer alive.
+            // Even an empty slice of a `Bytes` keeps the connection's read buffer alive.
             0 => self.input = Bytes::new(),
             left => self.input.advance(self.input.len() - left),
         }

@@ -48,10 +48,11 @@ use crate::{
     object::Packer,
 };
 
-/// A watch that fails this often at one version, for no fault of the link, is stuck on an event.
+/// A watch that fails this often at one version, while the connection is fine, is stuck on an
+/// event. The cache is then listed again.
 const MAX_FAILED_RESUMES: u32 = 3;
 
-/// The member's side of a reflector.
+/// What a reflector needs from its member.
 pub(crate) trait Upstream: Send + Sync + 'static {
     /// Any HTTP status is `Ok`.
     fn send(
@@ -59,10 +60,11 @@ pub(crate) trait Upstream: Send + Sync + 'static {
         request: Request<Body>,
     ) -> impl Future<Output = Result<Response<ResponseBody>, Error>> + Send;
 
-    /// Waits until the server answers, and is the same cluster. Tells of each failure meanwhile.
+    /// Waits until the server answers and is known to be the same cluster. Calls `failed` for each
+    /// probe that fails meanwhile.
     fn ready(&self, failed: impl FnMut(&Error) + Send) -> impl Future<Output = ()> + Send;
 
-    /// What tells this cluster from any other that has had the member's name.
+    /// A text that tells this cluster from any other that has had the member's name.
     fn identity(&self) -> String;
 
     /// The minor version of the server's Kubernetes, if that is known.
@@ -80,11 +82,11 @@ pub(crate) trait Upstream: Send + Sync + 'static {
     /// The next reason, from now on, to abandon open requests.
     fn interruption(&self) -> BoxFuture<'static, Interruption>;
 
-    /// Lets the member act on a failure, and add its advice, before it shows. The member may end
-    /// the reflector.
+    /// Lets the member act on a failure, and add its advice to the error, before the cache shows
+    /// it. If the member ends the reflector instead, this never returns.
     fn handle_failure(&self, error: Error) -> impl Future<Output = Error> + Send;
 
-    /// Says that the cache has listed, or else failed.
+    /// Tells the member that the cache has listed, or that it has failed.
     fn settled(&self, listed: bool);
 }
 
@@ -96,7 +98,7 @@ pub(crate) enum Interruption {
     Lost(Error),
 }
 
-/// What the caches of one member share.
+/// The limits that the reflectors of one member share, and what they have learnt about its server.
 #[derive(Debug)]
 pub(crate) struct MemberContext {
     context: Arc<Context>,
@@ -120,7 +122,7 @@ impl MemberContext {
 }
 
 enum ReflectorState {
-    /// For the server to be known to answer.
+    /// Waiting until the server is known to answer.
     Waiting,
     Listing,
     Resuming(String),
@@ -139,7 +141,8 @@ enum Versioning {
     Unversioned,
 }
 
-/// What a reflector reads from, which a check of the cache shares with the running watch.
+/// Lists and watches one resource. The reflector shares it with the check of its cache, which runs
+/// beside the watch.
 struct ListWatcher<U> {
     upstream: U,
     cache: Arc<Cache>,
@@ -152,19 +155,20 @@ pub(crate) struct Reflector<U> {
     packer: Packer,
     /// The cache's share of the member's budget.
     reservation: Reservation,
-    /// Every change up to this version is in the cache. `None` calls for a list.
+    /// Every change up to this version is in the cache. With `None`, the cache has to be listed.
     version: Option<String>,
     versioning: Versioning,
     /// Whether the server has been seen to send this resource's watches a bookmark every minute.
     has_bookmarks: bool,
     /// [`Upstream::address_changes`] when the cache was last listed or watched.
     address_changes: u64,
-    /// Whether the cache has been without a watch in a way that its state does not show as a failure.
+    /// Whether the next watch needs a check although the cache shows no failure, as after a restore
+    /// or a startup retry.
     needs_check: bool,
-    /// Lasts until the first watch is open.
+    /// These retries end when the first watch is open.
     startup_retries: StartupRetries,
     backoff: Backoff,
-    /// Since the version last advanced.
+    /// How many watches have failed since the version last advanced.
     failed_resumes: u32,
     checks: Checks,
 }
@@ -199,7 +203,8 @@ impl<U: Upstream> Reflector<U> {
         let mut state = ReflectorState::Waiting;
         let mut interruption = None;
         let mut check = pending().boxed();
-        // What a check has left for the next watch to explain.
+        // Differences that a check found while the watch was silent. The next watch may yet bring
+        // the events that explain them.
         let mut unexplained: Option<Differences> = None;
         loop {
             match state {
@@ -207,7 +212,8 @@ impl<U: Upstream> Reflector<U> {
                 ReflectorState::Listing | ReflectorState::Resuming(_) => {
                     interruption.get_or_insert_with(|| self.list_watcher.upstream.interruption());
                 }
-                // A check outlives a clean end of the watch, which may come sooner than its own.
+                // A check is not started again after a clean end of the watch. It goes on under the
+                // next watch, since it may take longer than one watch lasts.
                 ReflectorState::Watching(_) if self.has_lost_contact() => {
                     unexplained = None;
                     check = self.checks.start(&self.list_watcher, self.version.as_deref());
@@ -277,7 +283,8 @@ impl<U: Upstream> Reflector<U> {
                 Ok(match (stream, version) {
                     (Some(stream), _) => ReflectorState::Watching(Box::new(stream)),
                     (None, Some(version)) => ReflectorState::Resuming(version),
-                    // Only now is it known that the watch has to come first.
+                    // The list has shown that this resource has no versions. So it is listed again,
+                    // this time with a watch opened first.
                     (None, None) => ReflectorState::Listing,
                 })
             }
@@ -300,7 +307,8 @@ impl<U: Upstream> Reflector<U> {
                 let pause = self.fail(error).await;
                 tokio::select! {
                     biased;
-                    // New credentials may be the cure, and an outage is waited out elsewhere.
+                    // An interruption ends the pause. New credentials may cure the failure, and
+                    // during an outage the member's probes set the pace.
                     _ = interruption => self.backoff.reset(),
                     () = sleep(pause) => {}
                 }
@@ -309,7 +317,8 @@ impl<U: Upstream> Reflector<U> {
         }
     }
 
-    /// Whether the watch that has just opened may be on another history than the cache.
+    /// Whether the cache may have missed a restore of etcd before the watch that has just opened,
+    /// and so needs a check.
     fn has_lost_contact(&mut self) -> bool {
         let address_changes = self.list_watcher.upstream.address_changes();
         let has_moved =
@@ -330,7 +339,7 @@ impl<U: Upstream> Reflector<U> {
         if was_down {
             // The member's own backoff has paced the attempts.
             self.backoff.reset();
-            // A cache with data is only as good as new once its watch runs again.
+            // A cache that has data stays `Stale` until its watch runs again.
             if !cache.state().has_data() {
                 cache.recover();
                 self.startup_retries = StartupRetries::default();
@@ -360,12 +369,14 @@ impl<U: Upstream> Reflector<U> {
         }
         let ceiling = member_context.context.options.retry_interval * policy.intervals;
         let pause = match error.reason() {
-            // Another attempt costs a whole list, and will not fit any sooner.
+            // Another attempt costs a whole list, and retrying sooner would not make the objects
+            // fit.
             Reason::TooLarge => ceiling,
             _ => self.backoff.after(&error, ceiling),
         };
         if error.reason() == Reason::NotServed {
-            // Only the member, which also reads discovery, can say that a resource is gone.
+            // A 404 alone does not prove that the resource is gone. Only the member reports that,
+            // once discovery agrees.
             error = Error::new(Reason::ServerError, error.message());
         }
         cache.fail(error);
@@ -375,7 +386,7 @@ impl<U: Upstream> Reflector<U> {
 }
 
 impl<U: Upstream> ListWatcher<U> {
-    /// Ends a restore, and perhaps moves the cache to a later version.
+    /// Marks a restored cache as caught up, at `version` if one is given.
     fn confirm(&self, version: Option<String>) {
         self.cache.confirm(version);
         self.upstream.settled(true);
@@ -413,6 +424,8 @@ impl<U: Upstream> ListWatcher<U> {
 /// How to go on after a failure.
 struct RetryPolicy {
     relist: bool,
+    /// Whether the failure may come from an event after the cache's version, and so counts towards
+    /// [`MAX_FAILED_RESUMES`].
     suspects_version: bool,
     /// The longest pause, in retry intervals.
     intervals: u32,
@@ -424,9 +437,11 @@ impl RetryPolicy {
         match reason {
             Reason::Unreachable | Reason::Unauthorized => Self { intervals: 1, ..resume },
             Reason::Expired => Self { relist: true, ..resume },
-            // A definition that comes back is another one, with objects of its own.
+            // If the CRD is created again, its objects are new ones, so the old version is of no
+            // use.
             Reason::NotServed => Self { relist: true, ..resume },
-            // The watch would stop at the same event, and never reach the deletes behind it.
+            // A resumed watch would stop at the same event again, and never reach the later deletes
+            // that make room.
             Reason::TooLarge => Self { relist: true, intervals: 12, ..resume },
             Reason::InvalidResponse | Reason::ServerError | Reason::Rejected => {
                 Self { suspects_version: true, ..resume }

@@ -17,7 +17,8 @@ pub(super) fn name_of(object: &Object) -> Name<'_> {
     (object.namespace(), object.name())
 }
 
-/// The version alone would not do: a restored etcd hands out the same versions again.
+/// Whether `object` has this resource version and this content. The version alone is not enough,
+/// because a restored etcd hands out the same versions again.
 pub(super) fn is_version(object: &Object, resource_version: &str, digest: u64) -> bool {
     object.digest() == digest && object.resource_version() == resource_version
 }
@@ -65,7 +66,7 @@ impl Store {
         self.byte_count.bytes_with(object, self.get(name_of(object)))
     }
 
-    /// Takes note that objects have shrunk.
+    /// Counts the bytes again, after objects have been repacked.
     pub(super) fn recount(&mut self) {
         self.byte_count = ByteCount::default();
         self.table.iter().for_each(|object| self.byte_count.add(object));
@@ -110,7 +111,7 @@ impl Store {
 /// Names beyond this many are only counted, so that a server cannot fill memory with them.
 const MAX_SKIPPED_NAMES: usize = 1000;
 
-/// The objects that exist but could not be taken in.
+/// The objects that exist but could not be cached.
 #[derive(Debug, Default)]
 pub(super) struct Skipped {
     names: BTreeSet<(Option<String>, String)>,

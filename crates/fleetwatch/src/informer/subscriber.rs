@@ -12,10 +12,12 @@ use parking_lot::Mutex;
 use super::{Cache, backlog::Backlog, mailbox::Mailbox};
 use crate::{CacheId, CacheStatus, Object, context::Context};
 
-/// One consumer of events. Any number of views can want the same cache for it.
+/// One consumer of events. It may listen through several cache sets, and is attached only once to a
+/// cache that they have in common.
 ///
-/// A change has two steps. [`add_references`](Self::add_references) counts, and [`sync_attachments`](Self::sync_attachments) acts on the
-/// net result, so a cache that one view drops as another takes it up is never interrupted.
+/// A change has two steps. [`add_references`](Self::add_references) only counts, and
+/// [`sync_attachments`](Self::sync_attachments) acts on the net result. So a cache that one set
+/// drops while another takes it up stays attached.
 pub(super) struct Subscriber {
     mailbox: Arc<Mailbox>,
     replacement: Replacement,
@@ -33,7 +35,7 @@ pub(super) enum Replacement {
 #[derive(Default)]
 struct SubscriberState {
     attachments: IndexMap<CacheId, Attachment>,
-    /// The caches whose counts have changed since their cluster was last settled.
+    /// By cluster, the caches whose references have changed since its attachments were last synced.
     touched: HashMap<Arc<str>, Vec<CacheId>>,
     cache_sets: usize,
 }
@@ -58,7 +60,8 @@ impl Subscriber {
         &self.mailbox
     }
 
-    /// A whole lane, which holds all of a [`sync_attachments`](Self::sync_attachments) or none of it.
+    /// Takes all the events of one cluster. They include either all of those from a
+    /// [`sync_attachments`](Self::sync_attachments), or none.
     pub(super) fn poll_lane(&self, cx: &task::Context<'_>) -> Poll<Option<Backlog>> {
         let _no_sync_in_progress = self.state.lock();
         self.mailbox.poll_lane(cx)
@@ -68,19 +71,20 @@ impl Subscriber {
         self.state.lock().attachments.get(cache.id()).is_some_and(|attachment| attachment.attached)
     }
 
-    /// Whether some view still feeds it.
+    /// Whether it still listens to some cache set.
     pub(super) fn has_cache_sets(&self) -> bool {
         self.state.lock().cache_sets > 0
     }
 
-    /// Counts one more view. Returns whether the mailbox needs a consumer, having none.
+    /// Counts one more cache set. Returns `true` if the mailbox has no consumer, so that the caller
+    /// has to start one.
     pub(super) fn add_cache_set(&self) -> bool {
         let mut state = self.state.lock();
         state.cache_sets += 1;
         self.mailbox.open()
     }
 
-    /// Counts one view less. The last one ends the mailbox, without further events.
+    /// Counts one cache set less. After the last one, the mailbox is closed without further events.
     pub(super) fn remove_cache_set(&self) {
         let mut state = self.state.lock();
         state.cache_sets -= 1;
@@ -105,7 +109,7 @@ impl Subscriber {
         }
     }
 
-    /// Attaches a cache that is new to it, handing over its present instead of queueing that.
+    /// Attaches a new cache, and returns its present objects and status instead of queueing them.
     pub(super) fn capture(&self, cache: &Arc<Cache>, objects: &mut Vec<Object>) -> CacheStatus {
         let mut state = self.state.lock();
         state
@@ -114,8 +118,8 @@ impl Subscriber {
         cache.capture(&self.mailbox, objects)
     }
 
-    /// Attaches and detaches the caches of one cluster. With `replay`, one that was touched but
-    /// stays is replayed.
+    /// Attaches and detaches the caches of one cluster, as their references now require. With
+    /// `replay`, a cache whose references have changed but that stays attached is replayed.
     pub(super) fn sync_attachments(&self, cluster: &Arc<str>, replay: bool) {
         let mut state = self.state.lock();
         let (mut leaving, mut joining) = (Vec::new(), Vec::new());

@@ -90,7 +90,7 @@ impl Decoder {
         self.chunk.advance(used);
         self.bytes_since_frame = self.bytes_since_frame.saturating_add(used);
         if self.chunk.is_empty() {
-            // Even an empty view keeps the connection's read buffer alive.
+            // Even an empty slice of a `Bytes` keeps the connection's read buffer alive.
             self.chunk = Bytes::new();
         }
         let Some(found) = found.map_err(|problem| self.invalid(problem))? else {

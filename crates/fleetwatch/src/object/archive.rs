@@ -15,7 +15,8 @@ use super::{
 };
 use crate::state_dir::{Editor, FileName, Folder, RecordReader, RecordWriter, damaged};
 
-/// The first byte of a record. An object has the last template before it.
+/// The first byte of a record says what it is. An object's template is the last one before it in
+/// the file.
 const TEMPLATE: u8 = b'T';
 const OBJECT: u8 = b'O';
 

@@ -1,7 +1,8 @@
 //! Dictionaries, shared by all clusters that cache one resource with one projection.
 //!
-//! A [`DictionarySet`] sees every body that is packed. Its [`Reservoir`] keeps a sample of them, its
-//! [`Schedule`] says when a new dictionary might pay, and [`training`] finds out whether it does.
+//! A [`DictionarySet`] sees every body that is packed. Its [`Reservoir`] keeps a sample of them,
+//! its [`Schedule`] says when a new dictionary might save memory, and [`training`] finds out
+//! whether it does.
 
 mod reservoir;
 mod schedule;
@@ -44,8 +45,8 @@ const REVIEW_INTERVAL: usize = 32;
 /// The dictionaries of one registry. It keeps none alive itself.
 pub(crate) struct DictionaryPool {
     sets: Mutex<HashMap<(GroupResource, Projection), Weak<DictionarySet>>>,
-    /// Training takes a core and several megabytes, so there is one turn for all resources.
-    turn: Arc<Semaphore>,
+    /// Training takes a core and several megabytes, so only one resource trains at a time.
+    training_permit: Arc<Semaphore>,
 }
 
 impl DictionaryPool {
@@ -57,8 +58,10 @@ impl DictionaryPool {
         let key = (resource.clone(), projection.clone());
         let mut sets = self.sets.lock();
         sets.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let dictionary_set =
-                Arc::new(DictionarySet { turn: Arc::clone(&self.turn), state: Mutex::default() });
+            let dictionary_set = Arc::new(DictionarySet {
+                training_permit: Arc::clone(&self.training_permit),
+                state: Mutex::default(),
+            });
             if sets.len() == sets.capacity() {
                 sets.retain(|_, dictionary_set| dictionary_set.strong_count() > 0);
             }
@@ -70,7 +73,7 @@ impl DictionaryPool {
 
 impl Default for DictionaryPool {
     fn default() -> Self {
-        Self { sets: Mutex::default(), turn: Arc::new(Semaphore::new(1)) }
+        Self { sets: Mutex::default(), training_permit: Arc::new(Semaphore::new(1)) }
     }
 }
 
@@ -92,7 +95,7 @@ pub(super) struct Current {
 ///
 /// Nothing is packed or trained under its lock, so one cluster cannot hold up another.
 pub(super) struct DictionarySet {
-    turn: Arc<Semaphore>,
+    training_permit: Arc<Semaphore>,
     state: Mutex<TrainingState>,
 }
 
@@ -100,7 +103,8 @@ pub(super) struct DictionarySet {
 struct TrainingState {
     current: Option<Current>,
     dictionaries: Vec<Weak<Dictionary>>,
-    /// Every template and packer holds one of these, so their reference counts tell how many live.
+    /// Every template and every packer holds one of these, so their reference counts tell how many
+    /// templates are alive.
     origins: Vec<Weak<Origin>>,
     reservoir: Reservoir,
     schedule: Schedule,
@@ -156,9 +160,9 @@ impl DictionarySet {
         // A review visits every origin, so more origins mean fewer reviews.
         if state.since_review >= REVIEW_INTERVAL.max(state.origins.len() / 2)
             && state.review(ListPhase::Streaming)
-            && let Ok(turn) = Arc::clone(&self.turn).try_acquire_owned()
+            && let Ok(training_permit) = Arc::clone(&self.training_permit).try_acquire_owned()
         {
-            self.train(&mut state, turn);
+            self.train(&mut state, training_permit);
         }
     }
 
@@ -168,21 +172,25 @@ impl DictionarySet {
                 if !self.state.lock().is_unsettled() {
                     return;
                 }
-                // Training ends by giving back the turn, so this also waits for that.
-                let Ok(turn) = Arc::clone(&self.turn).acquire_owned().await else { return };
+                // A training that is under way holds the permit until it ends, so this also waits
+                // for that.
+                let Ok(training_permit) = Arc::clone(&self.training_permit).acquire_owned().await
+                else {
+                    return;
+                };
                 let mut state = self.state.lock();
                 state.training = None;
                 if !state.review(ListPhase::EndOfList) {
                     return;
                 }
-                self.train(&mut state, turn);
+                self.train(&mut state, training_permit);
             }
         };
         // Past the timeout the list's objects stay as they are, which only costs memory.
         let _ = tokio::time::timeout(SETTLE_TIMEOUT, settled).await;
     }
 
-    fn train(self: &Arc<Self>, state: &mut TrainingState, turn: OwnedSemaphorePermit) {
+    fn train(self: &Arc<Self>, state: &mut TrainingState, training_permit: OwnedSemaphorePermit) {
         let Ok(runtime) = Handle::try_current() else { return };
         state.schedule.attempt();
         let job = Job {
@@ -193,7 +201,7 @@ impl DictionarySet {
         };
         let dictionary_set = Arc::downgrade(self);
         state.training = Some(runtime.spawn_blocking(move || {
-            let _turn = turn;
+            let _turn = training_permit;
             let outcome = job.run();
             if let Some(dictionary_set) = dictionary_set.upgrade() {
                 dictionary_set.conclude(outcome);
@@ -213,7 +221,8 @@ impl DictionarySet {
             state.current = Some(Current { encoder: Arc::clone(&encoder), ratio });
             state.reservoir.take()
         };
-        // Otherwise the samples would keep old dictionaries alive.
+        // The samples are packed again with the new dictionary, or they would keep the old ones
+        // alive.
         let samples = samples.iter().map(|sample| sample.repack(&encoder)).collect();
         self.state.lock().reservoir.restore(samples);
     }

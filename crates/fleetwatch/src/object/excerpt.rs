@@ -24,7 +24,8 @@ pub(crate) struct Excerpter {
     outline: Outline,
     /// The latest comes first.
     templates: Vec<Known>,
-    /// For an object whose template's excerpt will not do.
+    /// A buffer for an object that has to be unpacked, because its excerpt does not follow from its
+    /// template's.
     body: Vec<u8>,
     own: Excerpt,
 }
@@ -99,12 +100,12 @@ impl Excerpt {
     fn cut(&mut self, body: &[u8], outline: &Outline) {
         self.json.clear();
         self.editable_ranges.clear();
-        // A body has been checked, so this does not fail.
+        // This cannot fail, because the body was checked when it was scanned.
         self.take(body, &mut &*body, outline, true);
     }
 
-    /// Takes the value with which `input` starts. If it `is_last`, that is if nothing after it is
-    /// wanted, it is read no further than it has to be.
+    /// Reads the value at the start of `input`. `is_last` says that nothing after it is wanted, so
+    /// that reading can stop at its last wanted member.
     fn take(
         &mut self,
         body: &[u8],

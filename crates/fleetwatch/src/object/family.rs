@@ -54,7 +54,8 @@ impl Families {
     pub(super) fn trim(&mut self, live: usize) {
         if self.0.len() > 4 * live + MIN_TRIMMED {
             self.0.retain(|_, family| family.template.strong_count() > 0);
-            // Queued events may keep the deleted alive. Starting afresh beats sweeping each time.
+            // Queued events may keep the templates of deleted objects alive, so that the table is
+            // still too large. Emptying it is then cheaper than sweeping it at every call.
             if self.0.len() > 2 * live {
                 self.0.clear();
             }
@@ -67,7 +68,8 @@ impl Families {
         self.insert(keys(scanned), scanned.name(), template);
     }
 
-    /// The same for a restored object. Finding its owner would take unpacking it.
+    /// As [`set_template`](Self::set_template), for a restored object. The families by owner are
+    /// left out, since finding the owner would take unpacking the object.
     pub(super) fn restore(
         &mut self,
         namespace: Option<&str>,
@@ -105,7 +107,8 @@ impl Family {
             self.template.strong_count() == 1 && self.source_name == hash(scanned.name());
         let template = self.template.upgrade()?;
         let limit = match is_alone {
-            // A new template would free the old one, so here every byte of a patch is a loss.
+            // The template was made from an earlier version of this object, and a new template
+            // would free it. So a patch saves nothing here, and has to be small.
             true => template.size() / 5,
             false => (template.size() * 2 / 3).max(template.len / 10),
         };
@@ -114,7 +117,8 @@ impl Family {
     }
 }
 
-/// The nearest family comes first. The owner is looked for only if that one will not do.
+/// The keys of the object's families, the most similar first. The owner is read only if the first
+/// family has no template that fits.
 fn keys<'a>(scanned: &'a Scanned<'_>) -> impl Iterator<Item = u32> + 'a {
     let key = |name: &str| hash((scanned.namespace(), name));
     let by_owner = iter::once_with(|| owner(scanned)).flatten();

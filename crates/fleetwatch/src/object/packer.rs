@@ -71,7 +71,8 @@ impl Packer {
         Object(ThinArc::from_header_and_slice(header, &bytes))
     }
 
-    /// Lets go of what it has kept for objects that are gone, now that `live` are left.
+    /// Forgets the templates of objects that are gone. `live` is the number of objects that are
+    /// left.
     pub(crate) fn trim(&mut self, live: usize) {
         self.families.trim(live);
     }

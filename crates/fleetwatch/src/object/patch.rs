@@ -29,7 +29,8 @@ const ABSENT: u8 = 0xff;
 /// After a changed value, this many equal bytes show that the two bodies are in step again.
 const IN_STEP: usize = 8;
 
-/// Where they are not, this much of the target is looked for in the base: first ahead, then behind.
+/// Where the bodies are out of step, this many bytes of the target are searched for in the base:
+/// first ahead of the position, and then behind it.
 const NEEDLE: usize = 20;
 
 /// Bounds the time that is lost on bodies that are not alike.
@@ -107,8 +108,8 @@ impl Edit<'_> {
 
     /// Whether every string and container of `base` still begins and ends where it did.
     pub(super) fn keeps_structure(&self, base: &[u8]) -> bool {
-        // Without a branch, so that it takes many bytes at a step. The second test is for `[\]{}`, and
-        // also takes `|`, which costs only the shortcut.
+        // This has no branch, so that the compiler can vectorise it. The second test is for
+        // `[\]{}`. It also matches `|`, which only means that such an object is unpacked.
         let is_structure = |byte: u8| (byte == b'"') | ((byte | 0x20).wrapping_sub(b'{') < 3);
         let is_flat = |text: &[u8]| !text.iter().fold(false, |is, byte| is | is_structure(*byte));
         base.get(self.start..self.resume).is_some_and(is_flat)

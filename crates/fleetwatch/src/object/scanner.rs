@@ -138,7 +138,8 @@ impl Scanner {
         self.is_whole = true;
     }
 
-    /// Applies the projection after all to what was scanned whole.
+    /// Applies the projection to a value that was begun with [`begin_whole`](Self::begin_whole),
+    /// and has turned out to be an object.
     pub(crate) fn project(&mut self) -> Result<(), Malformed> {
         if self.is_whole && self.flaw.is_none() {
             let whole = mem::replace(&mut self.body, Sink::new(MAX_OBJECT_BYTES));

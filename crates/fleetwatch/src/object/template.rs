@@ -24,7 +24,8 @@ pub(super) struct Template {
     pub(super) labels: Box<[u8]>,
     /// The size of the body when unpacked.
     pub(super) len: usize,
-    /// A better dictionary replaces this, for all holders at once. What it unpacks to stays.
+    /// The packed body. Repacking with a better dictionary replaces it for all holders at once, and
+    /// never changes what it unpacks to.
     frame: RwLock<Frame>,
 }
 
@@ -64,7 +65,8 @@ impl Template {
     /// Appends the body that `patch` makes of it.
     pub(super) fn unpack(self: &Arc<Self>, patch: &[u8], uid: &[u8], out: &mut Vec<u8>) {
         match patch {
-            // So a body that is never shared, such as a Secret's, is not left in the thread's buffer.
+            // Without a patch, the body goes straight to `out`. That way a body that is never
+            // shared, such as a Secret's, is not left in the thread's buffer.
             [] => self.packed(|packed| packed.unpack(out)),
             _ => self.unpacked(|base| patch::apply(base, patch, uid, out)),
         }

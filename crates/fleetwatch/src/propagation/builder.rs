@@ -10,7 +10,8 @@ use crate::{
     ReconcilerBuilder, reconcile::Gate,
 };
 
-/// A hub that does not answer a write keeps the object's pairs from getting new orders.
+/// Limits the run of a hub object. While a write to the hub hangs, the object's pairs get no new
+/// tasks.
 const GATHER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The triggers and limits of a [`Propagator`].

@@ -15,7 +15,8 @@ use crate::{Action, Decoded, Error, InformerManager, Key, Reason};
 const REMOVAL_RECHECK: Duration = Duration::from_secs(1);
 
 impl<P: Propagate> Propagation<P> {
-    /// Carries out the pair's order, if it has one. Calls `on_change` if the status has to change.
+    /// Carries out the pair's task, if it has one. Calls `on_change` if the hub object's status has
+    /// to change.
     pub(super) async fn deliver(
         &self,
         object: &Key,
@@ -38,7 +39,7 @@ impl<P: Propagate> Propagation<P> {
             .await
             .unwrap_or_else(late);
         let report = match &outcome {
-            // The next owner reports for the member.
+            // Another replica now owns the member, and will report on it.
             Err(error) if error.reason() == Reason::NotOwned => return Err(error.clone()),
             Err(error) => Report::Entry(Entry::failed(member, error, generation)),
             Ok(report) => report.clone(),
@@ -60,7 +61,8 @@ impl<P: Propagate> Propagation<P> {
         member: &InformerManager,
         generation: Option<i64>,
     ) -> Result<Report, Error> {
-        // Otherwise what a stale cache shows would be reported as how the member stands.
+        // A member that is down is reported as failing. The user's code would otherwise read a
+        // stale cache, and report that as the member's status.
         if let Some(error) = member.health().error() {
             return Err(error.clone());
         }

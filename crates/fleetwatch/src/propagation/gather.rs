@@ -1,4 +1,5 @@
-//! The run of one hub object: it gives the pairs their orders, and stores what they report.
+//! The run of one hub object. It gives each pair of object and member its task, and stores what
+//! they report.
 
 use std::{
     collections::BTreeMap,

@@ -11,7 +11,8 @@ use crate::{
     reconcile::{Gain, Gate},
 };
 
-/// Each change has every hub object looked at, so those that come this close together are one.
+/// After each change to the members, every hub object is run again. So changes that come this close
+/// together are handled as one.
 const SPACING: Duration = Duration::from_millis(100);
 
 /// Replicas hear of a new member at different times. So a member counts as having left only once it

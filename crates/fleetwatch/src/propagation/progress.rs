@@ -11,7 +11,8 @@ use crate::{ClusterSelector, Decoded};
 /// This replica's work on one hub object.
 pub(super) struct Progress<K> {
     pub(super) object: Arc<Decoded<K>>,
-    /// The version that the last write replaced. The cache is behind while it shows that one.
+    /// The resource version that the last write of the status replaced. While the cache still shows
+    /// that version, it is behind.
     pub(super) replaced_version: Option<String>,
     /// By the member's name.
     pairs: BTreeMap<String, Pair>,
@@ -19,11 +20,11 @@ pub(super) struct Progress<K> {
 
 struct Pair {
     task: Task,
-    /// `None` until a run for this order has ended.
+    /// `None` until a run for this task has ended.
     report: Option<Report>,
 }
 
-/// What a pair is to do. A run's report counts only while its order stands.
+/// What a pair is to do. A run's report is ignored if the pair's task has changed meanwhile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Task {
     pub(super) verb: Verb,
@@ -52,7 +53,7 @@ impl<K> Progress<K> {
         self.pairs.get(member).map(|pair| pair.task)
     }
 
-    /// Returns whether the report is news.
+    /// Stores the report of a run. Returns whether it differs from the last one.
     pub(super) fn report(&mut self, member: &str, task: Task, report: Report) -> bool {
         let pair = self.pairs.get_mut(member).filter(|pair| pair.task == task);
         pair.is_some_and(|pair| pair.report.replace(report.clone()) != Some(report))
@@ -63,9 +64,9 @@ impl<K> Progress<K> {
     }
 
     /// Turns the stored `entries` into those that should be stored, and returns the members that
-    /// have a new order. There is no `selector` for an object that is being deleted.
+    /// have a new task. There is no `selector` for an object that is being deleted.
     ///
-    /// A member gets an order only while its entry is stored, so that no write to it goes unrecorded.
+    /// A member gets a task only while its entry is stored, so that no write to it goes unrecorded.
     pub(super) fn plan(
         &mut self,
         entries: &mut BTreeMap<String, Entry>,

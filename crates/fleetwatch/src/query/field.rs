@@ -157,7 +157,7 @@ fn length(text: &str) -> Result<usize, Mistake> {
 }
 
 impl Mistake {
-    /// One at the start of `rest`, which runs to the end of the text.
+    /// A mistake at the start of `rest`, which is the remainder of the text.
     pub(super) fn at(rest: &str, what: impl Into<String>) -> Self {
         Self { left: rest.len(), what: what.into() }
     }

@@ -22,7 +22,8 @@ pub struct Matcher {
     has_ordered: Vec<Option<bool>>,
     reader: Reader,
     now: Option<SystemTime>,
-    /// What the terms about the body made of the values that the reader holds.
+    /// Whether the terms about the body hold for the values that the reader has now. It is reused
+    /// while the next objects have the same values.
     verdict: Option<bool>,
 }
 

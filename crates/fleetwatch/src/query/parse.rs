@@ -17,10 +17,11 @@ const MAX_TERMS: usize = 32;
 /// The states of all regular expressions together.
 const MAX_WEIGHT: usize = 4096;
 
-/// One about members runs for each of them, on every request.
+/// A regular expression about members weighs this many times as much, because it runs for every
+/// member on every request.
 const MEMBER_WEIGHT: usize = 16;
 
-/// Those that start with another come before it.
+/// An operator that starts with another one, as `<=` does, comes before that one.
 const OPERATORS: [(&str, Operator); 11] = [
     ("==", Operator::Equal { is_negated: false }),
     ("=", Operator::Equal { is_negated: false }),
@@ -222,7 +223,8 @@ impl<'a> Parser<'a> {
         Ok(Some(&start[1..][..length]))
     }
 
-    /// Takes all up to the next comma. One in brackets does not count, if `shields` says so of them.
+    /// Takes the text up to the next comma. A comma between brackets is passed over if `shields`
+    /// accepts the text between them.
     fn bare(&mut self, shields: impl Fn(&str) -> bool) -> &'a str {
         let (mut depth, mut comma) = (0_usize, None);
         for (at, c) in unescaped(self.rest) {

@@ -38,7 +38,8 @@ pub struct JsonPath {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Dialect {
     Server,
-    /// One odd element must not hide the others, and what could never work is a syntax error.
+    /// The dialect of queries. An element that does not fit is skipped instead of failing the path,
+    /// and a step that could never match is a syntax error.
     Query,
 }
 
@@ -102,7 +103,7 @@ impl JsonPath {
     }
 }
 
-/// `branches` is into how many paths its unions may still be spelled out.
+/// Adds what `steps` read to `outline`. Their unions may be expanded into at most `branches` paths.
 fn add_reads(steps: &[&Step], mut outline: &mut Outline, branches: usize) {
     for (at, step) in steps.iter().enumerate() {
         match step {

@@ -46,7 +46,7 @@ enum Source {
 #[derive(Clone)]
 pub struct Reader {
     slots: Vec<Slot>,
-    /// Those of the last object, for each slot.
+    /// The values of the last object, for each slot.
     values: Vec<Vec<Value>>,
     outline: Outline,
     excerpter: Excerpter,
@@ -58,9 +58,9 @@ pub struct Reader {
 struct Slot {
     field: Field,
     column: Column,
-    /// Whether the caller may give it another meaning.
+    /// Whether the caller may supply a column of its own for this field.
     is_open: bool,
-    /// Whether the caller has, and so knows that it exists.
+    /// Whether the caller has supplied one. Such a field is never reported as a probable typo.
     is_supplied: bool,
     /// Whether any object has had a value for it. `None` until one has been read.
     is_seen: Option<bool>,

@@ -14,7 +14,8 @@ pub(super) struct Term {
     pub(super) text: String,
     pub(super) field: Field,
     pub(super) test: Test,
-    /// If so, no value may pass the test. Otherwise any one has to.
+    /// If this is set, the term holds when no value passes the test. Otherwise it holds when any
+    /// value does.
     pub(super) is_negated: bool,
     /// Whether an API server reads it as we do, if it offers the field.
     pub(super) is_plain: bool,

@@ -133,7 +133,7 @@ impl ReconcilerBuilder {
         self.feed(feeds::keys(keys.map(|key| (key, Priority::Change))))
     }
 
-    /// As [`keys`](Self::keys), behind the keys that have changed.
+    /// As [`keys`](Self::keys), but these are queued behind the keys that have changed.
     pub(crate) fn routine_keys(self, keys: impl Stream<Item = Key> + Send + 'static) -> Self {
         self.feed(feeds::keys(keys.map(|key| (key, Priority::Routine))))
     }

@@ -18,8 +18,8 @@ use super::{
 };
 use crate::{CacheState, DeleteCause, Error, Event, Events, Informer, Key, Lookup, Query, Reason};
 
-/// No event tells that a member which was awaited never came, so held keys are also looked at
-/// this often.
+/// A key may wait for a member that turns out not to exist, and no event says so. So the keys that
+/// wait for a cache are also looked at this often.
 const SWEEP_INTERVAL: Duration = Duration::from_mins(1);
 
 pub(super) type Reconcile = Arc<dyn Fn(Key) -> BoxFuture<'static, Outcome> + Send + Sync>;
@@ -46,13 +46,13 @@ pub(super) struct Primary {
 
 pub(super) struct Driver {
     queue: Arc<Queue>,
-    /// Without one, every key that the gate admits runs.
+    /// The informer that the keys belong to. Without one, every key that the gate admits runs.
     primary: Option<Primary>,
     gate: Gate,
     reconcile: Reconcile,
     runs: JoinSet<Outcome>,
     keys: HashMap<task::Id, Key>,
-    /// Last, so that whoever waits for the end finds the informers released.
+    /// This field is dropped last, so that whoever waits for the end finds the informers released.
     _ended: [DropGuard; 2],
 }
 
@@ -123,8 +123,9 @@ impl Driver {
         }
     }
 
-    /// Hears all that had been queued, so that no run ends before the news of an outage that it
-    /// saw. Clusters take turns, so that is done when one comes round again.
+    /// Handles the events that are already queued. A run may have seen an outage in the cache, and
+    /// the schedule must know of that before the run is finished. Clusters take turns, so every
+    /// queued event has been handled once a cluster comes up a second time.
     fn catch_up(&mut self) {
         let mut heard = HashSet::default();
         while let Some(Some(batch)) = next_batch(&mut self.primary).now_or_never() {
@@ -238,7 +239,8 @@ impl Outcome {
             Self::TimedOut(limit) => &format!("it did not end within {limit:?}"),
             Self::Panicked => "it panicked",
         };
-        // A server may have chosen some of the text.
+        // A server may have chosen some of the text, so it goes through `Error`, which makes it
+        // safe to log.
         let error = Error::new(Reason::ServerError, message);
         tracing::warn!(%key, %error, terminal = matches!(self, Self::FailedForGood(_)), "a reconcile failed");
     }

@@ -22,7 +22,8 @@ pub(super) fn keys(triggers: impl Stream<Item = Trigger> + Send + 'static) -> Fe
     Box::new(|_| triggers.boxed())
 }
 
-/// The objects of `informer` whose keys the replica has just come to run.
+/// Triggers the objects of `informer` that become this replica's when it gains a member or the
+/// leadership.
 pub(super) fn gained(informer: Informer) -> Feed {
     Box::new(|gate| {
         let objects = move |gain| {

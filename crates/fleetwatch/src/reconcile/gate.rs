@@ -25,7 +25,8 @@ pub(crate) struct Gate {
     leader: Option<Arc<Fence>>,
 }
 
-/// Keys that were dropped until now may run, so their triggers have to be repeated.
+/// What the replica has just become responsible for. Its keys were dropped until now, so they have
+/// to be triggered again.
 pub(crate) enum Gain {
     Leadership,
     Members(BTreeSet<String>),

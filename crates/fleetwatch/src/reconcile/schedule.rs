@@ -80,7 +80,7 @@ struct Entry {
     phase: Phase,
     /// When it was queued, or its run began.
     since: Instant,
-    /// In a row.
+    /// How many runs in a row have failed.
     failures: u32,
     /// Whether its cache has reported the object, which proves that it has synced.
     seen: bool,
@@ -101,7 +101,7 @@ enum Phase {
     },
 }
 
-/// What follows a run.
+/// What becomes of a key when its run ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum AfterRun {
     FollowAction,
@@ -182,7 +182,8 @@ impl Schedule {
                     continue;
                 }
                 KeyState::NotWatched => {
-                    // One that its cache has reported has merely left with it.
+                    // A key that its cache once reported has simply left with that cache. Any other
+                    // was triggered by mistake, which is logged.
                     if !entry.seen {
                         self.count_unwatched(&key);
                     }
@@ -227,7 +228,8 @@ impl Schedule {
         }
     }
 
-    /// Acts on news of a cache, whose resource may not be known.
+    /// Wakes or drops the keys that a change to a cache concerns. Without a `resource`, that may be
+    /// any key of the cluster.
     pub(super) fn review(
         &mut self,
         cluster: &str,
@@ -285,7 +287,8 @@ impl Schedule {
         self.drop_keys(&keys.cloned().collect::<Vec<_>>());
     }
 
-    /// When time alone may next let a key start.
+    /// The next instant at which a key may start without a new event, because its delay ends or a
+    /// run stalls.
     pub(super) fn deadline(&self) -> Option<Instant> {
         let due = self.timers.first().map(|(due, _)| *due);
         due.into_iter().chain(self.slots.next_stall()).min()
@@ -316,7 +319,7 @@ impl Schedule {
         }
     }
 
-    /// `seen` says that its own cache has reported the key.
+    /// Queues a key. `seen` says that the trigger is an event of the key's own cache.
     pub(super) fn trigger(&mut self, key: Key, priority: Priority, seen: bool) {
         let lane = match self.lanes.get_mut(key.cluster()) {
             Some(lane) => lane,
@@ -362,7 +365,8 @@ impl Schedule {
         self.finish(key, Some(Action::done()), now);
     }
 
-    /// A running key stays until its run ends, so that it cannot start a second time meanwhile.
+    /// Forgets the keys. A running key stays until its run ends, so that it cannot start a second
+    /// time meanwhile.
     fn drop_keys(&mut self, keys: &[Key]) {
         if keys.is_empty() {
             return;
@@ -383,7 +387,8 @@ impl Schedule {
         });
     }
 
-    /// Leaves the lane's queue to the caller.
+    /// Forgets a key and its timer. If the key is queued, the caller has to take it out of the
+    /// queue.
     fn remove(&mut self, key: &Key) {
         let Some(lane) = self.lanes.get_mut(key.cluster()) else { return };
         if let Some(Entry { phase: Phase::Waiting { due: Some(due), .. }, .. }) =

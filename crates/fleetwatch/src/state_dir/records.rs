@@ -52,7 +52,8 @@ impl RecordWriter {
         self.record(&serde_json::to_vec(value)?)
     }
 
-    /// Returns the file's size. It is not synced: after a loss of power the checksum tells.
+    /// Puts the file in its place, and returns its size. It is not synced to disk, because the
+    /// checksum reveals any damage from a loss of power.
     pub(super) fn commit(mut self) -> io::Result<u64> {
         self.file.write_all(&self.checksum.digest().to_le_bytes())?;
         self.file.flush()?;

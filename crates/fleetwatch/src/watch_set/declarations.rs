@@ -59,8 +59,8 @@ impl<K: Ord + Clone> Declarations<K> {
         self.by_watch.get(watch).into_iter().flat_map(|declared| &declared.keys)
     }
 
-    /// Sets or withdraws each key's declaration, all in one exchange with the members. Returns the
-    /// watches that started, and those that stopped.
+    /// Sets or withdraws each key's declaration, in one step for each member. Returns the watches
+    /// that started, and those that stopped.
     pub(super) fn apply(
         &mut self,
         set: &WatchSetInner<K>,

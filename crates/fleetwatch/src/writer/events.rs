@@ -52,7 +52,8 @@ impl Writer {
         };
         let recorder = self.recorders.of(self.member(object.cluster())?, &self.name);
         recorder.publish(&event, &reference).await.map_err(|error| {
-            // Its client may be for a cluster that has been replaced, or its Event may have expired.
+            // After a failure the recorder is made anew. Its client may be for a cluster that has
+            // been replaced, or the Event that it counts repeats in may have expired.
             self.recorders.0.lock().remove(object.cluster());
             Error::from(error).during(format_args!("cannot record an Event about {}", object.key()))
         })

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::{Error, GroupResource, Reason, ResourceInfo, resource::Served};
 
-/// What `/api` or `/apis` leads to.
+/// The resources that were found under `/api` or `/apis`.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Groups {
     pub(super) resources: Vec<ResourceInfo>,

@@ -30,8 +30,8 @@ const CONCURRENT_LEGACY_REQUESTS: usize = 8;
 /// The root documents can be large, so they get this many times the time of any other request.
 const ROOT_TIMEOUT_FACTOR: u32 = 4;
 
-/// A server that does not say whether it is starting is taken to be, this many times in a row. A
-/// proxy in front of it may never let the question through.
+/// A server that does not say whether it is starting is assumed to be starting, but only this many
+/// times in a row. A proxy in front of it may never let that question through.
 const MAX_UNANSWERED: u32 = 5;
 
 /// Reads one cluster's discovery again and again. An unchanged document costs an empty answer.
@@ -39,7 +39,8 @@ pub(in crate::cluster) struct Reader<'a> {
     api: Api<'a>,
     roots: [Root; 2],
     server: Server,
-    /// The link's count of doubts when `server` was read.
+    /// The transport's count of probe requests when `server` was read. If that count has changed,
+    /// the server may have restarted.
     server_read_at: Option<u64>,
     /// How often in a row the server has not said whether it is starting.
     unanswered: u32,
@@ -82,13 +83,15 @@ impl<'a> Reader<'a> {
         if !self.server.is_starting
             && self.server_read_at == Some(self.api.transport.probe_requests())
         {
-            // A restart raises no doubt if nothing was being watched, but it does drop resources.
+            // If nothing was being watched, a restart goes unnoticed and no probe is requested. A
+            // restarting server omits resources, though, so any loss has the server read again.
             unchecked = Some(self.read_roots().await?).filter(|now| !self.has_lost_any(now));
         }
         let discovery = match unchecked {
             Some(discovery) => discovery,
             None => {
-                // This comes first: a server that had started then has its whole discovery now.
+                // The server is read before its discovery. If it had finished starting by then, the
+                // discovery that follows is complete.
                 self.read_server().await;
                 self.read_roots().await?
             }
@@ -153,7 +156,8 @@ impl Root {
             || parse::<GroupList>(self.path, &body)?.is_aggregated();
         if is_aggregated {
             self.groups = parse::<AggregatedList>(self.path, &body)?.into_groups();
-            // A header's value shares the buffer that it arrived in.
+            // The ETag is copied, because a header's value keeps alive the whole buffer that it
+            // arrived in.
             let etag =
                 headers.get(header::ETAG).map(|etag| HeaderValue::from_bytes(etag.as_bytes()));
             self.etag = etag.and_then(Result::ok);
@@ -207,8 +211,9 @@ impl Api<'_> {
         Some(version.git_version).filter(|version| is_word(version))
     }
 
-    /// `None` if the request fails in a way that may pass. Other failed checks of readiness say
-    /// nothing about discovery.
+    /// Asks the server whether it is still starting. `None` means that the request failed in a way
+    /// that may be temporary. Other failed readiness checks are ignored, since they do not affect
+    /// discovery.
     async fn is_starting(self) -> Option<bool> {
         let answer = within(self.timeout, async {
             let response =

@@ -1,4 +1,4 @@
-//! Telling of changes to one part of an object.
+//! Calls a fetcher's notifiers when the spec or the status of its object changes.
 
 use std::{
     collections::BTreeMap,
@@ -25,7 +25,7 @@ pub struct Change {
 
 #[derive(Clone, Copy)]
 pub(super) enum Part {
-    /// All but the status, and the counters that a change of status can move.
+    /// Everything except the status, and except the version counters that may change with it.
     Spec,
     Status,
 }

@@ -26,7 +26,8 @@ pub(super) struct Address {
 type Answer = (Option<Object>, Epoch);
 
 impl Address {
-    /// [`Reason::NotServed`] means that discovery is certain of that.
+    /// Reads the object. It fails with [`Reason::NotServed`] only if discovery confirms that the
+    /// resource is not served.
     pub(super) async fn get(&self) -> Result<Answer, Error> {
         let Self { manager, resource, name, .. } = self;
         within(TIMEOUT, self.read()).await.map_err(|error| {
@@ -51,7 +52,8 @@ impl Address {
             refusal if refusal.code == 404 && refusal.subject() == Some(&self.name) => {
                 Ok((None, epoch))
             }
-            // This is how a server answers for a resource that is gone, but also how a proxy may.
+            // A server answers like this for a resource that is gone, but so may a proxy. Discovery
+            // tells which it was.
             refusal if refusal.code == 404 => {
                 self.manager.discover().await?.resolve(&self.resource)?;
                 let message = format!("the 404 does not name the object: {}", Error::from(refusal));

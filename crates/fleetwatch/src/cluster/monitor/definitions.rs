@@ -17,14 +17,16 @@ use crate::{
     resource::Served,
 };
 
-/// Discovery trails the change to a CRD, so it is read this long after one, and again after this.
+/// A server updates its discovery a moment after a CRD changes. So discovery is read after each of
+/// these pauses in turn.
 const AFTER_A_CHANGE: [Duration; 3] =
     [Duration::from_millis(200), Duration::from_secs(1), Duration::from_secs(3)];
 
 /// How long the server is asked to keep one watch open.
 const WATCH_TIME: Duration = Duration::from_mins(10);
 
-/// While changes matter, watches the CRDs and asks for a round after each. Never returns.
+/// While anyone waits for discovery to change, watches the CRDs and asks for a round after each
+/// change. Never returns.
 pub(super) async fn follow(running: &RunningMember, epoch: Epoch) {
     let rounds = &running.rounds;
     let changes = watch::Sender::new(());
@@ -67,7 +69,7 @@ async fn keep_watching(running: &RunningMember, epoch: Epoch, changes: &watch::S
             outcome = Box::pin(watch_definitions(running, epoch, changes)) => outcome,
         };
         if rounds.watches_definitions.swap(false, Relaxed) {
-            // The schedule has to learn that it is on its own again.
+            // Wakes the task that reads discovery, which has to poll more often without this watch.
             rounds.interest.send_modify(|_| {});
             last_news = Instant::now();
         } else if last_news.elapsed() >= poll_interval {

@@ -16,7 +16,8 @@ use crate::{
 /// Requests that come this close together share a round.
 const ROUND_SPACING: Duration = Duration::from_millis(100);
 
-/// In discovery intervals: how often it is read while CRDs are watched, and while no change matters.
+/// How many discovery intervals lie between two routine rounds: while CRDs are watched, and while
+/// nobody waits for discovery to change.
 const WATCHED_INTERVALS: u32 = 6;
 pub(super) const IDLE_INTERVALS: u32 = 30;
 
@@ -60,7 +61,8 @@ pub(super) async fn refresh(running: &Arc<RunningMember>, epoch: Epoch) {
         loop {
             let intervals = match *interest.borrow_and_update() {
                 false => IDLE_INTERVALS,
-                // No CRD changes when a failing API service recovers.
+                // A failing API service recovers without any change to a CRD, so an incomplete
+                // discovery is polled even while CRDs are watched.
                 true if rounds.watches_definitions.load(Relaxed) && !incomplete => {
                     WATCHED_INTERVALS
                 }

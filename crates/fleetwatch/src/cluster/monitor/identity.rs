@@ -18,8 +18,8 @@ use crate::{
 const NAMESPACE: &str = "kube-system";
 const MAX_IDENTITY_BYTES: usize = 1 << 20;
 
-/// On a slow link a probe queues behind other responses. While those arrive, it gets up to this
-/// many times its timeout.
+/// On a slow connection a probe queues behind other responses. As long as those keep arriving, it
+/// gets up to this many times its timeout.
 const BUSY_TIMEOUTS: u32 = 8;
 
 pub(super) enum Identity {
@@ -35,7 +35,8 @@ pub(super) async fn identify(
     probe: &Probe,
     timeout: Duration,
 ) -> Result<Identity, Error> {
-    // A credential plugin has its own, longer, limit.
+    // The credentials are obtained outside the timeout, because a plugin has a longer limit of its
+    // own.
     probe.transport.prepare().await?;
     tokio::select! {
         biased;
@@ -85,7 +86,8 @@ async fn ask(probe: &Probe) -> Result<Identity, Error> {
     }
 }
 
-/// Returns once nothing has come over the link for `timeout`, or a probe has waited long enough.
+/// Returns once nothing has arrived from the server for `timeout`, or the probe has reached its
+/// longest wait.
 async fn silence(transport: &MemberTransport, timeout: Duration) {
     let began = Instant::now();
     let deadline =

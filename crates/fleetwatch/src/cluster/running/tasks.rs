@@ -1,4 +1,4 @@
-//! The tasks behind a member's caches, and what they need of the member.
+//! The tasks that fill and evict a member's caches, and what a reflector needs from its member.
 
 use std::{sync::Arc, time::Duration};
 
@@ -74,7 +74,8 @@ impl Upstream for MemberUpstream {
 
     async fn ready(&self, failed: impl FnMut(&Error) + Send) {
         self.running.transport.ready(self.epoch, failed).await;
-        // The server may have been upgraded since its version was saved.
+        // The server may have been upgraded since its version was saved. That version decides how
+        // protobuf is converted, so it is read again first.
         let is_saved =
             self.running.state.lock().discovery.as_ref().is_some_and(Discovery::is_saved);
         if is_saved {
@@ -129,7 +130,8 @@ impl Upstream for MemberUpstream {
         }
         let ended = !self.running.state.lock().caches.contains(&self.cache);
         if ended {
-            // The member has ended this reflector, and has had the last word on its cache.
+            // The cache has left the pool, so this task is about to be aborted. It must not
+            // overwrite the status that the member has given the cache.
             return std::future::pending().await;
         }
         let advice = self.running.state.lock().member.forbidden_advice.clone();

@@ -74,7 +74,7 @@ impl<'a> Transaction<'a> {
         watches.iter().for_each(|watch| self.rebind(watch));
     }
 
-    /// Takes in a round of discovery.
+    /// Stores the result of a round of discovery, and binds every watch again by it.
     pub(in crate::cluster) fn discover(&mut self, round: u64, discovery: &Discovery) {
         if let Some(before) = &self.state.discovery {
             self.state.caches.renew_omitted(before, discovery);
@@ -86,7 +86,8 @@ impl<'a> Transaction<'a> {
         self.state.caches.explain_placeholders(round, Ok(discovery));
     }
 
-    /// Resolves the watches by a saved discovery, which cannot tell that anything is not served.
+    /// Resolves the watches by the discovery that was saved before a restart. It may be out of
+    /// date, so a resource that it lacks is not reported as not served.
     pub(in crate::cluster) fn restore(
         &mut self,
         discovery: Discovery,
@@ -113,6 +114,8 @@ impl<'a> Transaction<'a> {
         self.state.bindings.clear();
     }
 
+    /// Works out which caches `watch` needs now. It moves to them at once, or else once they have
+    /// data.
     fn rebind(&mut self, watch: &Watch) {
         let MemberState { member, discovery, round, caches, denied, bindings, .. } =
             &mut *self.state;
@@ -173,7 +176,8 @@ impl<'a> Transaction<'a> {
     }
 }
 
-/// Whether readers are better served by `wanted` than by `shown`.
+/// Whether a watch should move from the `shown` caches to the `wanted` ones now. It does if it has
+/// no data to lose, or once the new caches have settled and have as much.
 fn is_ready(shown: &[Arc<Cache>], wanted: &[Arc<Cache>], shown_answers_404: bool) -> bool {
     // A restored cache may be older than the one that it would replace.
     let has_data = |cache: &&Arc<Cache>| cache.state().has_data() && !cache.is_restored();
@@ -185,7 +189,8 @@ fn is_ready(shown: &[Arc<Cache>], wanted: &[Arc<Cache>], shown_answers_404: bool
 }
 
 impl Binding {
-    /// Gives its views `caches`, and returns those that they had.
+    /// Puts `caches` into each of the binding's cache sets, and returns the caches that they
+    /// replace.
     fn show(
         &mut self,
         caches: Vec<Arc<Cache>>,

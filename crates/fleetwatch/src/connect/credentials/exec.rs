@@ -32,11 +32,11 @@ use crate::{
     },
 };
 
-/// What one run of a plugin leaves for the next.
+/// What is remembered of a plugin from one run to the next.
 #[derive(Default)]
 pub(super) struct Record {
-    /// It outlasted its turn and then failed. Such a plugin takes no further turns, which would
-    /// only make healthy ones wait for it again.
+    /// Whether the plugin ran past its turn and then failed. Such a plugin starts without a turn
+    /// from then on, so that healthy ones do not have to wait for it again.
     hung: AtomicBool,
 }
 
@@ -175,7 +175,8 @@ async fn describe(cluster: &ExecCluster) -> Result<Cluster<'_>, Error> {
     })
 }
 
-/// No fault quotes the output, nor a parser's message, which would.
+/// Reads the plugin's output. An error quotes neither the output nor the parser's message, since
+/// either could show a credential.
 fn read(plugin: &Exec, stdout: &[u8]) -> Result<Grant, Cow<'static, str>> {
     const MALFORMED: &str = "printed something that is not an ExecCredential";
     let first = yaml::documents(stdout, DuplicateKeyPolicy::LastWins, 1).pop();
@@ -206,7 +207,8 @@ fn read(plugin: &Exec, stdout: &[u8]) -> Result<Grant, Cow<'static, str>> {
         (None, None) => return Err("printed neither a token nor a certificate".into()),
         _ => return Err("printed only one of a certificate and its key".into()),
     };
-    // Both mean never: the first is Go's zero time, and the last can be past a `Timestamp`'s range.
+    // Both of these mean that the credential never expires. The first is Go's zero time, and the
+    // second can be past a `Timestamp`'s range.
     let is_never = |time: &str| time.starts_with("0001-01-01") || time.starts_with("9999-");
     let expiry = set(status.expiration_timestamp).filter(|time| !is_never(time));
     let expiry = expiry.map(|time| time.parse::<Timestamp>()).transpose();
@@ -228,7 +230,8 @@ fn redacted_stderr(plugin: &Exec, output: &Output) -> String {
     let known: Vec<&str> = given.chain([&*stdout]).collect();
     let ends_word = |c: char| !c.is_alphanumeric() && !"-_.+/~".contains(c);
     let stderr = String::from_utf8_lossy(&output.stderr);
-    // What a cut leaves of the last word may be too short to look like a token.
+    // If stderr was cut off, its last word may be the start of a token that is now too short to be
+    // recognised.
     let was_cut = output.stderr.len() == process::KEPT_STDERR_BYTES;
     let stderr = stderr.trim_end_matches(|c| was_cut && !ends_word(c));
     let mut shown = String::new();

@@ -21,7 +21,7 @@ pub(super) struct Loaded {
     pub(super) roots: Roots,
     pub(super) identity: Option<Arc<CertifiedKey>>,
     pub(super) authorization: Option<HeaderValue>,
-    /// Why each part that is older than its file could not be replaced.
+    /// For each part that keeps its previous value, why its file could not be read.
     problems: Vec<Error>,
 }
 
@@ -41,7 +41,8 @@ pub(super) fn are_named_by(profile: &Profile) -> bool {
 pub(super) fn load(profile: &Profile, previous: Option<&Loaded>) -> Result<Loaded, Error> {
     let login = &profile.login;
     let mut problems = Vec::new();
-    // kubectl takes a bundle that is cut short, but good content is not given up for one.
+    // kubectl accepts a bundle that is cut short, and so does the first reading here. Later such a
+    // file is probably half-written, so the previous content is kept.
     let parse = if previous.is_some() { tls::whole_certificates } else { tls::certificates };
     let roots = or_keep(
         roots(&profile.authority, parse),

@@ -16,7 +16,8 @@ const RENEWAL_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 pub(super) struct Grant {
     pub(super) authorization: Option<HeaderValue>,
     pub(super) identity: Option<Arc<CertifiedKey>>,
-    /// By the wall clock, which goes on while a laptop sleeps.
+    /// When to renew it. This is wall-clock time, since the monotonic clock may stop while a laptop
+    /// sleeps.
     renew_at: Option<Timestamp>,
     refused: AtomicBool,
 }

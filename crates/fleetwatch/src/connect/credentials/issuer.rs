@@ -22,8 +22,9 @@ use crate::{
     },
 };
 
-/// The seconds for which a failure or a refused grant stands, by the runs since a server last
-/// accepted one. Otherwise every retry of every cache would start a process.
+/// For how many seconds a failure or a refused grant is returned again instead of asking the
+/// issuer. The index is the number of runs since a server last accepted a grant. Without these
+/// pauses, every retry of every cache would start a process.
 const PAUSES: [u64; 7] = [0, 0, 1, 2, 4, 8, 15];
 
 /// The issuers in use. Contexts with the same plugin or the same OIDC login share one, so that
@@ -33,7 +34,8 @@ pub(in crate::connect) struct Issuers {
     plugin_limiter: PluginLimiter,
     /// How long an exec plugin, or an OIDC refresh, may take.
     timeout: Duration,
-    /// Its tasks own the runs, which no single member may end.
+    /// The runs are spawned among its tasks, which are the registry's. A run may serve several
+    /// members, so stopping one of them must not end it.
     dial: DialSettings,
 }
 
@@ -45,7 +47,7 @@ pub(super) struct Issuer {
     state: Arc<IssuerState>,
 }
 
-/// What one run leaves for the next.
+/// What is remembered of an issuer from one run to the next.
 #[derive(Default)]
 struct IssuerState {
     plugin: exec::Record,
@@ -109,7 +111,8 @@ impl Issuer {
     }
 
     pub(super) fn accepted(&self, grant: &Grant) {
-        // Otherwise a healthy member would keep cutting short the pauses of one that is refused.
+        // A grant that another server has refused does not reset the pauses. Otherwise a healthy
+        // member would keep cutting short those of a member that is refused.
         if !grant.is_refused() {
             self.runs_unaccepted.store(0, Relaxed);
         }

@@ -24,7 +24,8 @@ use crate::{
 };
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
-/// The error codes of RFC 6749, section 5.2. Anything else that a provider says might echo a token.
+/// The error codes of RFC 6749, section 5.2. Only these are shown, because anything else that a
+/// provider says might repeat a token.
 const ERROR_CODES: [&str; 6] = [
     "invalid_client",
     "invalid_grant",

@@ -1,14 +1,16 @@
 //! The limit on exec plugins that start together, and the order in which they start.
 //!
-//! Plugins are often interpreters of a hundred megabytes, may each open a browser, and can spare
-//! each other a login through a cache on disk. So they start a few at a time. Nothing tells which
-//! will hang before it has run, but those that hang together mostly have their command, their
-//! environment and the time of asking in common. So a plugin that differs from a crowd in one of
-//! these takes turns with the crowd, instead of waiting behind it.
+//! Plugins start a few at a time, each in a *turn*. They are often interpreters of a hundred
+//! megabytes, each may open a browser, and one can spare the next a login through a cache on disk.
 //!
-//! A healthy plugin may still look just like those that hang. So each plugin that outlasts its turn
-//! lets two others start, and the wait grows only with the logarithm of their number. Once such a
-//! plugin succeeds, the others are taken to be slow too, and more at once would only slow them down.
+//! Plugins that hang must not hold up the others. It is not known beforehand which will hang, but
+//! those that do usually have the same command and environment, and ask at about the same time. So
+//! plugins are queued in groups by those three things, and the groups take turns.
+//!
+//! A healthy plugin may still be in a group with many that hang. So each plugin that runs past its
+//! turn lets two others start, and the wait grows only with the logarithm of their number. If such
+//! a plugin later succeeds, the others are probably just slow too. They then add no more turns,
+//! since running more at once would only slow them down.
 
 use std::{
     collections::HashMap,
@@ -23,7 +25,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Mutex as Line, Semaphore, SemaphorePermit},
+    sync::{Mutex as AsyncMutex, Semaphore, SemaphorePermit},
     time::{Instant, timeout},
 };
 
@@ -34,10 +36,10 @@ pub(super) const TURN: Duration = Duration::from_secs(2);
 
 pub(super) struct PluginLimiter {
     free: Semaphore,
-    /// The latest wave of each command.
+    /// The latest queue of each command.
     queues: Mutex<HashMap<PathBuf, Weak<CommandQueue>>>,
-    /// Turns that make up for plugins that hang. Only those that wait keep it alive, so the limit
-    /// is back to normal as soon as nobody does.
+    /// Extra turns, which make up for plugins that hang. Only waiting plugins keep this semaphore
+    /// alive, so the limit is back to normal as soon as none waits.
     extra: Mutex<Weak<Semaphore>>,
     /// How many plugins have succeeded after their turn was over.
     slow_successes: AtomicUsize,
@@ -46,13 +48,14 @@ pub(super) struct PluginLimiter {
 /// The plugins of one command that asked within one [`TURN`].
 struct CommandQueue {
     opened: Instant,
-    /// Only the first of this line waits for a turn.
-    line: Line<()>,
-    /// Only the first of each of these stands in `line`.
-    logins: Mutex<HashMap<Environment, Arc<Line<()>>>>,
+    /// Only the plugin that holds this lock waits for a turn, so the whole queue competes as one.
+    head: AsyncMutex<()>,
+    /// A lock for each environment. Only the plugin that holds it waits for `head`.
+    logins: Mutex<HashMap<Environment, Arc<AsyncMutex<()>>>>,
 }
 
-/// It usually picks the login, as `AWS_PROFILE` does, where the arguments pick the cluster.
+/// A plugin's variables. They usually choose the login, as `AWS_PROFILE` does, whereas the
+/// arguments choose the cluster.
 type Environment = Vec<(String, String)>;
 
 impl PluginLimiter {
@@ -87,12 +90,12 @@ impl PluginLimiter {
         work.await.inspect(|_| _ = self.slow_successes.fetch_add(1, Relaxed))
     }
 
-    /// `None` stands for an extra turn.
+    /// Waits for a turn. Returns the permit of a regular turn, or `None` for an extra one.
     async fn take(&self, plugin: &Exec) -> Option<SemaphorePermit<'_>> {
         let (queue, extra) = (self.queue(plugin), self.extra());
         let login = queue.logins.lock().entry(plugin.env.clone()).or_default().clone();
         let _first_of_login = login.lock().await;
-        let _first_of_command = queue.line.lock().await;
+        let _first_of_command = queue.head.lock().await;
         tokio::select! {
             biased;
             turn = self.free.acquire() => turn.ok(),
@@ -120,7 +123,7 @@ impl PluginLimiter {
         latest.filter(|queue| queue.opened.elapsed() < TURN).unwrap_or_else(|| {
             let queue = Arc::new(CommandQueue {
                 opened: Instant::now(),
-                line: Line::new(()),
+                head: AsyncMutex::new(()),
                 logins: Mutex::default(),
             });
             queues.retain(|_, queue| queue.strong_count() > 0);

@@ -21,7 +21,8 @@ const GRACE: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub(super) struct Output {
     pub(super) stdout: Vec<u8>,
-    /// The beginning only: a cut at the front could leave part of a secret unrecognised.
+    /// Only the beginning is kept. Cutting off the front could leave the end of a secret, which
+    /// would not be recognised as one.
     pub(super) stderr: Vec<u8>,
 }
 

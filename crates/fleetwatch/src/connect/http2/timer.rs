@@ -10,12 +10,12 @@ use crate::{connect::dial::DialSettings, context::TimerAlignment};
 #[allow(clippy::disallowed_types, reason = "hyper's timers take this type")]
 type Instant = std::time::Instant;
 
-/// Keeps pings on the registry's [`TimerAlignment`].
+/// Moves the pings onto the registry's common instants, as [`TimerAlignment`] describes.
 pub(super) struct Timer {
     tokio: TokioTimer,
     timer_alignment: TimerAlignment,
-    /// hyper does not say which of the two a deadline is for, so this is the shorter of the
-    /// interval and the timeout.
+    /// The shorter of the ping interval and the ping timeout, because hyper does not say which of
+    /// them a deadline is for.
     period: Duration,
 }
 

@@ -135,7 +135,8 @@ impl<'a, T> Part<'a, T> {
         format!("{}: {fault}", self.label)
     }
 
-    /// The only way from a field to a path, so that none escapes the check of trust.
+    /// Turns a field into a path. Every path goes through here, so that each is checked against the
+    /// kubeconfig's trust.
     fn file(&self, field: &str, path: &str, instead: &str) -> Result<Option<PathBuf>, Fault> {
         match path {
             "" => Ok(None),
@@ -372,7 +373,7 @@ impl Part<'_, AuthInfo> {
         for group in user.impersonate_groups.iter().flatten() {
             add("as-groups", "impersonate-group", group)?;
         }
-        // In order, so that two readings of one file give equal connections.
+        // The keys are sorted, so that two readings of one file give equal connections.
         for (key, values) in BTreeMap::from_iter(user.impersonate_user_extra.iter().flatten()) {
             let name =
                 format!("impersonate-extra-{}", utf8_percent_encode(key, NOT_IN_HEADER_NAMES));

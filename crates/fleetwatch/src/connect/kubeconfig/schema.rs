@@ -99,7 +99,8 @@ fn normalise(fields: &mut Map<String, Value>) {
 fn deserialize<T: DeserializeOwned>(fields: Map<String, Value>) -> Result<T, String> {
     serde_path_to_error::deserialize(Value::Object(fields)).map_err(|error| {
         let (field, message) = (error.path(), error.inner().to_string());
-        // What precedes this in serde's message quotes the value.
+        // Only the end of serde's message is kept, because the part before it quotes the value,
+        // which may be secret.
         match message.rsplit_once(", expected ").map(|(_, expected)| expected) {
             Some("a string") => format!("{field} must be a string; put it in quotes"),
             Some("a boolean") => format!("{field} must be true or false, without quotes"),

@@ -63,11 +63,11 @@ fn without_refused_extensions(certificate: &[u8], role: Role) -> Option<(Vec<u8>
     let list = yasna::parse_der(&fields.pop()?, |field| {
         field.read_tagged(Tag::context(3), |list| list.read_der())
     });
-    let (obstacles, kept): (Vec<_>, Vec<_>) = items(&list.ok()?)
+    let (refused, kept): (Vec<_>, Vec<_>) = items(&list.ok()?)
         .ok()?
         .into_iter()
         .partition(|item| is_refused_by_webpki(item, role) == Ok(true));
-    if obstacles.is_empty() {
+    if refused.is_empty() {
         return None;
     }
     fields.push(yasna::construct_der(|field| {
@@ -97,7 +97,7 @@ fn is_refused_by_webpki(extension: &[u8], role: Role) -> ASN1Result<bool> {
             })?;
             usages.iter().any(|usage| usage.components() == ANY_KEY_USAGE)
         }
-        // A client that asks for no policy is content with any.
+        // This client requires no particular policy, so any is acceptable.
         CERTIFICATE_POLICIES => is_critical,
         _ => false,
     })

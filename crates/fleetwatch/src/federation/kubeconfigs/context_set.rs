@@ -6,18 +6,19 @@ use globset::GlobMatcher;
 
 use crate::{Connection, Error, Member, Trust, connect::kubeconfig::Kubeconfig};
 
-/// A context's wish to be a member under a name.
+/// A context that becomes a member, unless another has the same name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Candidate {
     pub(super) name: String,
     pub(super) origin: String,
     pub(super) connection: Connection,
-    /// A connection's equality leaves this out.
+    /// The context's namespace. It is repeated here because connections are compared without it,
+    /// and a change to it has to be noticed.
     pub(super) namespace: Option<String>,
 }
 
 pub(super) struct ContextSet {
-    /// Without one, members are named after their contexts.
+    /// What the members' names begin with. Without a prefix, they are named after their contexts.
     prefix: Option<String>,
     contexts: BTreeMap<String, Context>,
     /// The faults that make the file look half-written.
@@ -26,7 +27,7 @@ pub(super) struct ContextSet {
 
 struct Context {
     origin: String,
-    /// The last usable one, if there has been any.
+    /// The last usable connection, or the error if the context has never had one.
     connection: Result<Connection, Error>,
 }
 
@@ -35,8 +36,9 @@ impl ContextSet {
         Self { prefix, contexts: BTreeMap::new(), faults: Vec::new() }
     }
 
-    /// Half a YAML file is often well-formed. It shows only in that a context has stopped working,
-    /// or in that some have gone while a broken stump has come. Then every member stays.
+    /// Takes in a new reading of the kubeconfig. A half-written YAML file is often well-formed, so
+    /// there are only two signs of one: a context has stopped working, or some contexts have gone
+    /// while a broken one has appeared. In either case no member is removed.
     pub(super) fn update(&mut self, kubeconfig: &Kubeconfig) {
         let mut before = std::mem::take(&mut self.contexts);
         let has_lost_some =

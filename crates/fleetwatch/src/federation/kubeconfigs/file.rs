@@ -14,7 +14,8 @@ use crate::{
     },
 };
 
-/// Some file systems keep times to two seconds, so a file this young can change under one stamp.
+/// Some file systems keep times only to two seconds, so a file that was written this recently can
+/// change again without a new fingerprint.
 const CLOCK_GRAIN: Duration = Duration::from_secs(2);
 const EXTENSIONS: [&str; 6] = ["conf", "config", "json", "kubeconfig", "yaml", "yml"];
 
@@ -42,9 +43,10 @@ pub(super) enum Role {
 pub(super) struct File {
     path: PathBuf,
     role: Role,
-    /// The stamp at the last look.
+    /// The fingerprint at the last look.
     seen: Option<Fingerprint>,
-    /// A stamp that needs no further reading.
+    /// The fingerprint that the file had when it was last read for good. The file is not read again
+    /// while it has this one.
     done: Option<Fingerprint>,
     good: Option<Kubeconfig>,
     problem: Option<Error>,
@@ -59,7 +61,8 @@ enum Fingerprint {
     Stored {
         length: u64,
         modified: Option<SystemTime>,
-        /// The inode and its change time, which catch a copy that preserves the other two.
+        /// The inode and its change time. They reveal a replacement that has the same length and
+        /// modification time.
         #[cfg(unix)]
         inode: (u64, i64, i64),
     },
@@ -90,7 +93,8 @@ impl File {
         self.done == Some(Fingerprint::Failed(io::ErrorKind::NotFound))
     }
 
-    /// Reads the file if it has changed and then held still, or at once if this `is_first` look.
+    /// Reads the file if it has changed, and has then stayed the same since the last look. At the
+    /// first look it is read at once.
     pub(super) fn look(&mut self, is_first: bool) -> Progress {
         let fingerprint = Fingerprint::of(&self.path);
         let is_still = self.seen.replace(fingerprint) == Some(fingerprint);
@@ -100,7 +104,8 @@ impl File {
         if !is_still && !is_first {
             return Progress::Settling;
         }
-        // Judged before the read, so that no write can fall between the two.
+        // The file's age is taken before the read. Afterwards the file could seem old enough,
+        // although a write has followed the read under the same fingerprint.
         let is_young = fingerprint.is_young();
         let content = read_limited(&self.path);
         if !is_first && Fingerprint::of(&self.path) != fingerprint {

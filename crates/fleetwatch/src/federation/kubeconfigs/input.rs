@@ -149,7 +149,8 @@ impl Directory {
     }
 }
 
-/// The kubelet's `..data` is among the hidden entries, and the links into it are among the rest.
+/// The files of a directory that may be kubeconfigs. In a mounted Secret, the kubelet's `..data` is
+/// left out as hidden, and the links into it are read.
 fn candidates(directory: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in fs::read_dir(directory)? {

@@ -21,7 +21,7 @@ pub(super) struct Scanner {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Findings {
-    /// In order of their names, which differ.
+    /// Sorted by name. No two have the same name.
     pub(super) candidates: Vec<Candidate>,
     pub(super) problems: Vec<Error>,
 }
@@ -72,7 +72,8 @@ impl Scanner {
         })
     }
 
-    /// A member keeps its name against a newcomer. Among newcomers, the first gets it.
+    /// Picks one candidate for each name. An existing member keeps its name, and among new
+    /// candidates the first gets it.
     fn resolve_clashes(&self, problems: &mut Vec<Error>) -> Vec<Candidate> {
         let members: HashSet<_> = self
             .last

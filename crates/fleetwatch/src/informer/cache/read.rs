@@ -9,7 +9,7 @@ use crate::{
     },
 };
 
-/// How many objects are filed between two chances for other work.
+/// How many objects are indexed before other work gets a chance to run.
 const INDEXING_BATCH: usize = 128;
 
 impl Cache {
@@ -56,7 +56,7 @@ impl Cache {
         status
     }
 
-    /// Starts keeping `index`, without running its function.
+    /// Starts keeping `index`. Its function is not run yet, so every object begins as unindexed.
     pub(in crate::informer) fn add_index(&self, index: &Index) {
         let has_it = |tables: &[IndexTable]| tables.iter().any(|table| table.is_for(index));
         if has_it(&self.inner.read().tables) {
@@ -70,7 +70,7 @@ impl Cache {
         }
     }
 
-    /// Files a batch of new objects in `index`. Returns whether there may be many more.
+    /// Adds a batch of unindexed objects to `index`. Returns whether there may be more.
     pub(in crate::informer) fn index_batch(&self, index: &Index) -> bool {
         let batch: Vec<Object> = {
             let inner = self.inner.read();
@@ -88,7 +88,7 @@ impl Cache {
         batch.len() == INDEXING_BATCH
     }
 
-    /// Files the new objects in every index, so that queries need not.
+    /// Adds the new objects to every index, so that queries do not have to.
     pub(in crate::informer) async fn update_indexes(&self) {
         let behind: Vec<_> =
             self.inner.read().tables.iter().filter_map(IndexTable::behind).collect();

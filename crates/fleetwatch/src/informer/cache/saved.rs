@@ -25,7 +25,8 @@ pub(crate) struct CacheFile {
     contents: Contents,
 }
 
-/// What a file holds. Its name is a hash of this, so a cache of anything else never finds it.
+/// Describes which objects a file holds. The file's name is a hash of this, so a cache with another
+/// scope or projection never finds the file.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Contents {
@@ -62,15 +63,17 @@ pub(crate) struct Unsaved {
 
 pub(in crate::informer) struct Restored {
     pub(in crate::informer) store: Store,
-    /// The same objects. Replicas are neighbours here, which makes them quicker to sort.
+    /// The same objects in the order of the file. A workload's objects are neighbours there, which
+    /// makes them quicker for subscribers to sort.
     pub(in crate::informer) objects: Vec<Object>,
     pub(in crate::informer) version: String,
     pub(in crate::informer) time: SystemTime,
 }
 
 impl CacheFile {
-    /// `cluster` tells this cluster from any other that has had the member's name. A placeholder
-    /// has no file. Nor have Secrets, whose very annotations may repeat their data.
+    /// The file of the cache with this `spec`. `cluster` tells this cluster from any other that has
+    /// had the member's name. A placeholder has no file. Secrets have none either, not even as
+    /// metadata, since their annotations may repeat their data.
     pub(crate) fn of(spec: &Spec, cluster: &str) -> Option<Self> {
         let resource = spec.resource.as_ref().filter(|resource| !is_secret(resource))?;
         let (scope, projection) = (spec.watch.scope(), spec.watch.projection());
@@ -109,10 +112,11 @@ impl CacheFile {
         restoring.await
     }
 
-    /// What there is to write, if anything.
+    /// A snapshot of the cache, if it needs saving and can be saved.
     ///
-    /// A cache without a version could not resume. One that has skipped objects would not know them
-    /// after a restore, and a restored one has nothing new to say until it has caught up.
+    /// Three kinds of cache are not saved. One without a resource version could not resume its
+    /// watch. One that has skipped objects would not know of them after a restore. One that was
+    /// restored has nothing new to save until it has caught up.
     pub(crate) fn unsaved(&self, cache: &Arc<Cache>, folder: &Folder) -> Option<Unsaved> {
         let has_file = folder.is_current(self.name);
         let inner = cache.inner.read();

@@ -18,7 +18,7 @@ use crate::{
 pub(in crate::informer) enum Write {
     Put(Object),
     Delete(Object),
-    /// An object that could not be taken in.
+    /// An object that could not be cached, because it is too large or has no usable metadata.
     Skip {
         namespace: Option<String>,
         name: Option<String>,
@@ -28,7 +28,8 @@ pub(in crate::informer) enum Write {
 }
 
 impl Cache {
-    /// Applies events of the watch, up to the first for which `reservation` cannot grow. They end at `version`.
+    /// Applies events of the watch, the last of which has `version`. It stops with an error at the
+    /// first object that does not fit in the member's budget.
     pub(in crate::informer) fn apply(
         &self,
         writes: Vec<Write>,
@@ -54,7 +55,8 @@ impl Cache {
         outcome
     }
 
-    /// Swaps in a whole list, and reports the differences. Unchanged objects must be this cache's own.
+    /// Swaps in a whole list, reports the differences, and returns the cache's new size in bytes.
+    /// Objects are compared by address, so an unchanged one must be the cache's own copy.
     pub(in crate::informer) fn replace(
         &self,
         listed: Store,
@@ -121,7 +123,7 @@ impl Cache {
         self.set_error(error);
     }
 
-    /// As [`fail`](Self::fail), where no attempt has been made.
+    /// As [`fail`](Self::fail), but without counting an error, because no request has failed.
     pub(crate) fn set_error(&self, error: Error) {
         self.transition(Some(error), |state| match state.has_data() {
             true => CacheState::Stale,
@@ -154,7 +156,7 @@ impl Cache {
         self.publish(&mut inner, Vec::new(), announce);
     }
 
-    /// Returns whether anything changed.
+    /// Sets the state and the error. Returns whether either has changed.
     fn enter(&self, inner: &mut Inner, state: CacheState, error: Option<Error>) -> bool {
         let condition = &mut inner.condition;
         if condition.error.as_ref().map(Error::reason) != error.as_ref().map(Error::reason) {
@@ -214,7 +216,8 @@ impl Cache {
         }
     }
 
-    /// Under a selector, the server does not say whether an object that left still exists.
+    /// The cause to report for an object that has left the cache. With a selector it is always
+    /// `Unmatched`, since the server does not say whether the object still exists.
     fn cause(&self, certain: DeleteCause) -> DeleteCause {
         match self.spec().watch.scope().is_selective() {
             true => DeleteCause::Unmatched,

@@ -1,4 +1,4 @@
-//! Finding one object among a view's caches.
+//! Finding one object in a set of caches.
 
 use super::CacheSet;
 use crate::{
@@ -7,10 +7,10 @@ use crate::{
     informer::{Cache, Membership, store::Name},
 };
 
-/// How surely a cache is the place for an object.
+/// How certain it is that a cache would hold an object, if that exists.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Coverage {
-    /// Its resource is spelled in a way that only the cluster can resolve.
+    /// The cache is a placeholder, whose resource may turn out to be the object's.
     Perhaps,
     /// It holds the object if that matches its selectors.
     Selected,
@@ -24,7 +24,8 @@ impl CacheSet {
         resource: Option<&GroupResource>,
         name: Name<'_>,
     ) -> Lookup {
-        // Read first: a member that arrives after the look is then still accounted for.
+        // The membership is read before the caches. Otherwise a member that arrives between the two
+        // readings would be reported as not watched.
         let membership = self.host().membership();
         let mut is_known_member = false;
         let best = self.with_caches_of(cluster, |caches| {
@@ -46,7 +47,7 @@ impl CacheSet {
         }
     }
 
-    /// The cache whose answer [`lookup`](Self::lookup) gives.
+    /// The status of the cache whose answer [`lookup`](Self::lookup) gives.
     pub(in crate::informer) fn status_of(&self, key: &crate::Key) -> Option<CacheStatus> {
         self.with_caches_of(key.cluster(), |caches| {
             let best = best_answer(caches, Some(key.resource()), (key.namespace(), key.name()));
@@ -79,7 +80,7 @@ impl CacheSet {
     }
 }
 
-/// The answer that counts, and the cache that gives it.
+/// The most informative answer among those of the caches, and the cache that gives it.
 fn best_answer<'a>(
     caches: impl Iterator<Item = &'a Cache>,
     resource: Option<&GroupResource>,
@@ -93,7 +94,8 @@ fn best_answer<'a>(
     best.map(|(_, answer, cache)| (answer, cache))
 }
 
-/// Also gives the name as that cache has it, since a cluster-scoped object has no namespace.
+/// Whether `cache` could hold the object. Also returns the name under which it would, since a
+/// cluster-scoped object is stored without a namespace.
 fn coverage<'a>(
     cache: &Cache,
     resource: Option<&GroupResource>,
@@ -116,7 +118,8 @@ fn coverage<'a>(
     scope.admits(namespace, name).then_some((coverage, (namespace, name)))
 }
 
-/// Which of several caches' answers counts.
+/// Ranks the answers of overlapping caches. The highest wins: a whole object, then a projected one,
+/// then an absence that is certain.
 fn weight(coverage: Coverage, answer: &Lookup) -> u8 {
     match (answer, coverage) {
         (Lookup::Found(object), _) => 5 + u8::from(!object.is_projected()),
@@ -127,7 +130,8 @@ fn weight(coverage: Coverage, answer: &Lookup) -> u8 {
     }
 }
 
-/// The status of a cache that there might be, if the members were known.
+/// A status for a cluster that has no cache here, but that may be a member, since the members are
+/// not all known.
 fn placeholder_status(
     cluster: &str,
     resource: Option<&GroupResource>,
@@ -139,7 +143,8 @@ fn placeholder_status(
     if let Membership::Loading(_) = membership {
         notice = Some("the members have not all been loaded yet".to_owned());
     } else if let Some(error) = membership.error() {
-        // On a cache, `NotServed` would say that there are no such objects.
+        // The error is about the list of members. In a cache's status, `NotServed` would wrongly
+        // say that there are no such objects.
         let reason = Some(error.reason()).filter(|reason| *reason != Reason::NotServed);
         let error = Error::new(reason.unwrap_or(Reason::ServerError), error.message());
         (condition.state, condition.error) = (CacheState::Unavailable, Some(error));

@@ -1,4 +1,4 @@
-//! Waiting for a view's caches to sync.
+//! Waiting for a set of caches to sync.
 
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ impl CacheSet {
         self.report_of(caches, membership)
     }
 
-    /// `membership` must have been read before the caches, which then are at least as complete.
+    /// Read `membership` before the caches. Otherwise the report could say that the members are
+    /// known while it lacks the caches of one that has just arrived.
     pub(in crate::informer) fn report_of(
         &self,
         caches: Vec<CacheStatus>,
@@ -28,7 +29,8 @@ impl CacheSet {
 
     async fn until(&self, wait: Wait) -> SyncReport {
         let mut changes = self.host().signal.subscribe();
-        // Carrying on from the cluster that held it up keeps a wait linear in the fleet's size.
+        // Each search resumes at the cluster that was last found unsynced, so that the whole wait
+        // takes time linear in the number of members.
         let mut cursor = Arc::<str>::from("");
         while !self.is_closed() {
             if wait.accepts_membership(&self.host().membership()) {

@@ -1,9 +1,12 @@
 //! Checking a resumed cache against a metadata-only list.
 //!
-//! A restored etcd accepts a watch at a version from its other history, and then stays silent
-//! about the difference. So after lost contact the cache is compared with a list. The watch runs
-//! on meanwhile, so a difference counts only if no event for that object turns up: neither on this
-//! watch nor, if it has fallen silent short of the list's version, on a new one.
+//! After etcd has been restored from a backup, a server accepts a watch at a version from before
+//! the restore, and never reports the objects that differ. So after lost contact the cache is
+//! compared with a list.
+//!
+//! The watch runs on meanwhile, so a difference may only mean that an event is on its way. It
+//! counts only if the watch brings no event for that object. If the watch falls silent before it
+//! has reached the list's version, a new watch gets the same chance.
 //!
 //! The same check ends a restore from a file, once the cache has also caught up with that list.
 
@@ -41,8 +44,8 @@ const LONGEST_WAIT_FOR_RESTORES: Duration = Duration::from_secs(30);
 /// With this many differences a relist is due whatever the watch still brings.
 const MAX_SUSPECTS: usize = 100_000;
 
-/// A cache that cannot be checked this often is listed instead. A streaming list needs no right to
-/// `list`, which a check does.
+/// After this many failed checks the cache is listed again instead. That may work where a check
+/// does not: a check needs the right to `list`, and a streaming list only the right to `watch`.
 const MAX_FAILED_CHECKS: u32 = 3;
 
 /// The checks of one cache. Clones share them.
@@ -52,7 +55,7 @@ pub(super) struct Checks(Arc<Mutex<Option<LatestComparison>>>);
 /// The comparison that began last.
 struct LatestComparison {
     began: Instant,
-    /// Gone once the comparison has ended.
+    /// It can no longer be upgraded once the comparison has ended.
     progress: Weak<WatchProgress>,
 }
 
@@ -60,7 +63,7 @@ struct LatestComparison {
 #[derive(Default)]
 struct WatchProgress {
     hasher: RandomState,
-    /// Of the names that it has mentioned.
+    /// The hashes of the names of the objects that it has had events for.
     hashes: Mutex<HashSet<u64>>,
     /// A version that it has reached, if versions are numbers.
     reached: Mutex<Option<u128>>,
@@ -72,7 +75,8 @@ pub(super) type Check = BoxFuture<'static, Finding>;
 pub(super) enum Finding {
     /// Only a relist can tell what the server holds.
     Wrong(Error),
-    /// The watch may have died without a sign, as it can over HTTP/1.1. A new one has to tell.
+    /// The watch has not reached the list's version, and may have died without a sign, as it can
+    /// over HTTP/1.1. A new watch has to show whether the differences are real.
     Silent(Differences),
     /// A restored cache equals the list of this version. Its watch may yet bring older changes that
     /// cancel out, so it has to start again from there.
@@ -81,6 +85,7 @@ pub(super) enum Finding {
 
 /// Where a list and the cache disagreed.
 pub(super) struct Differences {
+    /// The hashes of the names of the objects that differ.
     suspects: HashSet<u64>,
     /// The list's version, if it is a number.
     listed: Option<u128>,
@@ -106,7 +111,8 @@ impl Checks {
         self.clone().check(Arc::clone(list_watcher), resumed_from).then(or_pending).boxed()
     }
 
-    /// Notes a bookmark, or an event, which leaves its object right whatever it was before.
+    /// Notes a bookmark or an event of the watch. An event brings its object up to date, so any
+    /// difference in that object no longer counts.
     pub(super) fn note(&self, name: Option<Name<'_>>, version: &str) {
         if let Some(progress) = self.0.lock().as_ref().and_then(|latest| latest.progress.upgrade())
         {
@@ -123,7 +129,7 @@ impl Checks {
     ) -> Option<Finding> {
         let (options, is_restored) =
             (&list_watcher.member_context.context.options, list_watcher.cache.is_restored());
-        // Readers are waiting for a restored cache.
+        // Readers are waiting for a restored cache, so its check is not delayed.
         let (interval, spread) = match is_restored {
             true => (options.retry_interval, Duration::ZERO),
             false => (options.check_interval, options.check_interval / 10),
@@ -137,8 +143,9 @@ impl Checks {
             let now = Instant::now();
             sleep_until(earliest.unwrap_or(now).max(now) + jitter(spread)).await;
             let error = match Box::pin(self.compare(&list_watcher, resumed_from)).await {
-                // A watch from the future is silent until the server gets there, however equal
-                // the two are now.
+                // The server's version is older than the one that the watch resumed from, so etcd
+                // has gone back. Even if the objects are equal now, the watch would miss every
+                // change up to its own version.
                 Ok(found)
                     if found.listed.zip(resumed_from).is_some_and(|(now, then)| now < then) =>
                 {
@@ -157,11 +164,13 @@ impl Checks {
             };
             let cache = list_watcher.cache.spec();
             tracing::debug!(cluster = &*cache.cluster, watch = %cache.watch, %error, "check failed");
-            // A list would fare no better during an outage, and only add to a server's overload.
+            // Failures during an outage, or from an overloaded server, do not count. A relist would
+            // fail too, and only add to the load.
             let is_temporary = list_watcher.cache.state() != CacheState::Synced
                 || error.reason() == Reason::Throttled;
             failures += u32::from(!is_temporary);
-            // A relist copes with both, or shows why it cannot.
+            // A relist either gets past these two errors, or shows in the cache's status why it
+            // cannot.
             let needs_relist = matches!(error.reason(), Reason::TooLarge | Reason::Expired);
             let is_transient = matches!(error.reason(), Reason::Unreachable | Reason::Throttled);
             if needs_relist || (is_restored && !is_transient) || failures == MAX_FAILED_CHECKS {
@@ -276,8 +285,8 @@ impl Differences {
         cache.inspect(|store, _| store.iter().map(hash).fold(0, u64::wrapping_add)) == self.digest
     }
 
-    /// Whether the watch accounts for them all, before it catches up with the list or stops
-    /// advancing.
+    /// Waits to see whether the watch brings an event for every object that differs. It gives up
+    /// once the watch has reached the list's version, or has stopped advancing.
     async fn are_explained(&self) -> bool {
         let mut before = None;
         while !self.suspects.is_subset(&self.progress.hashes.lock()) {
@@ -312,7 +321,8 @@ async fn wait_for_restores(context: &Context) {
     }
 }
 
-/// Comes after the check proper, so that what that holds is freed.
+/// Never returns if the check has found nothing. It is a future of its own, so that the check's
+/// memory is freed first.
 async fn or_pending(finding: Option<Finding>) -> Finding {
     match finding {
         Some(finding) => finding,

@@ -34,8 +34,9 @@ const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 /// A watch that has lasted this long starts the backoff afresh.
 const HEALTHY_WATCH: Duration = Duration::from_secs(10);
 
-/// A server with a watch cache sends a bookmark each minute. One that comes earlier in a watch than
-/// the first time here may be its only one. Silence for the second time means that one is missing.
+/// A server with a watch cache sends a bookmark each minute. A bookmark that comes at least
+/// `BOOKMARK_PERIODIC` into a watch shows that this server does, whereas an earlier one may be the
+/// only one. From then on, a watch that is silent for `BOOKMARK_OVERDUE` is replaced.
 const BOOKMARK_PERIODIC: Duration = Duration::from_secs(50);
 const BOOKMARK_OVERDUE: Duration = Duration::from_secs(75);
 
@@ -95,7 +96,8 @@ impl<U: Upstream> Reflector<U> {
                     }
                     last_heard = Instant::now();
                 }
-                // A quiet resource can look the same, so this is no failure. The next watch tells.
+                // The watch has been silent for too long, and is replaced. That is not reported as
+                // a failure, because the resource may just be quiet.
                 () = sleep_until(last_heard + silence.unwrap_or_default()), if silence.is_some() => return Ok(()),
             }
         }
@@ -116,7 +118,8 @@ impl<U: Upstream> Reflector<U> {
     fn silence_limit(&self) -> Option<Duration> {
         let ListWatcher { upstream, member_context, .. } = &*self.list_watcher;
         match upstream.is_http1() {
-            // This takes the place of pings, and so follows their interval. It is 75 s by default.
+            // HTTP/1.1 has no pings, so this limit replaces them and follows their interval. It is
+            // 75 s by default.
             true => Some(member_context.context.options.ping_interval * 15 / 2),
             false => self.has_bookmarks.then_some(BOOKMARK_OVERDUE),
         }
@@ -124,7 +127,8 @@ impl<U: Upstream> Reflector<U> {
 
     /// Applies the frames that have arrived, in one step, and says whether there were any.
     ///
-    /// It does not wait, so the version and the cache cannot be cancelled out of step.
+    /// It has no `await`, so a cancellation cannot leave the reflector's version ahead of the
+    /// cache.
     fn apply_received(&mut self, stream: &mut OpenWatch) -> Result<bool, Error> {
         let (mut writes, mut heard) = (Vec::new(), false);
         let outcome = loop {
@@ -181,7 +185,8 @@ impl<U: Upstream> Reflector<U> {
         }
     }
 
-    /// A watch that was opened before its list repeats changes that the list has already shown.
+    /// Whether the cache has a newer version of the event's object. That happens when a watch was
+    /// opened before its list, and repeats changes that the list has shown.
     fn holds_newer(&self, event: &Scanned<'_>) -> bool {
         let number = |version: &str| version.parse::<u128>().ok();
         let cached = self.list_watcher.cache.inspect(|store, _| {

@@ -17,11 +17,12 @@ use crate::{
     object::Packer,
 };
 
-/// A server that ignores the request for a streaming list just never sends the closing bookmark.
-/// So the bookmark is due this long after the objects have stopped pouring in.
+/// A server that ignores the request for a streaming list never sends the closing bookmark. So the
+/// list fails if the bookmark has not come this long after the objects have stopped arriving.
 const BOOKMARK_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Fewer bytes than this within the timeout may well be new objects, on an ordinary watch.
+/// Only this many bytes extend the timeout. Fewer could be new objects on an ordinary watch, which
+/// would then pass for a list without end.
 const MIN_PROGRESS_BYTES: usize = 64 * 1024;
 
 const REPACKS_BETWEEN_YIELDS: usize = 256;
@@ -53,7 +54,8 @@ impl<U: Upstream> Reflector<U> {
         staged.repack(packer).await;
 
         let Staged { store, skipped, growth, .. } = staged;
-        // The list was within the budget as it grew, and is not thrown away for others' growth.
+        // The list fitted in the budget while it was read. It is kept even if other caches have
+        // grown since.
         drop(growth);
         self.reservation.force_resize(self.list_watcher.cache.replace(
             store,
@@ -73,7 +75,7 @@ impl<U: Upstream> ListWatcher<U> {
     ) -> Result<(Staged, Option<String>, Option<OpenWatch>), Error> {
         let (mut watch, mut stream_refused) = (None, false);
         if versioning == Versioning::Unversioned {
-            // Opened first, it cannot miss a change that the list is too early for.
+            // The watch is opened before the list, so that no change can fall between the two.
             watch = Some(permit.during(self.open(Some(""))).await?);
         } else if self.member_context.streams_lists.load(Relaxed) {
             match self.stream(packer, &mut permit).await {
@@ -84,7 +86,8 @@ impl<U: Upstream> ListWatcher<U> {
         }
         let page_size = self.member_context.context.options.page_size;
         let (staged, version) = match self.page(Some(page_size), packer, &mut permit).await {
-            // The snapshot expired between two pages, and might every time. One page cannot.
+            // The server's snapshot expired between two pages, which could happen at every attempt.
+            // A list in one page cannot expire.
             Err(error) if error.reason() == Reason::Expired => {
                 self.page(None, packer, &mut permit).await
             }
@@ -95,7 +98,8 @@ impl<U: Upstream> ListWatcher<U> {
                 "the list has no resourceVersion, though earlier ones had; check any proxy";
             return Err(Error::new(Reason::InvalidResponse, message));
         }
-        // A resource without versions is served apart, and says nothing about the member's others.
+        // Later lists of this member go straight to pages. A resource without versions does not
+        // decide that, since an aggregated server answers for it.
         if stream_refused && version.is_some() {
             self.member_context.streams_lists.store(false, Relaxed);
         }
@@ -131,7 +135,8 @@ impl<U: Upstream> ListWatcher<U> {
             // A timeout does not fire while the body is always ready.
             let in_time = may_be_initial || Instant::now() < deadline;
             let Some(bytes) = received.unwrap_or(Ok(None))?.filter(|_| in_time) else {
-                // The pages may come from another server.
+                // The next connection may reach another cluster, so that is checked before the
+                // pages are read.
                 self.upstream.request_probe();
                 let message = "the streaming list lacks its closing bookmark";
                 return Err(Error::new(Reason::InvalidResponse, message));

@@ -10,7 +10,8 @@ use crate::{
     informer::{Collection, wire::Frame},
 };
 
-/// A server gives a request a minute, and then says so itself.
+/// How long a server may be silent. It ends a request after a minute with an error of its own, so
+/// this is a little longer.
 pub(super) const SILENCE: Duration = Duration::from_secs(70);
 
 /// Hands every item to `each`, and returns the list's version if it has one.

@@ -15,7 +15,8 @@ pub(super) struct ByteCount {
 #[derive(Clone)]
 struct SharedTemplate {
     holders: u32,
-    /// As they were counted. They may have shrunk since.
+    /// The template's size when it was counted. It may have been repacked, and so have shrunk,
+    /// since.
     bytes: u32,
 }
 

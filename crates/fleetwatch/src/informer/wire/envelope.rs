@@ -187,7 +187,8 @@ impl Envelope {
                 *has_object = true;
                 match event_type {
                     Some(EventType::Change(_)) => scanner.begin(),
-                    // The projection could cut what a Status or a bookmark has to say.
+                    // Unless the event is known to carry an object of the resource, nothing is
+                    // dropped. The projection could otherwise cut a Status or a bookmark.
                     _ => scanner.begin_whole(),
                 }
                 Some(Reading::Object)

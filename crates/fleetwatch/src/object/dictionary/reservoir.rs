@@ -9,7 +9,8 @@ const MAX_SAMPLES: usize = 512;
 /// Bounds the memory and the time of one training.
 const MAX_UNPACKED_BYTES: usize = 4 << 20;
 
-/// A larger body is mostly its own dictionary.
+/// A larger body is not sampled. It has enough repeats within itself to gain little from a
+/// dictionary.
 const MAX_BODY_BYTES: usize = 128 << 10;
 
 /// The samples are at most this fraction of the live objects, so a small resource pays little.

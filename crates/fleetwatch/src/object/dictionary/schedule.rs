@@ -7,8 +7,8 @@ const MIN_LIVE_BYTES: usize = 384 << 10;
 /// Packing has drifted when bodies come out this many times larger than after the last attempt.
 const DRIFT: f64 = 1.1;
 
-/// Averages cover about this many of the latest bodies. It is also the least between two attempts
-/// that drift causes.
+/// Averages cover about this many of the latest bodies. Drift causes no new attempt until this many
+/// more have been packed.
 const WINDOW: usize = 1024;
 
 /// Each attempt in a row that finds nothing better doubles the wait for the next, this often at most.
@@ -18,7 +18,8 @@ const MAX_DOUBLINGS: u32 = 6;
 pub(super) enum ListPhase {
     /// More objects may be about to come, so an attempt can wait for them.
     Streaming,
-    /// The last chance for the objects of a list.
+    /// The list has ended. Its objects are about to be repacked for the last time, so an attempt
+    /// cannot wait.
     EndOfList,
 }
 
@@ -62,7 +63,8 @@ impl Schedule {
     }
 
     pub(super) fn is_due(&self, phase: ListPhase) -> bool {
-        // Attempts are spaced by factors, so their cost for each object falls as a resource grows.
+        // The next attempt is due when the resource has grown by a factor, not by a fixed number.
+        // So the cost of training for each object falls as the resource grows.
         let (growth, turnover) = match phase {
             ListPhase::Streaming => (16, self.live),
             ListPhase::EndOfList => (2, self.live / 8),
@@ -86,7 +88,8 @@ impl Schedule {
             self.expected_ratio = Some(ratio);
             self.packed_bytes = (self.unpacked_bytes as f64 * ratio) as usize;
         } else {
-            // The expectation stays: the samples may have lagged behind a change that is real.
+            // The expected ratio is left as it was. The objects may really have changed, and the
+            // samples may not show that yet.
             self.failures = MAX_DOUBLINGS.min(self.failures + 1);
             self.expected_ratio.get_or_insert(ratio);
         }

@@ -139,7 +139,7 @@ async fn drift_brings_a_new_dictionary_and_the_old_one_goes_with_its_objects() {
             *object = family.pack(&mut packer, 1).remove(0);
         }
         // This waits for any training to end.
-        drop(pool.turn.acquire().await);
+        drop(pool.training_permit.acquire().await);
     }
     assert!(is_small(&family.pack(&mut packer, 1)[0]));
     objects.clear();
@@ -187,7 +187,7 @@ async fn the_pool_keeps_no_dictionary_alive() {
 #[tokio::test(start_paused = true)]
 async fn a_list_does_not_wait_for_ever_for_its_turn_to_train() {
     let pool = Arc::<DictionaryPool>::default();
-    let _busy = pool.turn.acquire().await.unwrap();
+    let _busy = pool.training_permit.acquire().await.unwrap();
     let objects = Family::new(1).list(&mut packer(&pool, "eu-1"), 1000).await;
     assert!(objects.iter().all(|object| dictionary(object).is_none()));
 }

@@ -51,7 +51,8 @@ impl Job {
             return outcome(None, before);
         };
         let saving = (before.saturating_sub(after) / unseen.len()).saturating_mul(self.live);
-        // The new tables replace the old ones, whereas the old dictionary may stay.
+        // Only the old encoder's tables count as freed. The old dictionary itself stays for as long
+        // as objects use it.
         let freed = self.current.as_ref().map_or(0, |current| current.tables_size());
         let adopt = after as f64 <= before as f64 * REQUIRED_SHARE
             && saving > encoder.size().saturating_sub(freed);
@@ -62,9 +63,10 @@ impl Job {
 
 /// Dictionaries of at most `size` bytes; usually just one.
 ///
-/// zstd tries several settings, and charges each result's own size to the few samples that it tests
-/// on. So where bodies are much alike, a run that gave up early with little content wins, though it
-/// packs far worse. Asking again for only that much takes away its advantage.
+/// zstd tries several settings, and scores each dictionary by its own size plus the packed size of
+/// a few samples. Where bodies are much alike, that favours an attempt that stopped early with a
+/// tiny dictionary, although it packs far worse. Asking again with that small size as the limit
+/// makes all attempts equally small, so that the best one wins.
 fn candidates(bodies: &[u8], lens: &[usize], size: usize) -> impl Iterator<Item = Encoder> {
     let mut next = Some(size);
     let trained = iter::from_fn(move || {

@@ -20,7 +20,8 @@ pub(super) struct Nested {
 impl Nested {
     /// Starts just after `opener`, which opened level `depth`.
     pub(super) fn new(depth: usize, opener: u8) -> Self {
-        // From the first level, one kind of bracket is enough. In `managedFields` that leaves two.
+        // When a whole container is skipped, it is enough to count brackets of its own kind. That
+        // is quicker: `managedFields` has only two square ones.
         let fold = if depth == 1 { 0 } else { CURLY };
         Self { depth, fold, opener: opener | fold, in_string: false, escaped: false }
     }
@@ -39,7 +40,8 @@ impl Nested {
         self.depth == 0
     }
 
-    /// Declines, changing nothing, if the block has adjacent backslashes or one outside a string.
+    /// Skips 64 bytes at once. Returns `None`, and changes nothing, if the block has adjacent
+    /// backslashes or one outside a string. Such a block is read byte by byte.
     #[inline(always)]
     fn skip_block(&mut self, block: &Block) -> Option<usize> {
         let backslashes = vector::equal(block, 0, b'\\');

@@ -45,7 +45,7 @@ enum Escape {
     HexDigits(u8),
 }
 
-/// What a number has had last.
+/// The last part of a number that has been read.
 #[derive(Clone, Copy, Debug)]
 enum Number {
     Minus,
@@ -61,7 +61,7 @@ enum Number {
 /// Why the loop in [`Value::run`] was left early.
 enum Stop {
     NeedsInput,
-    /// With the bracket that went too deep.
+    /// The value nests too deeply. This is the bracket that passed the limit.
     TooDeep(u8),
     Expected(&'static str),
 }
@@ -293,7 +293,8 @@ impl Escape {
     }
 }
 
-/// A position in one piece of input. Bytes are copied late, in runs that only whitespace ends.
+/// A position in one piece of input. Bytes are not copied one by one, but in runs that end at
+/// whitespace or at the end of the piece.
 struct Cursor<'i, 's> {
     bytes: &'i [u8],
     at: usize,

@@ -19,7 +19,8 @@ pub(super) fn equal(block: &Block, fold: u8, byte: u8) -> u64 {
     mask
 }
 
-/// Marks the bytes up to and including which `mask` has an odd number of marks.
+/// Sets each bit for which `mask` has an odd number of bits set at or below it. For a mask of
+/// quotes, that marks the insides of strings.
 #[inline(always)]
 pub(super) fn parity(mask: u64) -> u64 {
     [1, 2, 4, 8, 16, 32].into_iter().fold(mask, |mask, shift| mask ^ mask << shift)

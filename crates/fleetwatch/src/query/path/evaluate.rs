@@ -81,7 +81,7 @@ impl Walk {
             }
             Step::Exists(path) => {
                 for element in self.all_elements(&nodes)? {
-                    // To the server, a path that fails exists.
+                    // The server counts a path that fails as one that exists.
                     if self.follow(path, vec![element]).is_none_or(|found| !found.is_empty()) {
                         next.push(element);
                     }

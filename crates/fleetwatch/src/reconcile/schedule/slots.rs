@@ -12,7 +12,8 @@ pub(super) struct Slots {
     limits: Limits,
     /// The runs that count against the total, oldest first.
     held: VecDeque<Slot>,
-    /// How many of those are suspect.
+    /// How many of those runs began while their cluster had a stalled run. They may take only half
+    /// of the slots.
     suspects: usize,
     loads: HashMap<Box<str>, Load>,
 }

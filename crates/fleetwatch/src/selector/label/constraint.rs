@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Constraint {
     Absent,
-    /// Without values, this is the one form of every contradiction.
+    /// The label has one of these values. Every contradiction is stored as the empty set.
     OneOf(BTreeSet<String>),
     Open(Open),
 }
 
-/// Any value but some. It always rules something out, so a key without a constraint is wider.
+/// Allows any value except some. It always rules something out, so it is never the same as having
+/// no constraint.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Open {
     /// Set whenever a bound is.
@@ -90,7 +91,8 @@ impl Constraint {
     pub(super) fn requirements(&self, key: &str) -> Vec<String> {
         match self {
             Self::Absent => vec![format!("!{key}")],
-            // Not `in ()`, which a server reads as the set of the empty string.
+            // A contradiction is not written as `in ()`, which a server reads as the set of the
+            // empty string.
             Self::OneOf(values) if values.is_empty() => vec![key.to_owned(), format!("!{key}")],
             Self::OneOf(values) => vec![membership(key, "=", "in", values)],
             Self::Open(Open { must_exist, excluded, above, below }) => [

@@ -22,7 +22,7 @@ fn alike(count: usize) -> Vec<Exec> {
 
 /// Asks for all of `plugins` at once, and says when each started. Each runs for `time`.
 async fn starts(
-    plugin_limiter: &PluginLimiter,
+    limiter: &PluginLimiter,
     plugins: &[Exec],
     time: Duration,
     succeeds: bool,
@@ -33,18 +33,18 @@ async fn starts(
         sleep(time).await;
         if succeeds { Ok(started) } else { Err(started) }
     };
-    let outcomes = join_all(plugins.iter().map(|plugin| plugin_limiter.run(plugin, work()))).await;
+    let outcomes = join_all(plugins.iter().map(|plugin| limiter.run(plugin, work()))).await;
     outcomes.into_iter().map(|(Ok(started) | Err(started))| started).collect()
 }
 
 /// How many turns `healthy` waits, if it asks this long after plugins that hang.
 async fn turns_waited(hanging: &[Exec], healthy: Exec, later: Duration) -> u64 {
-    let plugin_limiter = PluginLimiter::new(4);
+    let limiter = PluginLimiter::new(4);
     let waited = async {
         sleep(later).await;
-        starts(&plugin_limiter, &[healthy], Duration::ZERO, true).await[0]
+        starts(&limiter, &[healthy], Duration::ZERO, true).await[0]
     };
-    let (_, waited) = tokio::join!(starts(&plugin_limiter, hanging, 15 * TURN, false), waited);
+    let (_, waited) = tokio::join!(starts(&limiter, hanging, 15 * TURN, false), waited);
     waited.div_duration_f64(TURN).ceil() as u64
 }
 
@@ -68,8 +68,8 @@ async fn a_plugin_that_differs_from_those_that_hang_waits_for_one_turn() {
 #[tokio::test(start_paused = true)]
 async fn any_other_waits_one_turn_longer_for_twice_as_many_that_hang() {
     let healthy = || plugin("cloud", "expired");
-    for (count, plugin_limiter) in [(100, 4), (200, 5), (1000, 7)] {
-        assert_eq!(turns_waited(&alike(count), healthy(), TOGETHER).await, plugin_limiter);
+    for (count, turns) in [(100, 4), (200, 5), (1000, 7)] {
+        assert_eq!(turns_waited(&alike(count), healthy(), TOGETHER).await, turns);
     }
     let commands: Vec<_> = (0..100).map(|index| plugin(&format!("cloud-{index}"), "")).collect();
     assert_eq!(turns_waited(&commands, healthy(), TOGETHER).await, 4);
@@ -77,20 +77,20 @@ async fn any_other_waits_one_turn_longer_for_twice_as_many_that_hang() {
 
 #[tokio::test(start_paused = true)]
 async fn plugins_that_succeed_start_a_few_at_a_time_even_if_they_are_slow() {
-    let plugin_limiter = PluginLimiter::new(4);
-    let quick = starts(&plugin_limiter, &alike(100), TURN / 4, true).await;
+    let limiter = PluginLimiter::new(4);
+    let quick = starts(&limiter, &alike(100), TURN / 4, true).await;
     assert_eq!(largest_batch(&quick, Duration::ZERO), 4);
-    let slow = starts(&plugin_limiter, &alike(100), TURN + TURN / 4, true).await;
+    let slow = starts(&limiter, &alike(100), TURN + TURN / 4, true).await;
     assert_eq!(largest_batch(&slow, 2 * TURN), 4);
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_limit_is_back_to_normal_once_nobody_waits() {
-    let (plugin_limiter, plugins) = (PluginLimiter::new(4), alike(100));
+    let (limiter, plugins) = (PluginLimiter::new(4), alike(100));
     let afterwards = async {
         sleep(10 * TURN).await;
-        starts(&plugin_limiter, &plugins, TURN / 4, true).await
+        starts(&limiter, &plugins, TURN / 4, true).await
     };
-    let (_, later) = tokio::join!(starts(&plugin_limiter, &plugins, 15 * TURN, false), afterwards);
+    let (_, later) = tokio::join!(starts(&limiter, &plugins, 15 * TURN, false), afterwards);
     assert_eq!(largest_batch(&later, Duration::ZERO), 4);
 }

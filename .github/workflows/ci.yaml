@@ -37,7 +37,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-          # The kind run upgrades from the released commit.
+          # The checks compare the libraries with the released commit, and the kind run upgrades from it.
           fetch-depth: 0
       # The newest Kubernetes is built from its Go modules.
       - uses: actions/setup-go@v5

@@ -127,6 +127,11 @@ pub fn chromium() -> Result<PathBuf> {
         .context("Chromium is needed: install the package chromium, as .ci/run does")
 }
 
+/// A program from `PATH`, or else built once from the crate of its name, at this version.
+pub fn cargo_tool(program: &str, version: &str) -> Result<PathBuf> {
+    Finder::from_env().cargo_tool(program, version)
+}
+
 struct Finder {
     version: Option<String>,
     assets: Option<PathBuf>,
@@ -215,6 +220,28 @@ impl Finder {
             Some(path) if is_wanted(&path) => Ok(path),
             other => self.install(program, package).or_else(|error| other.ok_or(error)),
         }
+    }
+
+    fn cargo_tool(&self, program: &str, version: &str) -> Result<PathBuf> {
+        if let Some(path) = self.on_path(program) {
+            return Ok(path);
+        }
+        let package = format!("{program}@{version}");
+        let root = self.cached(&format!("{program}-{version}"), |root| {
+            // Optimising would take far longer than the program ever runs.
+            let status = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+                .args(["install", &package, "--locked", "--debug", "--root"])
+                .arg(root)
+                .args(["--config", "profile.dev.debug=false"])
+                .args(["--config", r#"profile.dev.package."*".opt-level=0"#])
+                .env("CARGO_INCREMENTAL", "0")
+                .status()
+                .context("cannot run cargo")?;
+            ensure!(status.success(), "cargo could not install {package}");
+            Ok(())
+        })?;
+        executable(&root.join("bin"), program)
+            .with_context(|| format!("the crate {package} has no {program}"))
     }
 
     fn install(&self, program: &str, package: &str) -> Result<PathBuf> {

@@ -27,6 +27,12 @@ pub(crate) fn command() -> Command {
     cargo
 }
 
+/// The target folder that this program was built in.
+pub(crate) fn target_folder() -> Result<PathBuf> {
+    let program = env::current_exe()?;
+    Ok(program.ancestors().nth(2).context("this program is in no target folder")?.to_owned())
+}
+
 /// Builds the debug `cluster-manager`, and returns where cargo put it.
 pub(crate) async fn build_manager() -> Result<PathBuf> {
     // Like the `xtask` alias this names no package, so both get the same features and share

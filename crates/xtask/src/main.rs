@@ -10,6 +10,8 @@ mod generate;
 mod go;
 mod lint;
 mod protobuf;
+mod released;
+mod semver;
 mod soak;
 
 use anyhow::Result;
@@ -31,6 +33,8 @@ enum Task {
     Protobuf(protobuf::Args),
     /// Check the chart, the GitHub Actions workflow, and the licences and sources of dependencies.
     Lint,
+    /// Check that the libraries keep every public item of the last release.
+    Semver,
     /// Test the gateway with client-go's informers. This needs Go.
     ClientGo(client_go::Args),
     /// Run churn and faults against real API servers, checking convergence and memory.
@@ -46,6 +50,7 @@ impl Task {
             Self::Generate(args) => generate::run(&args).await,
             Self::Protobuf(args) => protobuf::run(&args).await,
             Self::Lint => lint::run().await,
+            Self::Semver => semver::run().await,
             Self::ClientGo(args) => client_go::run(&args).await,
             Self::Soak(args) => soak::run(&args).await,
         }

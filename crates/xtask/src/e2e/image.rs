@@ -9,10 +9,10 @@ use std::{
 use anyhow::{Context, Result};
 use testkit::Scratch;
 
-use crate::{cargo, command};
-
-/// The commit of the last release. An upgrade from it has to work.
-const RELEASED: &str = "95981fa";
+use crate::{
+    cargo, command,
+    released::{self, RELEASED},
+};
 
 /// One version of the product, ready to be installed.
 pub(super) struct Build {
@@ -31,19 +31,7 @@ impl Build {
 
     /// Its source and its build are kept in the target folder, so it is compiled once.
     pub(super) async fn released(program: &Path) -> Result<Self> {
-        let target = program.ancestors().nth(2).context("the program is in no target folder")?;
-        let (source, archive) = (target.join(RELEASED), target.join("released.tar"));
-        if !source.join("Cargo.toml").exists() {
-            let mut git = command::new("git");
-            let written =
-                command::run(git.args(["archive", RELEASED, "--output"]).arg(&archive)).await;
-            written
-                .context("the upgrade needs the released commit; run `git fetch --unshallow`")?;
-            fs::create_dir_all(&source)?;
-            command::run(command::new("tar").arg("-xf").arg(&archive).arg("-C").arg(&source))
-                .await?;
-        }
-        Self::of(&source, RELEASED, program).await
+        Self::of(&released::source().await?, RELEASED, program).await
     }
 
     async fn of(source: &Path, tag: &'static str, program: &Path) -> Result<Self> {

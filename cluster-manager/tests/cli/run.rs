@@ -9,4 +9,5 @@ mod members;
 mod outages;
 mod readers;
 mod replicas;
+mod stored;
 mod targets;

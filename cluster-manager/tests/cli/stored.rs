@@ -8,17 +8,23 @@ use std::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, KeyUsagePurpose};
 use serde_json::{Value, json};
-use testkit::{HUB, Kubectl, Port, unique};
+use testkit::{HUB, Kubectl, PAGED, Port, unique};
 
 use crate::{members::Members, program::Program, server::Server};
 
-/// The certificate and the key of a new authority, in PEM.
-fn authority() -> (String, String) {
-    let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+/// The name and the rights of the gateway's authority.
+pub(crate) fn authority_params() -> CertificateParams {
+    let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, "fleetwatch-gateway-ca");
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-    (params.self_signed(&key).unwrap().pem(), key.serialize_pem())
+    params
+}
+
+/// The certificate and the key of a new authority, in PEM.
+pub(crate) fn authority() -> (String, String) {
+    let key = KeyPair::generate().unwrap();
+    (authority_params().self_signed(&key).unwrap().pem(), key.serialize_pem())
 }
 
 #[tokio::test]
@@ -86,4 +92,64 @@ async fn leave_recognises_what_join_has_put_in_the_hub() {
     let outcome = leave.flag("--hub-kubeconfig", hub.kubeconfig_path()).output().await;
     outcome.exited(0).said("ServiceAccount fleetwatch-access/fleetwatch-eu-0123abcd stays");
     assert_eq!((hub.fetch(&entry).await, hub.fetch(&secret).await), (None, None));
+}
+
+#[tokio::test]
+async fn leave_recognises_what_join_has_put_in_a_member() {
+    const ACCESS: &str = "fleetwatch-access";
+    const RBAC: &str = "rbac.authorization.k8s.io/v1";
+    let (hub, member) = tokio::join!(testkit::shared(HUB), testkit::shared(PAGED));
+    for crd in fleetwatch_hub::crds() {
+        hub.wait_for_crd(&hub.apply(crd).await).await;
+    }
+    let (home, shop, name) = (hub.namespace().await, member.namespace().await, unique("eu"));
+    let home_object = hub.get(&format!("/api/v1/namespaces/{home}")).await;
+    let hub_id = home_object["metadata"]["uid"].as_str().unwrap();
+    let labels = json!({
+        "app.kubernetes.io/managed-by": "cluster-manager-join",
+        "fleetwatch.dev/hub": hub_id,
+        "fleetwatch.dev/member": name,
+    });
+    let account = format!("fleetwatch-{name}-{}", &hub_id[..8]);
+    let (discovery, read) = (format!("{account}-discovery"), format!("{account}-read"));
+    let object = |api_version: &str, kind: &str, namespace: Option<&str>, name: &str| {
+        let mut metadata = json!({"name": name, "labels": labels});
+        if let Some(namespace) = namespace {
+            metadata["namespace"] = namespace.into();
+        }
+        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata})
+    };
+    let binding = |kind: &str, namespace: Option<&str>, role: &str| {
+        let mut binding = object(RBAC, kind, namespace, role);
+        binding["roleRef"] =
+            json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role});
+        binding["subjects"] =
+            json!([{"kind": "ServiceAccount", "namespace": ACCESS, "name": account}]);
+        binding
+    };
+    let mut token = object("v1", "Secret", Some(ACCESS), &account);
+    token["type"] = "kubernetes.io/service-account-token".into();
+    token["metadata"]["annotations"] = json!({"kubernetes.io/service-account.name": account});
+    let made = [
+        object("v1", "ServiceAccount", Some(ACCESS), &account),
+        token,
+        object(RBAC, "ClusterRole", None, &discovery),
+        object(RBAC, "ClusterRole", None, &read),
+        binding("ClusterRoleBinding", None, &discovery),
+        binding("RoleBinding", Some(shop.name()), &read),
+    ];
+    let kubectl = member.kubectl();
+    // Other tests join this member too, so the namespace may exist already.
+    kubectl.output(["create", "namespace", ACCESS]).await;
+    for object in &made {
+        member.apply(object).await;
+    }
+
+    let leave = Program::new(["leave", &name, "--hub-namespace", home.name()])
+        .flag("--hub-kubeconfig", hub.kubeconfig_path())
+        .flag("--member-kubeconfig", member.kubeconfig_path());
+    leave.output().await.exited(0);
+    for object in &made {
+        assert_eq!(member.fetch(object).await, None);
+    }
 }

@@ -176,3 +176,36 @@ async fn a_plugin_that_the_policy_lists_runs() {
         read(&admin.with_user(plugin.user()), &policy(&json!({"plugins": [rule]}).to_string()));
     assert_eq!(username(&connection.unwrap().client()).await.unwrap(), "admin");
 }
+
+/// The policy has every field of release 0.1.0. Later ones must open it, so never edit it.
+#[test]
+fn a_stored_exec_policy_allows_and_refuses_what_it_did() {
+    const YAML: &str = r#"
+plugins:
+- command: cloud
+  args: [token, --cluster, "*"]
+  env: [PROFILE]
+  servers: ["https://*.clusters.test"]
+  proxies: ["http://proxy.test:3128"]
+- command: other
+  servers:
+  - https://gateway.test:8443/clusters/*
+"#;
+    const JSON: &str = r#"{"plugins": [{
+        "command": "cloud", "args": ["token", "--cluster", "*"], "env": ["PROFILE"],
+        "servers": ["https://*.clusters.test"], "proxies": ["http://proxy.test:3128"]
+    }]}"#;
+    let with_variable = |name| with_plugin("env", json!([{"name": name, "value": "eu"}]));
+    let through = |proxy| with_variable("PROFILE").with_cluster_field("proxy-url", proxy);
+    for trust in [YAML, JSON].map(policy) {
+        read(&through("http://proxy.test:3128"), &trust).unwrap();
+        for refused in [
+            through("http://other.test:3128"),
+            with_variable("PATH"),
+            with_plugin("args", json!(["token", "--cluster", "--debug"])),
+            with_plugin("command", json!("other")),
+        ] {
+            assert_eq!(read(&refused, &trust).unwrap_err().reason(), Reason::InvalidKubeconfig);
+        }
+    }
+}

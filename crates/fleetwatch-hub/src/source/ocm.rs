@@ -6,7 +6,7 @@ use kube::config::Cluster;
 use serde::Deserialize;
 
 use super::{
-    Format, HubSettings, Reach, Secrets,
+    Format, HubSettings, SecretScope, Secrets,
     access::{self, invalid},
     foreign_member, marker,
 };
@@ -38,8 +38,8 @@ impl Format for ManagedClusters {
     }
 
     /// Each cluster has a namespace of its own name, so those are not known beforehand.
-    fn reach(&self, hub: &HubSettings) -> Reach {
-        Reach::Named(hub.ocm_account.clone(), marker(LABEL))
+    fn secret_scope(&self, hub: &HubSettings) -> SecretScope {
+        SecretScope::Named(hub.ocm_account.clone(), marker(LABEL))
     }
 
     fn member(
@@ -81,7 +81,8 @@ fn connect(
         ),
         _ => error,
     })?;
-    // The entry's authority is that of the outer address. The Secret's is the one that pods use.
+    // The entry's CA is preferred, because it is for the address at which the hub reaches the
+    // cluster. The Secret's CA is the one that the cluster's own pods use.
     let authority = config.ca_bundle.filter(|bundle| !bundle.is_empty());
     let cluster = Cluster {
         server: Some(config.url),

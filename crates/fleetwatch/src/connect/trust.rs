@@ -93,7 +93,8 @@ struct Rule {
     proxies: Vec<UrlPattern>,
 }
 
-/// A template leaves a key without a value where its list is empty.
+/// Reads a null list as an empty one. A Helm template leaves a key without a value where its list
+/// is empty.
 fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
 }
@@ -144,8 +145,8 @@ impl Trust {
             .iter()
             .filter(|rule| Path::new(&rule.command).as_os_str() == plugin.command.as_os_str())
         {
-            match rule.objection(plugin, profile) {
-                Some(objection) => nearest = nearest.max(objection),
+            match rule.why_refused(plugin, profile) {
+                Some(refusal) => nearest = nearest.max(refusal),
                 None => return Ok(()),
             }
         }
@@ -196,8 +197,9 @@ impl ExecPolicy {
 }
 
 impl Rule {
-    /// Why the rule does not allow the plugin, after a number that grows the nearer it came to it.
-    fn objection(&self, plugin: &Exec, profile: &Profile) -> Option<(u8, String)> {
+    /// Why the rule does not allow the plugin, or `None` if it does. The number is higher the
+    /// closer the rule came to matching, so that the closest rule can be reported.
+    fn why_refused(&self, plugin: &Exec, profile: &Profile) -> Option<(u8, String)> {
         let server = &profile.server;
         let fits = |(pattern, argument): (&String, &String)| {
             matches(pattern, argument) && (pattern.starts_with('-') || !argument.starts_with('-'))

@@ -11,9 +11,10 @@ const FIRST_PAUSE: Duration = Duration::from_millis(400);
 /// A server that asks for a longer pause than this is asked again sooner.
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(5);
 
-/// How long a first attempt may be put off, and the longest pause within that time.
-const PATIENCE: Duration = Duration::from_secs(10);
-const PATIENT_PAUSE: Duration = Duration::from_secs(2);
+/// How long a server may put off a first attempt, and the longest pause between retries in that
+/// time.
+const STARTUP_TIME: Duration = Duration::from_secs(10);
+const LONGEST_STARTUP_PAUSE: Duration = Duration::from_secs(2);
 
 /// Doubles with each failure. The ceiling is given each time, since it depends on the failure.
 #[derive(Debug, Default)]
@@ -35,22 +36,24 @@ impl Backoff {
     }
 }
 
-/// Lets a server put off a first attempt for a while, before that counts as a failure.
+/// Retries a first attempt for a while without reporting a failure, if the server only asks for
+/// time.
 ///
 /// kube-apiserver answers 429 until it has filled a resource's watch cache, which for a CRD it
 /// begins at the first request. While it starts, it also answers 503 with a time to retry after.
 #[derive(Debug, Default)]
-pub(crate) struct Patience {
-    /// Set by the first refusal.
+pub(crate) struct StartupRetries {
+    /// When the retries end. The first error sets it.
     end: Option<Instant>,
     backoff: Backoff,
 }
 
-impl Patience {
-    /// The pause before another attempt, or `None` if `error` must show, as all later ones then do.
-    pub(crate) fn excuse(&mut self, error: &Error) -> Option<Duration> {
+impl StartupRetries {
+    /// The pause before another attempt. `None` means that `error` has to be reported, and so do
+    /// all later errors.
+    pub(crate) fn delay_after(&mut self, error: &Error) -> Option<Duration> {
         let now = Instant::now();
-        let left = self.end.get_or_insert(now + PATIENCE).saturating_duration_since(now);
+        let left = self.end.get_or_insert(now + STARTUP_TIME).saturating_duration_since(now);
         let asked = error.retry_after().unwrap_or_default();
         let is_put_off = match error.reason() {
             Reason::Throttled => true,
@@ -59,13 +62,13 @@ impl Patience {
         };
         if is_put_off && asked < left {
             tracing::debug!(%error, "the server asks for a moment");
-            return Some(self.backoff.after(error, PATIENT_PAUSE).min(left));
+            return Some(self.backoff.after(error, LONGEST_STARTUP_PAUSE).min(left));
         }
         self.end();
         None
     }
 
-    /// Excuses nothing from now on.
+    /// Ends the retries, so that every later error is reported.
     pub(crate) fn end(&mut self) {
         self.end = Some(Instant::now());
     }

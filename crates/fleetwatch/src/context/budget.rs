@@ -15,7 +15,7 @@ pub(crate) struct Budget {
 
 /// A part of a budget, given back on drop.
 #[derive(Debug)]
-pub(crate) struct Claim {
+pub(crate) struct Reservation {
     budget: Budget,
     bytes: usize,
 }
@@ -25,16 +25,17 @@ impl Budget {
         Self { used: Arc::default(), limit }
     }
 
-    pub(crate) fn claim(&self) -> Claim {
-        Claim { budget: self.clone(), bytes: 0 }
+    pub(crate) fn reserve(&self) -> Reservation {
+        Reservation { budget: self.clone(), bytes: 0 }
     }
 }
 
-impl Claim {
-    /// Makes the claim `bytes`. Fails, and changes nothing, if there is no room for that.
-    pub(crate) fn set(&mut self, bytes: usize) -> Result<(), Error> {
+impl Reservation {
+    /// Changes the reservation to `bytes`. If the budget has no room for that, it fails and changes
+    /// nothing.
+    pub(crate) fn try_resize(&mut self, bytes: usize) -> Result<(), Error> {
         let Some(growth) = bytes.checked_sub(self.bytes).filter(|growth| *growth > 0) else {
-            self.insist(bytes);
+            self.force_resize(bytes);
             return Ok(());
         };
         let Budget { used, limit } = &self.budget;
@@ -50,8 +51,8 @@ impl Claim {
         Ok(())
     }
 
-    /// Makes the claim `bytes`, room or not.
-    pub(crate) fn insist(&mut self, bytes: usize) {
+    /// Changes the reservation to `bytes`, even if that takes the budget past its limit.
+    pub(crate) fn force_resize(&mut self, bytes: usize) {
         let before = std::mem::replace(&mut self.bytes, bytes);
         match bytes >= before {
             true => self.budget.used.fetch_add(bytes - before, Relaxed),
@@ -60,7 +61,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.budget.used.fetch_sub(self.bytes, Relaxed);
     }

@@ -18,7 +18,7 @@ pub(crate) use self::saved::{CacheFile, Unsaved};
 pub(super) use self::write::Write;
 use super::{
     backlog::Delta,
-    index::Table,
+    index::IndexTable,
     mailbox::Mailbox,
     store::{Skipped, Store, name_of},
 };
@@ -38,20 +38,20 @@ pub(crate) struct Cache {
 struct Inner {
     store: Store,
     skipped: Skipped,
-    tables: Vec<Table>,
+    tables: Vec<IndexTable>,
     mailboxes: Vec<Arc<Mailbox>>,
     condition: Condition,
     counts: Counts,
-    /// Whether it stands in for a cluster-wide list that is forbidden.
+    /// Whether it watches one namespace because the list of all namespaces is forbidden.
     is_fallback: bool,
-    /// A watch from this version would bring all that the objects lack.
+    /// The resource version from which a watch would bring the objects up to date.
     version: Option<String>,
     /// Whether it has changed since it was saved.
     is_unsaved: AtomicBool,
 }
 
-/// What a subscriber knew of a cache when it stopped listening.
-pub(super) struct Departure {
+/// The objects and the status of a cache at the moment when a subscriber was detached from it.
+pub(super) struct DetachedCache {
     objects: Store,
     status: CacheStatus,
 }
@@ -119,7 +119,7 @@ impl Cache {
     /// Queues the objects and the state, and from then on every change.
     ///
     /// If this cache takes over from another, the objects that both hold are updates.
-    pub(super) fn attach(&self, mailbox: &Arc<Mailbox>, predecessor: Option<Departure>) {
+    pub(super) fn attach(&self, mailbox: &Arc<Mailbox>, predecessor: Option<DetachedCache>) {
         let mut inner = self.inner.write();
         let mut deltas = Vec::with_capacity(inner.store.len() + 1);
         match predecessor {
@@ -129,7 +129,7 @@ impl Cache {
                     let old = predecessor.objects.remove(name_of(new));
                     Delta::replace(old, new.clone(), DeleteCause::Unwatched, &mut deltas);
                 }
-                deltas.extend(predecessor.farewell());
+                deltas.extend(predecessor.into_deletes());
             }
         }
         deltas.push(Delta::State { status: self.status_of(&inner), first: true });
@@ -137,7 +137,8 @@ impl Cache {
         inner.mailboxes.push(Arc::clone(mailbox));
     }
 
-    /// As [`attach`](Self::attach), but hands over the present instead of queueing it.
+    /// As [`attach`](Self::attach), but returns the present objects and status instead of queueing
+    /// them.
     pub(super) fn capture(&self, mailbox: &Arc<Mailbox>, objects: &mut Vec<Object>) -> CacheStatus {
         let mut inner = self.inner.write();
         inner.mailboxes.push(Arc::clone(mailbox));
@@ -145,10 +146,10 @@ impl Cache {
         self.status_of(&inner)
     }
 
-    pub(super) fn detach(&self, mailbox: &Arc<Mailbox>) -> Departure {
+    pub(super) fn detach(&self, mailbox: &Arc<Mailbox>) -> DetachedCache {
         let mut inner = self.inner.write();
         inner.mailboxes.retain(|other| !Arc::ptr_eq(other, mailbox));
-        Departure { objects: inner.store.clone(), status: self.status_of(&inner) }
+        DetachedCache { objects: inner.store.clone(), status: self.status_of(&inner) }
     }
 
     /// Detaches a mailbox that no one reads any more.
@@ -165,9 +166,10 @@ impl Cache {
     }
 }
 
-impl Departure {
-    /// The events that tell a subscriber that all of it is gone.
-    pub(super) fn farewell(self) -> Vec<Delta> {
+impl DetachedCache {
+    /// The events that tell the subscriber that every object is unwatched, and that the cache is
+    /// detached.
+    pub(super) fn into_deletes(self) -> Vec<Delta> {
         let gone = self.objects.iter().map(|old| Delta::gone(old.clone(), DeleteCause::Unwatched));
         gone.chain([Delta::Detached(self.status)]).collect()
     }

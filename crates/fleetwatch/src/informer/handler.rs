@@ -58,7 +58,7 @@ const LAST_EVENTS_TIMEOUT: Duration = Duration::from_mins(1);
 pub struct Handler {
     callback: Callback,
     resync: Duration,
-    /// The identity.
+    /// Clones share this, which is what makes them the same handler.
     dispatcher: Arc<Mutex<Weak<Dispatcher>>>,
 }
 
@@ -117,10 +117,11 @@ impl Handler {
     }
 
     pub(super) fn register(&self, informer: &Informer) -> Registration {
-        let host = informer.view.host();
+        let host = informer.cache_set.host();
         let mut current = self.dispatcher.lock();
-        // One whose informers have all ended is used again, since it may still be delivering
-        // their deletes. Those must not overtake the adds of a member that has come back.
+        // A dispatcher whose informers have all ended is used again, since it may still be
+        // delivering their deletes. A new one could deliver the adds of a member that has come back
+        // before those deletes.
         let dispatcher = current.upgrade().unwrap_or_else(|| {
             let subscriber = Subscriber::new(&host.context, Replacement::AsUpdates);
             Arc::new(Dispatcher {
@@ -131,7 +132,7 @@ impl Handler {
         });
         *current = Arc::downgrade(&dispatcher);
         drop(current);
-        if dispatcher.subscriber.enter() {
+        if dispatcher.subscriber.add_cache_set() {
             let subscriber = Arc::clone(&dispatcher.subscriber);
             let task = dispatch(subscriber, self.callback.clone(), self.resync);
             let running = dispatcher.running.subscribe();
@@ -162,22 +163,24 @@ impl Registration {
     /// that, which `stop` does not wait for. Detaching one handler again for the same watch and
     /// clusters keeps nothing more.
     pub fn detach(self) {
-        let Informer { view, subject, .. } = &self.subscription.informer;
+        let Informer { cache_set, subject, .. } = &self.subscription.informer;
         let key = (Arc::as_ptr(&self.dispatcher).addr(), subject.clone());
-        if view.host().add_detached(key.clone()) {
-            // The host's own tasks are cancelled at the start of a stop, before the last events.
-            view.host().tasks.runtime().spawn(self.keep(key));
+        if cache_set.host().add_detached(key.clone()) {
+            // This is not spawned among the host's tasks, because a stop cancels those before the
+            // handler has had its last events.
+            cache_set.host().tasks.runtime().spawn(self.keep(key));
         }
     }
 
     async fn keep(self, key: Detached) {
         let Self { subscription, dispatcher } = self;
-        let view = &subscription.informer.view;
-        view.closed().await;
-        view.host().remove_detached(&key);
+        let cache_set = &subscription.informer.cache_set;
+        cache_set.closed().await;
+        cache_set.host().remove_detached(&key);
         drop(subscription);
-        // Otherwise another registration keeps the handler.
-        if !dispatcher.subscriber.has_views() {
+        // If the handler has another registration, that keeps it running, and there is nothing to
+        // wait for.
+        if !dispatcher.subscriber.has_cache_sets() {
             let _ = timeout(LAST_EVENTS_TIMEOUT, dispatcher.running.closed()).await;
         }
     }

@@ -8,14 +8,17 @@ use parking_lot::{Mutex, RwLock};
 use super::{Membership, Subject};
 use crate::context::{Context, Signal, Tasks};
 
-/// A registration that its owner has let go of: the address of its dispatcher, and what it hears.
+/// Identifies a detached registration, by the address of its handler's dispatcher and by what it
+/// listens to.
 pub(super) type Detached = (usize, Subject);
 
-/// What a host needs of its views.
+/// How a host closes its cache sets when it stops.
 pub(super) trait Close: Send + Sync + 'static {
     fn close(&self);
 }
 
+/// The registry or the manager that owns some informers, with the tasks and the signal that they
+/// use.
 #[derive(Debug)]
 pub(crate) struct Host {
     pub(crate) context: Arc<Context>,
@@ -23,7 +26,7 @@ pub(crate) struct Host {
     /// Raised after any change in members, caches or states.
     pub(crate) signal: Signal,
     membership: RwLock<Membership>,
-    views: Mutex<Vec<Weak<dyn Close>>>,
+    cache_sets: Mutex<Vec<Weak<dyn Close>>>,
     detached: Mutex<HashSet<Detached>>,
 }
 
@@ -47,7 +50,7 @@ impl Host {
             tasks,
             signal,
             membership: RwLock::default(),
-            views: Mutex::default(),
+            cache_sets: Mutex::default(),
             detached: Mutex::default(),
         })
     }
@@ -57,20 +60,21 @@ impl Host {
         !self.tasks.has_parent()
     }
 
-    /// Has `view` closed when the host stops, or now if it has.
-    pub(super) fn adopt(&self, view: &Arc<impl Close>) {
-        let mut views = self.views.lock();
-        if views.len() == views.capacity() {
-            views.retain(|view| view.strong_count() > 0);
+    /// Has `cache_set` closed when the host stops, or closes it now if the host has stopped.
+    pub(super) fn close_on_stop(&self, cache_set: &Arc<impl Close>) {
+        let mut cache_sets = self.cache_sets.lock();
+        if cache_sets.len() == cache_sets.capacity() {
+            cache_sets.retain(|cache_set| cache_set.strong_count() > 0);
         }
-        views.push(Arc::downgrade(view) as _);
-        drop(views);
+        cache_sets.push(Arc::downgrade(cache_set) as _);
+        drop(cache_sets);
         if self.tasks.is_cancelled() {
-            view.close();
+            cache_set.close();
         }
     }
 
-    /// Notes a detached registration. Returns whether it is the first of its kind.
+    /// Notes a detached registration. Returns `false` if the handler is already detached for the
+    /// same subject.
     pub(super) fn add_detached(&self, registration: Detached) -> bool {
         self.detached.lock().insert(registration)
     }
@@ -95,10 +99,10 @@ impl Host {
         *self.membership.write() = membership;
     }
 
-    /// Call after cancelling the tasks.
-    pub(crate) fn close_views(&self) {
-        let views = std::mem::take(&mut *self.views.lock());
-        views.iter().filter_map(Weak::upgrade).for_each(|view| view.close());
+    /// Ends every informer of this host. Call it after cancelling the tasks.
+    pub(crate) fn close_cache_sets(&self) {
+        let cache_sets = std::mem::take(&mut *self.cache_sets.lock());
+        cache_sets.iter().filter_map(Weak::upgrade).for_each(|cache_set| cache_set.close());
         self.signal.raise();
     }
 }

@@ -1,13 +1,13 @@
 //! Objects by name.
 
-mod tally;
+mod byte_count;
 
 use std::{collections::BTreeSet, hash::BuildHasher};
 
 use foldhash::fast::FixedState;
 use hashbrown::{HashTable, hash_table::Entry};
 
-use self::tally::Tally;
+use self::byte_count::ByteCount;
 use crate::{Error, Object};
 
 /// The namespace, if any, and the name.
@@ -17,7 +17,8 @@ pub(super) fn name_of(object: &Object) -> Name<'_> {
     (object.namespace(), object.name())
 }
 
-/// The version alone would not do: a restored etcd hands out the same versions again.
+/// Whether `object` has this resource version and this content. The version alone is not enough,
+/// because a restored etcd hands out the same versions again.
 pub(super) fn is_version(object: &Object, resource_version: &str, digest: u64) -> bool {
     object.digest() == digest && object.resource_version() == resource_version
 }
@@ -27,7 +28,7 @@ pub(super) fn is_version(object: &Object, resource_version: &str, digest: u64) -
 pub(super) struct Store {
     table: HashTable<Object>,
     hasher: FixedState,
-    tally: Tally,
+    byte_count: ByteCount,
 }
 
 impl Default for Store {
@@ -36,7 +37,7 @@ impl Default for Store {
         Self {
             table: HashTable::new(),
             hasher: FixedState::with_seed(fastrand::u64(..)),
-            tally: Tally::default(),
+            byte_count: ByteCount::default(),
         }
     }
 }
@@ -57,18 +58,18 @@ impl Store {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.tally.bytes()
+        self.byte_count.bytes()
     }
 
     /// What [`bytes`](Self::bytes) would be after inserting `object`.
     pub(super) fn bytes_with(&self, object: &Object) -> usize {
-        self.tally.bytes_with(object, self.get(name_of(object)))
+        self.byte_count.bytes_with(object, self.get(name_of(object)))
     }
 
-    /// Takes note that objects have shrunk.
+    /// Counts the bytes again, after objects have been repacked.
     pub(super) fn recount(&mut self) {
-        self.tally = Tally::default();
-        self.table.iter().for_each(|object| self.tally.add(object));
+        self.byte_count = ByteCount::default();
+        self.table.iter().for_each(|object| self.byte_count.add(object));
     }
 
     pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = &Object> {
@@ -81,12 +82,12 @@ impl Store {
 
     /// Returns the object that had the name before.
     pub(super) fn insert(&mut self, object: Object) -> Option<Object> {
-        self.tally.add(&object);
+        self.byte_count.add(&object);
         let (name, hasher) = (name_of(&object), &self.hasher);
         let same_name = |other: &Object| name_of(other) == name;
         match self.table.entry(hasher.hash_one(name), same_name, |o| hasher.hash_one(name_of(o))) {
             Entry::Occupied(mut entry) => {
-                self.tally.remove(entry.get());
+                self.byte_count.remove(entry.get());
                 Some(std::mem::replace(entry.get_mut(), object))
             }
             Entry::Vacant(entry) => {
@@ -99,7 +100,7 @@ impl Store {
     pub(super) fn remove(&mut self, name: Name<'_>) -> Option<Object> {
         let found = self.table.find_entry(self.hasher.hash_one(name), |o| name_of(o) == name);
         let (object, _) = found.ok()?.remove();
-        self.tally.remove(&object);
+        self.byte_count.remove(&object);
         if self.table.len() < self.table.capacity() / 8 {
             self.table.shrink_to(self.table.len() * 2, |o| self.hasher.hash_one(name_of(o)));
         }
@@ -110,7 +111,7 @@ impl Store {
 /// Names beyond this many are only counted, so that a server cannot fill memory with them.
 const MAX_SKIPPED_NAMES: usize = 1000;
 
-/// The objects that exist but could not be taken in.
+/// The objects that exist but could not be cached.
 #[derive(Debug, Default)]
 pub(super) struct Skipped {
     names: BTreeSet<(Option<String>, String)>,

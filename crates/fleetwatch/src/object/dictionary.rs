@@ -1,7 +1,8 @@
 //! Dictionaries, shared by all clusters that cache one resource with one projection.
 //!
-//! A [`Shelf`] sees every body that is packed. Its [`Reservoir`] keeps a sample of them, its
-//! [`Schedule`] says when a new dictionary might pay, and [`training`] finds out whether it does.
+//! A [`DictionarySet`] sees every body that is packed. Its [`Reservoir`] keeps a sample of them,
+//! its [`Schedule`] says when a new dictionary might save memory, and [`training`] finds out
+//! whether it does.
 
 mod reservoir;
 mod schedule;
@@ -23,7 +24,7 @@ use tokio::{
 
 use self::{
     reservoir::Reservoir,
-    schedule::{Occasion, Schedule},
+    schedule::{ListPhase, Schedule},
     training::{Job, Outcome},
 };
 use super::{
@@ -43,29 +44,36 @@ const REVIEW_INTERVAL: usize = 32;
 
 /// The dictionaries of one registry. It keeps none alive itself.
 pub(crate) struct DictionaryPool {
-    shelves: Mutex<HashMap<(GroupResource, Projection), Weak<Shelf>>>,
-    /// Training takes a core and several megabytes, so there is one turn for all resources.
-    turn: Arc<Semaphore>,
+    sets: Mutex<HashMap<(GroupResource, Projection), Weak<DictionarySet>>>,
+    /// Training takes a core and several megabytes, so only one resource trains at a time.
+    training_permit: Arc<Semaphore>,
 }
 
 impl DictionaryPool {
-    pub(super) fn shelf(&self, resource: &GroupResource, projection: &Projection) -> Arc<Shelf> {
+    pub(super) fn dictionary_set(
+        &self,
+        resource: &GroupResource,
+        projection: &Projection,
+    ) -> Arc<DictionarySet> {
         let key = (resource.clone(), projection.clone());
-        let mut shelves = self.shelves.lock();
-        shelves.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let shelf = Arc::new(Shelf { turn: Arc::clone(&self.turn), state: Mutex::default() });
-            if shelves.len() == shelves.capacity() {
-                shelves.retain(|_, shelf| shelf.strong_count() > 0);
+        let mut sets = self.sets.lock();
+        sets.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let dictionary_set = Arc::new(DictionarySet {
+                training_permit: Arc::clone(&self.training_permit),
+                state: Mutex::default(),
+            });
+            if sets.len() == sets.capacity() {
+                sets.retain(|_, dictionary_set| dictionary_set.strong_count() > 0);
             }
-            shelves.insert(key, Arc::downgrade(&shelf));
-            shelf
+            sets.insert(key, Arc::downgrade(&dictionary_set));
+            dictionary_set
         })
     }
 }
 
 impl Default for DictionaryPool {
     fn default() -> Self {
-        Self { shelves: Mutex::default(), turn: Arc::new(Semaphore::new(1)) }
+        Self { sets: Mutex::default(), training_permit: Arc::new(Semaphore::new(1)) }
     }
 }
 
@@ -86,16 +94,17 @@ pub(super) struct Current {
 /// The dictionaries of one resource and projection. It lives as long as one of its packers does.
 ///
 /// Nothing is packed or trained under its lock, so one cluster cannot hold up another.
-pub(super) struct Shelf {
-    turn: Arc<Semaphore>,
-    state: Mutex<State>,
+pub(super) struct DictionarySet {
+    training_permit: Arc<Semaphore>,
+    state: Mutex<TrainingState>,
 }
 
 #[derive(Default)]
-struct State {
+struct TrainingState {
     current: Option<Current>,
     dictionaries: Vec<Weak<Dictionary>>,
-    /// Every template and packer holds one of these, so their reference counts tell how many live.
+    /// Every template and every packer holds one of these, so their reference counts tell how many
+    /// templates are alive.
     origins: Vec<Weak<Origin>>,
     reservoir: Reservoir,
     schedule: Schedule,
@@ -103,12 +112,12 @@ struct State {
     training: Option<JoinHandle<()>>,
 }
 
-impl Shelf {
+impl DictionarySet {
     pub(super) fn current(&self) -> Option<Current> {
         self.state.lock().current.clone()
     }
 
-    pub(super) fn enrol(&self, origin: &Arc<Origin>) {
+    pub(super) fn register(&self, origin: &Arc<Origin>) {
         let origins = &mut self.state.lock().origins;
         if origins.len() == origins.capacity() {
             origins.retain(|origin| origin.strong_count() > 0);
@@ -150,10 +159,10 @@ impl Shelf {
         state.since_review += 1;
         // A review visits every origin, so more origins mean fewer reviews.
         if state.since_review >= REVIEW_INTERVAL.max(state.origins.len() / 2)
-            && state.review(Occasion::Streaming)
-            && let Ok(turn) = Arc::clone(&self.turn).try_acquire_owned()
+            && state.review(ListPhase::Streaming)
+            && let Ok(training_permit) = Arc::clone(&self.training_permit).try_acquire_owned()
         {
-            self.train(&mut state, turn);
+            self.train(&mut state, training_permit);
         }
     }
 
@@ -163,21 +172,25 @@ impl Shelf {
                 if !self.state.lock().is_unsettled() {
                     return;
                 }
-                // Training ends by giving back the turn, so this also waits for that.
-                let Ok(turn) = Arc::clone(&self.turn).acquire_owned().await else { return };
+                // A training that is under way holds the permit until it ends, so this also waits
+                // for that.
+                let Ok(training_permit) = Arc::clone(&self.training_permit).acquire_owned().await
+                else {
+                    return;
+                };
                 let mut state = self.state.lock();
                 state.training = None;
-                if !state.review(Occasion::EndOfList) {
+                if !state.review(ListPhase::EndOfList) {
                     return;
                 }
-                self.train(&mut state, turn);
+                self.train(&mut state, training_permit);
             }
         };
         // Past the timeout the list's objects stay as they are, which only costs memory.
         let _ = tokio::time::timeout(SETTLE_TIMEOUT, settled).await;
     }
 
-    fn train(self: &Arc<Self>, state: &mut State, turn: OwnedSemaphorePermit) {
+    fn train(self: &Arc<Self>, state: &mut TrainingState, training_permit: OwnedSemaphorePermit) {
         let Ok(runtime) = Handle::try_current() else { return };
         state.schedule.attempt();
         let job = Job {
@@ -186,12 +199,12 @@ impl Shelf {
             live: state.schedule.live(),
             live_bytes: state.schedule.live_bytes(),
         };
-        let shelf = Arc::downgrade(self);
+        let dictionary_set = Arc::downgrade(self);
         state.training = Some(runtime.spawn_blocking(move || {
-            let _turn = turn;
+            let _turn = training_permit;
             let outcome = job.run();
-            if let Some(shelf) = shelf.upgrade() {
-                shelf.conclude(outcome);
+            if let Some(dictionary_set) = dictionary_set.upgrade() {
+                dictionary_set.conclude(outcome);
             }
         }));
     }
@@ -208,19 +221,20 @@ impl Shelf {
             state.current = Some(Current { encoder: Arc::clone(&encoder), ratio });
             state.reservoir.take()
         };
-        // Otherwise the samples would keep old dictionaries alive.
+        // The samples are packed again with the new dictionary, or they would keep the old ones
+        // alive.
         let samples = samples.iter().map(|sample| sample.repack(&encoder)).collect();
         self.state.lock().reservoir.restore(samples);
     }
 }
 
-impl State {
+impl TrainingState {
     fn find(&self, id: u64) -> Option<Arc<Dictionary>> {
         self.dictionaries.iter().filter_map(Weak::upgrade).find(|dictionary| dictionary.id == id)
     }
 
     /// Brings the counts up to date, and returns whether training is due.
-    fn review(&mut self, occasion: Occasion) -> bool {
+    fn review(&mut self, phase: ListPhase) -> bool {
         self.since_review = 0;
         self.origins.retain(|origin| origin.strong_count() > 0);
         self.dictionaries.retain(|dictionary| dictionary.strong_count() > 0);
@@ -228,16 +242,16 @@ impl State {
             .set_live(self.origins.iter().map(|o| o.strong_count().saturating_sub(1)).sum());
         self.dictionaries.len() < MAX_LIVE_DICTIONARIES
             && self.reservoir.len() >= training::MIN_SAMPLES
-            && self.schedule.is_due(occasion)
+            && self.schedule.is_due(phase)
     }
 
     fn is_unsettled(&mut self) -> bool {
         self.training.as_ref().is_some_and(|task| !task.is_finished())
-            || self.review(Occasion::EndOfList)
+            || self.review(ListPhase::EndOfList)
     }
 }
 
-impl Drop for State {
+impl Drop for TrainingState {
     fn drop(&mut self) {
         // zstd cannot be interrupted, so this only stops training that has not begun.
         if let Some(task) = &self.training {

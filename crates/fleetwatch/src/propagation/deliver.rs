@@ -15,39 +15,40 @@ use crate::{Action, Decoded, Error, InformerManager, Key, Reason};
 const REMOVAL_RECHECK: Duration = Duration::from_secs(1);
 
 impl<P: Propagate> Propagation<P> {
-    /// Carries out the pair's order, if it has one. Calls `on_news` if the status has to change.
+    /// Carries out the pair's task, if it has one. Calls `on_change` if the hub object's status has
+    /// to change.
     pub(super) async fn deliver(
         &self,
         object: &Key,
         member: &str,
         limit: Duration,
-        on_news: impl FnOnce(),
+        on_change: impl FnOnce(),
     ) -> Result<Action, Error> {
         let work = self
             .progress
             .lock()
             .get(object)
-            .and_then(|own| Some((own.order(member)?, Arc::clone(&own.object))));
-        let Some(((order, decoded), manager)) = work.zip(self.members.get(member)) else {
+            .and_then(|own| Some((own.task(member)?, Arc::clone(&own.object))));
+        let Some(((task, decoded), manager)) = work.zip(self.members.get(member)) else {
             return Ok(Action::done());
         };
         let generation = decoded.object().field("/metadata/generation").ok().flatten();
         let late =
             |_| Err(Error::new(Reason::TimedOut, format!("it did not end within {limit:?}")));
-        let outcome = timeout(limit, self.call(order.verb, &decoded, &manager, generation))
+        let outcome = timeout(limit, self.call(task.verb, &decoded, &manager, generation))
             .await
             .unwrap_or_else(late);
         let report = match &outcome {
-            // The next owner reports for the member.
+            // Another replica now owns the member, and will report on it.
             Err(error) if error.reason() == Reason::NotOwned => return Err(error.clone()),
             Err(error) => Report::Entry(Entry::failed(member, error, generation)),
             Ok(report) => report.clone(),
         };
-        if self.progress.lock().get_mut(object).is_some_and(|own| own.report(member, order, report))
+        if self.progress.lock().get_mut(object).is_some_and(|own| own.report(member, task, report))
         {
-            on_news();
+            on_change();
         }
-        Ok(match (order.verb, outcome?) {
+        Ok(match (task.verb, outcome?) {
             (Verb::Remove, Report::Entry(_)) => Action::requeue(REMOVAL_RECHECK),
             _ => Action::done(),
         })
@@ -60,7 +61,8 @@ impl<P: Propagate> Propagation<P> {
         member: &InformerManager,
         generation: Option<i64>,
     ) -> Result<Report, Error> {
-        // Otherwise what a stale cache shows would be reported as how the member stands.
+        // A member that is down is reported as failing. The user's code would otherwise read a
+        // stale cache, and report that as the member's status.
         if let Some(error) = member.health().error() {
             return Err(error.clone());
         }

@@ -14,12 +14,12 @@ use super::{
     Action, Predicate, Queue,
     gate::Gate,
     priority::{Priorities, Priority, Trigger},
-    schedule::{News, Standing},
+    schedule::{CacheChange, KeyState},
 };
 use crate::{CacheState, DeleteCause, Error, Event, Events, Informer, Key, Lookup, Query, Reason};
 
-/// No event tells that a member which was awaited never came, so held keys are also looked at
-/// this often.
+/// A key may wait for a member that turns out not to exist, and no event says so. So the keys that
+/// wait for a cache are also looked at this often.
 const SWEEP_INTERVAL: Duration = Duration::from_mins(1);
 
 pub(super) type Reconcile = Arc<dyn Fn(Key) -> BoxFuture<'static, Outcome> + Send + Sync>;
@@ -46,13 +46,13 @@ pub(super) struct Primary {
 
 pub(super) struct Driver {
     queue: Arc<Queue>,
-    /// Without one, every key that the gate admits runs.
+    /// The informer that the keys belong to. Without one, every key that the gate admits runs.
     primary: Option<Primary>,
     gate: Gate,
     reconcile: Reconcile,
     runs: JoinSet<Outcome>,
     keys: HashMap<task::Id, Key>,
-    /// Last, so that whoever waits for the end finds the informers released.
+    /// This field is dropped last, so that whoever waits for the end finds the informers released.
     _ended: [DropGuard; 2],
 }
 
@@ -102,7 +102,7 @@ impl Driver {
                 () = self.queue.stopping.cancelled() => return,
                 () = self.gate.tasks().cancelled(), if !has_primary => return,
                 batch = next_batch(&mut self.primary) => match batch {
-                    Some(batch) => self.hear(batch),
+                    Some(batch) => self.handle_events(batch),
                     None => return,
                 },
                 Some(run) = self.runs.join_next_with_id() => ended = Some(run),
@@ -115,7 +115,7 @@ impl Driver {
                 self.finish(ended);
             }
             if sweep <= Instant::now() {
-                self.queue.schedule.lock().at(Instant::now()).sweep(|key| self.standing(key));
+                self.queue.schedule.lock().at(Instant::now()).sweep(|key| self.key_state(key));
                 sweep = Instant::now() + SWEEP_INTERVAL;
             }
             self.start_runs();
@@ -123,13 +123,14 @@ impl Driver {
         }
     }
 
-    /// Hears all that had been queued, so that no run ends before the news of an outage that it
-    /// saw. Clusters take turns, so that is done when one comes round again.
+    /// Handles the events that are already queued. A run may have seen an outage in the cache, and
+    /// the schedule must know of that before the run is finished. Clusters take turns, so every
+    /// queued event has been handled once a cluster comes up a second time.
     fn catch_up(&mut self) {
         let mut heard = HashSet::default();
         while let Some(Some(batch)) = next_batch(&mut self.primary).now_or_never() {
             let is_first = heard.insert(batch.first().map(|event| event.cluster().to_owned()));
-            self.hear(batch);
+            self.handle_events(batch);
             if !is_first {
                 return;
             }
@@ -143,10 +144,10 @@ impl Driver {
         };
         let mut schedule = self.queue.schedule.lock();
         let schedule = schedule.at(Instant::now());
-        all.into_iter().for_each(|object| schedule.trigger(object.key(), Priority::Review, true));
+        all.into_iter().for_each(|object| schedule.trigger(object.key(), Priority::Routine, true));
     }
 
-    fn hear(&mut self, batch: Vec<Event>) {
+    fn handle_events(&mut self, batch: Vec<Event>) {
         let Some(Primary { predicate, priorities, .. }) = &mut self.primary else { return };
         // Users' code runs outside the lock.
         let passed = batch.into_iter().filter(|event| predicate.passes(event));
@@ -154,7 +155,7 @@ impl Driver {
         let mut schedule = self.queue.schedule.lock();
         let schedule = schedule.at(Instant::now());
         for (priority, event) in &batch {
-            let (status, news) = match event {
+            let (status, change) = match event {
                 Event::Deleted { cause: DeleteCause::Unwatched, .. } => continue,
                 Event::Added(object)
                 | Event::Updated { new: object, .. }
@@ -163,20 +164,20 @@ impl Driver {
                     continue;
                 }
                 Event::State(status) if status.state() == CacheState::Synced => {
-                    (status, News::Synced)
+                    (status, CacheChange::Synced)
                 }
-                Event::State(status) => (status, News::Unsynced),
-                Event::Detached(status) => (status, News::Detached),
+                Event::State(status) => (status, CacheChange::Unsynced),
+                Event::Detached(status) => (status, CacheChange::Detached),
             };
             let resource = status.watch().resource().group_resource();
-            schedule.review(status.cluster(), resource, news, |key| self.standing(key));
+            schedule.review(status.cluster(), resource, change, |key| self.key_state(key));
         }
     }
 
     fn start_runs(&mut self) {
         while !self.queue.stopping.is_cancelled() {
             let Some(key) =
-                self.queue.schedule.lock().start(Instant::now(), |key| self.standing(key))
+                self.queue.schedule.lock().start(Instant::now(), |key| self.key_state(key))
             else {
                 return;
             };
@@ -207,22 +208,22 @@ impl Driver {
         }
     }
 
-    fn standing(&self, key: &Key) -> Standing {
+    fn key_state(&self, key: &Key) -> KeyState {
         if !self.gate.admits(key.cluster()) {
-            return Standing::NotOwned;
+            return KeyState::NotOwned;
         }
-        let Some(Primary { informer, .. }) = &self.primary else { return Standing::Found };
+        let Some(Primary { informer, .. }) = &self.primary else { return KeyState::Found };
         // A restored cache may be behind the writes that this program made before it was restarted.
-        if informer.view().is_restored(key) {
-            return Standing::NotSynced;
+        if informer.cache_set().is_restored(key) {
+            return KeyState::NotSynced;
         }
         match informer.get(key) {
-            Lookup::Found(_) => Standing::Found,
-            Lookup::Absent => Standing::Absent,
-            Lookup::Unknown(status) if status.state().has_data() => Standing::Unknown,
-            Lookup::Unknown(status) if status.is_not_served() => Standing::NotServed,
-            Lookup::Unknown(_) => Standing::NotSynced,
-            Lookup::NotWatched => Standing::NotWatched,
+            Lookup::Found(_) => KeyState::Found,
+            Lookup::Absent => KeyState::Absent,
+            Lookup::Unknown(status) if status.state().has_data() => KeyState::Unknown,
+            Lookup::Unknown(status) if status.is_not_served() => KeyState::NotServed,
+            Lookup::Unknown(_) => KeyState::NotSynced,
+            Lookup::NotWatched => KeyState::NotWatched,
         }
     }
 }
@@ -238,7 +239,8 @@ impl Outcome {
             Self::TimedOut(limit) => &format!("it did not end within {limit:?}"),
             Self::Panicked => "it panicked",
         };
-        // A server may have chosen some of the text.
+        // A server may have chosen some of the text, so it goes through `Error`, which makes it
+        // safe to log.
         let error = Error::new(Reason::ServerError, message);
         tracing::warn!(%key, %error, terminal = matches!(self, Self::FailedForGood(_)), "a reconcile failed");
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     Error, InformerManager, Object, Projection, Reason, ResourceName,
-    cluster::link::Epoch,
+    cluster::transport::Epoch,
     connect::{
         Refusal,
         request::{self, JSON, within},
@@ -26,7 +26,8 @@ pub(super) struct Address {
 type Answer = (Option<Object>, Epoch);
 
 impl Address {
-    /// [`Reason::NotServed`] means that discovery is certain of that.
+    /// Reads the object. It fails with [`Reason::NotServed`] only if discovery confirms that the
+    /// resource is not served.
     pub(super) async fn get(&self) -> Result<Answer, Error> {
         let Self { manager, resource, name, .. } = self;
         within(TIMEOUT, self.read()).await.map_err(|error| {
@@ -35,14 +36,15 @@ impl Address {
     }
 
     async fn read(&self) -> Result<Answer, Error> {
-        let (core, resource) = (self.manager.core(), self.manager.resolve(&self.resource).await?);
+        let (running, resource) =
+            (self.manager.running(), self.manager.resolve(&self.resource).await?);
         let request =
             request::get(resource.object_path(self.namespace.as_deref(), &self.name)?, JSON)?;
-        let epoch = core.link.epoch();
-        let response = core.link.send(epoch, request).await?;
+        let epoch = running.transport.epoch();
+        let response = running.transport.send(epoch, request).await?;
         if response.status().is_success() {
             let json = request::read(response.into_body(), MAX_OBJECT_BYTES).await?;
-            let (pool, cluster) = (&core.host.context.dictionaries, core.name.clone());
+            let (pool, cluster) = (&running.host.context.dictionaries, running.name.clone());
             let mut packer = Packer::new(pool, cluster, resource, Projection::default());
             return Ok((Some(packer.pack_json(&json)?), epoch));
         }
@@ -50,7 +52,8 @@ impl Address {
             refusal if refusal.code == 404 && refusal.subject() == Some(&self.name) => {
                 Ok((None, epoch))
             }
-            // This is how a server answers for a resource that is gone, but also how a proxy may.
+            // A server answers like this for a resource that is gone, but so may a proxy. Discovery
+            // tells which it was.
             refusal if refusal.code == 404 => {
                 self.manager.discover().await?.resolve(&self.resource)?;
                 let message = format!("the 404 does not name the object: {}", Error::from(refusal));

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{
     Error, Reason,
-    cluster::link::{Link, Probe},
+    cluster::transport::{MemberTransport, Probe},
     connect::{
         Refusal, refusal,
         request::{self, JSON},
@@ -18,8 +18,8 @@ use crate::{
 const NAMESPACE: &str = "kube-system";
 const MAX_IDENTITY_BYTES: usize = 1 << 20;
 
-/// On a slow link a probe queues behind other responses. While those arrive, it gets up to this
-/// many times its timeout.
+/// On a slow connection a probe queues behind other responses. As long as those keep arriving, it
+/// gets up to this many times its timeout.
 const BUSY_TIMEOUTS: u32 = 8;
 
 pub(super) enum Identity {
@@ -31,16 +31,17 @@ pub(super) enum Identity {
 
 /// One request shows that the server is alive, that it takes the credentials, and who it is.
 pub(super) async fn identify(
-    link: &Link,
+    transport: &MemberTransport,
     probe: &Probe,
     timeout: Duration,
 ) -> Result<Identity, Error> {
-    // A credential plugin has its own, longer, limit.
+    // The credentials are obtained outside the timeout, because a plugin has a longer limit of its
+    // own.
     probe.transport.prepare().await?;
     tokio::select! {
         biased;
         identity = ask(probe) => identity,
-        () = silence(link, timeout) => {
+        () = silence(transport, timeout) => {
             let message = format!("the server did not answer within {timeout:?}");
             Err(Error::new(Reason::Unreachable, message))
         }
@@ -85,10 +86,12 @@ async fn ask(probe: &Probe) -> Result<Identity, Error> {
     }
 }
 
-/// Returns once nothing has come over the link for `timeout`, or a probe has waited long enough.
-async fn silence(link: &Link, timeout: Duration) {
+/// Returns once nothing has arrived from the server for `timeout`, or the probe has reached its
+/// longest wait.
+async fn silence(transport: &MemberTransport, timeout: Duration) {
     let began = Instant::now();
-    let deadline = || (link.last_heard().max(began) + timeout).min(began + timeout * BUSY_TIMEOUTS);
+    let deadline =
+        || (transport.last_received().max(began) + timeout).min(began + timeout * BUSY_TIMEOUTS);
     while Instant::now() < deadline() {
         sleep_until(deadline()).await;
     }

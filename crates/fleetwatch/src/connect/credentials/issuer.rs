@@ -12,42 +12,44 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{exec, grant::Grant, oidc, turns::Turns};
+use super::{exec, grant::Grant, oidc, plugin_limiter::PluginLimiter};
 use crate::{
     Error,
     connect::{
         dial::DialSettings,
-        flight::{Flight, Outcome},
         profile::Provider,
+        single_flight::{Outcome, SingleFlight},
     },
 };
 
-/// The seconds for which a failure or a refused grant stands, by the runs since a server last
-/// accepted one. Otherwise every retry of every cache would start a process.
+/// For how many seconds a failure or a refused grant is returned again instead of asking the
+/// issuer. The index is the number of runs since a server last accepted a grant. Without these
+/// pauses, every retry of every cache would start a process.
 const PAUSES: [u64; 7] = [0, 0, 1, 2, 4, 8, 15];
 
 /// The issuers in use. Contexts with the same plugin or the same OIDC login share one, so that
 /// fifty of them do not run it fifty times, nor spend a single-use refresh token twice.
 pub(in crate::connect) struct Issuers {
     known: Mutex<HashMap<Arc<Provider>, Weak<Issuer>>>,
-    turns: Turns,
+    plugin_limiter: PluginLimiter,
     /// How long an exec plugin, or an OIDC refresh, may take.
     timeout: Duration,
-    /// Its tasks own the runs, which no single member may end.
+    /// The runs are spawned among its tasks, which are the registry's. A run may serve several
+    /// members, so stopping one of them must not end it.
     dial: DialSettings,
 }
 
 pub(super) struct Issuer {
     provider: Arc<Provider>,
     issuers: Arc<Issuers>,
-    latest: Flight<Arc<Grant>>,
+    latest: SingleFlight<Arc<Grant>>,
     runs_unaccepted: AtomicUsize,
-    history: Arc<History>,
+    state: Arc<IssuerState>,
 }
 
-/// What one run leaves for the next.
+/// What is remembered of an issuer from one run to the next.
 #[derive(Default)]
-struct History {
+struct IssuerState {
     plugin: exec::Record,
     session: oidc::Session,
 }
@@ -55,7 +57,12 @@ struct History {
 impl Issuers {
     pub(in crate::connect) fn new(timeout: Duration, dial: DialSettings) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { known: Mutex::default(), turns: Turns::new(cores.clamp(4, 16)), timeout, dial }
+        Self {
+            known: Mutex::default(),
+            plugin_limiter: PluginLimiter::new(cores.clamp(4, 16)),
+            timeout,
+            dial,
+        }
     }
 
     pub(super) fn get(self: &Arc<Self>, provider: &Arc<Provider>) -> Arc<Issuer> {
@@ -66,9 +73,9 @@ impl Issuers {
         let issuer = Arc::new(Issuer {
             provider: provider.clone(),
             issuers: self.clone(),
-            latest: Flight::default(),
+            latest: SingleFlight::default(),
             runs_unaccepted: AtomicUsize::new(0),
-            history: Arc::default(),
+            state: Arc::default(),
         });
         issuers.insert(provider.clone(), Arc::downgrade(&issuer));
         issuer
@@ -85,32 +92,33 @@ impl Issuer {
     pub(super) async fn grant(&self) -> Result<Arc<Grant>, Error> {
         let start = |previous: Option<Arc<Grant>>| {
             self.runs_unaccepted.fetch_add(1, Relaxed);
-            let (provider, issuers, history) =
-                (self.provider.clone(), self.issuers.clone(), self.history.clone());
+            let (provider, issuers, state) =
+                (self.provider.clone(), self.issuers.clone(), self.state.clone());
             async move {
-                let Issuers { turns, timeout, dial, .. } = &*issuers;
+                let Issuers { plugin_limiter, timeout, dial, .. } = &*issuers;
                 match &*provider {
                     Provider::Exec(plugin) => {
-                        exec::run(plugin, &history.plugin, turns, *timeout).await
+                        exec::run(plugin, &state.plugin, plugin_limiter, *timeout).await
                     }
                     Provider::Oidc(login) => {
-                        history.session.grant(login, previous.is_some(), *timeout, dial).await
+                        state.session.grant(login, previous.is_some(), *timeout, dial).await
                     }
                 }
                 .map(Arc::new)
             }
         };
-        self.latest.get(&self.issuers.dial.tasks, |last| self.stands(last), start).await
+        self.latest.get(&self.issuers.dial.tasks, |last| self.is_reusable(last), start).await
     }
 
     pub(super) fn accepted(&self, grant: &Grant) {
-        // Otherwise a healthy member would keep cutting short the pauses of one that is refused.
+        // A grant that another server has refused does not reset the pauses. Otherwise a healthy
+        // member would keep cutting short those of a member that is refused.
         if !grant.is_refused() {
             self.runs_unaccepted.store(0, Relaxed);
         }
     }
 
-    fn stands(&self, last: &Outcome<Arc<Grant>>) -> bool {
+    fn is_reusable(&self, last: &Outcome<Arc<Grant>>) -> bool {
         let pause = PAUSES[self.runs_unaccepted.load(Relaxed).min(PAUSES.len() - 1)];
         let is_good =
             last.result.as_ref().is_ok_and(|grant| !grant.is_refused() && !grant.is_due());

@@ -68,8 +68,8 @@ impl Kubeconfig {
             return Err("cluster is not set".to_owned());
         }
         let cluster = Part::find(&self.clusters, "cluster", &context.cluster, entry, trust)?;
-        let (server, password) = cluster.server().map_err(|fault| cluster.blame(fault))?;
-        let authority = cluster.authority(&server).map_err(|fault| cluster.blame(fault))?;
+        let (server, password) = cluster.server().map_err(|fault| cluster.locate_fault(fault))?;
+        let authority = cluster.authority(&server).map_err(|fault| cluster.locate_fault(fault))?;
         let mut profile = Profile {
             server,
             authority,
@@ -82,8 +82,10 @@ impl Kubeconfig {
         let is_anonymous = user.is_empty() || !profile.server.address.is_tls();
         if self.users.contains_key(user) || !is_anonymous {
             let user = Part::find(&self.users, "user", user, entry, trust)?;
-            profile.impersonation = user.impersonation().map_err(|fault| user.blame(fault))?;
-            let login = user.login(cluster.value, &profile).map_err(|fault| user.blame(fault))?;
+            profile.impersonation =
+                user.impersonation().map_err(|fault| user.locate_fault(fault))?;
+            let login =
+                user.login(cluster.value, &profile).map_err(|fault| user.locate_fault(fault))?;
             // Like kubectl, never send a user's credentials in the clear.
             if profile.server.address.is_tls() {
                 profile.login = login;
@@ -129,11 +131,12 @@ impl<'a, T> Part<'a, T> {
         Ok(Self { label, entry, value, trust })
     }
 
-    fn blame(&self, fault: Fault) -> Fault {
+    fn locate_fault(&self, fault: Fault) -> Fault {
         format!("{}: {fault}", self.label)
     }
 
-    /// The only way from a field to a path, so that none escapes the check of trust.
+    /// Turns a field into a path. Every path goes through here, so that each is checked against the
+    /// kubeconfig's trust.
     fn file(&self, field: &str, path: &str, instead: &str) -> Result<Option<PathBuf>, Fault> {
         match path {
             "" => Ok(None),
@@ -370,7 +373,7 @@ impl Part<'_, AuthInfo> {
         for group in user.impersonate_groups.iter().flatten() {
             add("as-groups", "impersonate-group", group)?;
         }
-        // In order, so that two readings of one file give equal connections.
+        // The keys are sorted, so that two readings of one file give equal connections.
         for (key, values) in BTreeMap::from_iter(user.impersonate_user_extra.iter().flatten()) {
             let name =
                 format!("impersonate-extra-{}", utf8_percent_encode(key, NOT_IN_HEADER_NAMES));

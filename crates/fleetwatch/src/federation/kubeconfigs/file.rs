@@ -14,7 +14,8 @@ use crate::{
     },
 };
 
-/// Some file systems keep times to two seconds, so a file this young can change under one stamp.
+/// Some file systems keep times only to two seconds, so a file that was written this recently can
+/// change again without a new fingerprint.
 const CLOCK_GRAIN: Duration = Duration::from_secs(2);
 const EXTENSIONS: [&str; 6] = ["conf", "config", "json", "kubeconfig", "yaml", "yml"];
 
@@ -42,24 +43,26 @@ pub(super) enum Role {
 pub(super) struct File {
     path: PathBuf,
     role: Role,
-    /// The stamp at the last look.
-    seen: Option<Stamp>,
-    /// A stamp that needs no further reading.
-    done: Option<Stamp>,
+    /// The fingerprint at the last look.
+    seen: Option<Fingerprint>,
+    /// The fingerprint that the file had when it was last read for good. The file is not read again
+    /// while it has this one.
+    done: Option<Fingerprint>,
     good: Option<Kubeconfig>,
     problem: Option<Error>,
 }
 
 /// Changes whenever the content does. Links are followed, so a swapped one shows too.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stamp {
+enum Fingerprint {
     Failed(io::ErrorKind),
     /// A pipe, such as the shell's `<(command)`, which can be read only once.
     Stream,
     Stored {
         length: u64,
         modified: Option<SystemTime>,
-        /// The inode and its change time, which catch a copy that preserves the other two.
+        /// The inode and its change time. They reveal a replacement that has the same length and
+        /// modification time.
         #[cfg(unix)]
         inode: (u64, i64, i64),
     },
@@ -87,29 +90,31 @@ impl File {
     }
 
     pub(super) fn is_gone(&self) -> bool {
-        self.done == Some(Stamp::Failed(io::ErrorKind::NotFound))
+        self.done == Some(Fingerprint::Failed(io::ErrorKind::NotFound))
     }
 
-    /// Reads the file if it has changed and then held still, or at once if this `is_first` look.
+    /// Reads the file if it has changed, and has then stayed the same since the last look. At the
+    /// first look it is read at once.
     pub(super) fn look(&mut self, is_first: bool) -> Progress {
-        let stamp = Stamp::of(&self.path);
-        let is_still = self.seen.replace(stamp) == Some(stamp);
-        if self.done == Some(stamp) || self.done == Some(Stamp::Stream) {
+        let fingerprint = Fingerprint::of(&self.path);
+        let is_still = self.seen.replace(fingerprint) == Some(fingerprint);
+        if self.done == Some(fingerprint) || self.done == Some(Fingerprint::Stream) {
             return Progress::Unchanged;
         }
         if !is_still && !is_first {
             return Progress::Settling;
         }
-        // Judged before the read, so that no write can fall between the two.
-        let is_young = stamp.is_young();
+        // The file's age is taken before the read. Afterwards the file could seem old enough,
+        // although a write has followed the read under the same fingerprint.
+        let is_young = fingerprint.is_young();
         let content = read_limited(&self.path);
-        if !is_first && Stamp::of(&self.path) != stamp {
+        if !is_first && Fingerprint::of(&self.path) != fingerprint {
             return Progress::Settling;
         }
         let may_pass = content.as_ref().is_err_and(|error| {
             !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::FileTooLarge)
         });
-        self.done = (!is_young && !may_pass).then_some(stamp);
+        self.done = (!is_young && !may_pass).then_some(fingerprint);
         self.problem = self.take(content).err().map(|error| match &self.good {
             Some(_) => {
                 Error::new(error.reason(), format!("{error}; its last good content stays in use"))
@@ -159,7 +164,7 @@ impl File {
     }
 }
 
-impl Stamp {
+impl Fingerprint {
     fn of(path: &Path) -> Self {
         #[cfg(unix)]
         use std::os::unix::fs::MetadataExt;

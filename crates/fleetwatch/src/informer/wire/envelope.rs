@@ -121,7 +121,7 @@ impl Envelope {
                 }
             } else if let Some(items) = &mut self.items {
                 match items.next(input, &mut self.key)? {
-                    Step::Starved => return Ok(None),
+                    Step::NeedsInput => return Ok(None),
                     Step::End => self.items = None,
                     Step::Value => {
                         scanner.begin();
@@ -130,7 +130,7 @@ impl Envelope {
                 }
             } else if let Some(document) = &mut self.document {
                 match document.next(input, &mut self.key)? {
-                    Step::Starved => return Ok(None),
+                    Step::NeedsInput => return Ok(None),
                     Step::Value => self.start_member(input, scanner)?,
                     Step::End => {
                         if let Some(event) = self.end_document()? {
@@ -187,7 +187,8 @@ impl Envelope {
                 *has_object = true;
                 match event_type {
                     Some(EventType::Change(_)) => scanner.begin(),
-                    // The projection could cut what a Status or a bookmark has to say.
+                    // Unless the event is known to carry an object of the resource, nothing is
+                    // dropped. The projection could otherwise cut a Status or a bookmark.
                     _ => scanner.begin_whole(),
                 }
                 Some(Reading::Object)

@@ -20,7 +20,7 @@ use super::{
     Format, HubSettings,
     entries::{Entries, Entry},
     findings::{Findings, hides_members, is_refusal, unreadable},
-    vault::{Handle, Vault},
+    secret_cache::{SecretCache, SecretId},
 };
 use crate::feed::{Applied, Updates};
 
@@ -28,21 +28,21 @@ use crate::feed::{Applied, Updates};
 const BATCH: usize = 1024;
 
 /// A pass is followed by a pause this many times as long, which bounds its share of a core.
-const REST: u32 = 4;
+const PAUSE_FACTOR: u32 = 4;
 
-pub(super) struct Follower {
+pub(super) struct InventorySync {
     hub: HubSettings,
     format: &'static dyn Format,
     source: Source,
     applied: watch::Sender<Applied>,
     inventory: Informer,
-    vault: Vault,
+    secret_cache: SecretCache,
     entries: Entries,
-    /// The entries that the next pass has to look at. `None` is all of them.
+    /// The entries that the next pass has to look at. `None` means all of them.
     due: Option<BTreeSet<Key>>,
-    /// What cannot be read in the hub, in the words of its first failure of that kind.
+    /// What cannot be read in the hub. Each error keeps its first wording until its reason changes.
     failures: BTreeMap<String, Error>,
-    /// The problems that the registry has, and whether the members were known.
+    /// What was last reported to the registry: the problems, and whether the members were known.
     reported: Option<(Findings, bool)>,
 }
 
@@ -51,7 +51,7 @@ enum Change {
     Secret(Event),
 }
 
-impl Follower {
+impl InventorySync {
     pub(super) fn new(
         manager: &InformerManager,
         hub: HubSettings,
@@ -60,9 +60,20 @@ impl Follower {
         applied: watch::Sender<Applied>,
     ) -> Self {
         let inventory = manager.informer(format.entries(&hub));
-        let vault = Vault::new(manager, format.reach(&hub));
+        let secret_cache = SecretCache::new(manager, format.secret_scope(&hub));
         let (due, entries, failures, reported) = Default::default();
-        Self { hub, format, source, applied, inventory, vault, due, entries, failures, reported }
+        Self {
+            hub,
+            format,
+            source,
+            applied,
+            inventory,
+            secret_cache,
+            due,
+            entries,
+            failures,
+            reported,
+        }
     }
 
     pub(super) async fn run(mut self) {
@@ -70,13 +81,14 @@ impl Follower {
         while let Some(batch) = changes.next().await {
             let began = Instant::now();
             self.take(batch);
-            sleep(began.elapsed() * REST).await;
+            sleep(began.elapsed() * PAUSE_FACTOR).await;
         }
     }
 
     fn changes(&self) -> impl Stream<Item = Change> + use<> {
         let entries = self.inventory.events().map(Change::Entry).boxed();
-        let secrets = self.vault.informer().map(|own| own.events().map(Change::Secret).boxed());
+        let secrets =
+            self.secret_cache.informer().map(|own| own.events().map(Change::Secret).boxed());
         stream::select_all([entries].into_iter().chain(secrets))
     }
 
@@ -88,7 +100,7 @@ impl Follower {
             None => self.read_all(),
         };
         let findings = self.findings(&inventory);
-        // Each report wakes all who wait on the registry.
+        // Only a change is reported, because each report wakes everyone who waits on the registry.
         if self.reported.as_ref().is_none_or(|(old, was)| *old != findings || *was != is_known) {
             findings.report_to(&self.source);
             if is_known {
@@ -103,7 +115,7 @@ impl Follower {
         let Some(due) = &mut self.due else { return };
         let (Change::Entry(event) | Change::Secret(event)) = change;
         let Some(object) = event.object() else {
-            // A cache has another state, which may concern any entry.
+            // The state of a cache has changed, which may concern any entry.
             self.due = None;
             return;
         };
@@ -112,12 +124,13 @@ impl Follower {
             return;
         }
         let old = if let Event::Updated { old, .. } = event { Some(old) } else { None };
-        for secret in old.into_iter().chain([object]).flat_map(Handle::all_of) {
+        for secret in old.into_iter().chain([object]).flat_map(SecretId::all_of) {
             due.extend(self.entries.readers_of(&secret).cloned());
         }
     }
 
-    /// The entries that are due, as they are now. `None` if it takes a look at all of them.
+    /// The entries that are due, as they are now. `None` means that all entries have to be read
+    /// again.
     fn changed_entries(&mut self) -> Option<Updates> {
         let look_up = |key: Key| match self.inventory.get(&key) {
             Lookup::Found(entry) => Some((key, Some(entry))),
@@ -129,9 +142,10 @@ impl Follower {
         Some(entries)
     }
 
-    /// Returns how many entries it has looked at, whether they are known, and their caches' states.
+    /// Reads every entry. Returns how many it has looked at, whether the entries are known, and the
+    /// states of their caches.
     fn read_all(&mut self) -> (usize, bool, SyncReport) {
-        let secrets_before = self.vault.informer().map(Informer::report);
+        let secrets_before = self.secret_cache.informer().map(Informer::report);
         let snapshot = self.inventory.snapshot(&Query::all());
         let reports = || [snapshot.report()].into_iter().chain(&secrets_before);
         self.note_failures(reports().flat_map(SyncReport::caches));
@@ -144,11 +158,14 @@ impl Follower {
         (self.apply(entries, true), true, snapshot.report().clone())
     }
 
-    /// Brings the registry, and then the feed, up to date with some entries, or with `all`.
+    /// Brings the registry, and then the feed, up to date with `entries`. `all` says that they are
+    /// the whole inventory.
     fn apply(&mut self, mut entries: Updates, all: bool) -> usize {
         let looked_at = entries.len();
         entries.retain(|key, object| match (self.entries.get(key), object) {
-            (Some(old), Some(new)) => !old.object.ptr_eq(new) || !self.vault.confirms(&old.reads),
+            (Some(old), Some(new)) => {
+                !old.object.ptr_eq(new) || !self.secret_cache.is_unchanged(&old.reads)
+            }
             (old, new) => old.is_some() || new.is_some(),
         });
         let (mut arrived, mut left) = (Vec::new(), Vec::new());
@@ -164,7 +181,8 @@ impl Follower {
                 arrived.extend(new);
             }
         }
-        // A source withdraws all of its claims to a name at once, and another entry may have one.
+        // Removing a name removes every member of the source that has it. So if another entry still
+        // has the name, the whole list is replaced instead.
         if left.iter().any(|old| self.entries.is_claimed(old.name())) || (all && arrived.len() > 1)
         {
             self.source.replace(self.entries.members().cloned());
@@ -196,7 +214,7 @@ impl Follower {
     fn read(&self, object: &Object) -> Entry {
         let namespace = object.namespace().map(|ns| format!("{ns}/")).unwrap_or_default();
         let origin = format!("{} {namespace}{}", object.resource().kind(), object.name());
-        let secrets = self.vault.open();
+        let secrets = self.secret_cache.open();
         let member = match self.format.member(object, &secrets, &self.hub) {
             Ok(member) => {
                 let member = annotate(member, object).labels(object.labels()).origin(origin);
@@ -210,7 +228,8 @@ impl Follower {
         Entry { object: object.clone(), reads: secrets.into_reads(), member }
     }
 
-    /// Each new problem is logged, so a retry that fails in other words must not make one.
+    /// Notes why caches are failing. The registry logs each new problem, so a retry that fails for
+    /// the same reason in other words keeps the old error.
     fn note_failures<'a>(&mut self, caches: impl Iterator<Item = &'a CacheStatus>) {
         let mut before = std::mem::take(&mut self.failures);
         for (cache, error) in caches.filter_map(|cache| Some((cache, cache.error()?))) {
@@ -233,7 +252,8 @@ fn annotate(member: Member, entry: &Object) -> Member {
 /// What a failing cache is called in a problem.
 fn subject(cache: &CacheStatus) -> String {
     match cache.error().map(Error::reason) {
-        // These are the same in every namespace.
+        // These failures are the same in every namespace, so they are reported once for the
+        // resource.
         Some(Reason::NotServed | Reason::Unreachable | Reason::Unauthorized) => {
             cache.display_name()
         }

@@ -9,9 +9,9 @@ use crate::{Error, context::Tasks};
 
 /// The latest run of some work.
 ///
-/// The work is a task, so a caller that gives up does not undo it for the others or for its own
-/// next attempt. Dropping the flight cancels it.
-pub(crate) struct Flight<T>(Mutex<Option<Run<T>>>);
+/// The work runs as a task, so a caller that gives up does not cancel it for the others or for its
+/// own next attempt. Dropping this cancels it.
+pub(crate) struct SingleFlight<T>(Mutex<Option<Run<T>>>);
 
 struct Run<T> {
     outcome: watch::Receiver<Option<Outcome<T>>>,
@@ -24,15 +24,16 @@ pub(crate) struct Outcome<T> {
     pub(crate) finished: Instant,
 }
 
-impl<T> Default for Flight<T> {
+impl<T> Default for SingleFlight<T> {
     fn default() -> Self {
         Self(Mutex::new(None))
     }
 }
 
-impl<T: Clone + Send + Sync + 'static> Flight<T> {
-    /// Joins the run in progress; else returns the last outcome if it still `serves`; else starts
-    /// a run among `tasks`, which is given the last run's value.
+impl<T: Clone + Send + Sync + 'static> SingleFlight<T> {
+    /// Waits for the run in progress, if there is one. Otherwise it returns the last outcome if
+    /// `serves` accepts that, or else starts a run among `tasks`. A new run is given the last run's
+    /// value.
     pub(crate) async fn get<F>(
         &self,
         tasks: &Tasks,
@@ -60,7 +61,8 @@ impl<T: Clone + Send + Sync + 'static> Flight<T> {
         let mut latest = self.0.lock();
         let mut previous = None;
         if let Some(run) = &*latest {
-            // A task that is gone without an outcome went down with its owner or its runtime.
+            // If the task has ended without an outcome, its owner was cancelled or its runtime has
+            // shut down.
             let is_alive = run.outcome.has_changed().is_ok();
             match &*run.outcome.borrow() {
                 None if is_alive => return run.outcome.clone(),

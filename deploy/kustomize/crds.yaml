@@ -80,7 +80,7 @@ spec:
             - kubeconfigSecretRef
             type: object
           status:
-            description: What the replica that holds the Lease sees of the cluster.
+            description: What cluster-manager sees of the cluster.
             nullable: true
             properties:
               clusterID:
@@ -147,6 +147,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              owner:
+                description: >-
+                  The replica that owns the member and has written this status, if
+                  cluster-manager is sharded.
+                type: string
               resources:
                 description: The state of each watched resource.
                 items:
@@ -409,6 +414,30 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              replicas:
+                description: >-
+                  What each replica holds of those members, if cluster-manager is sharded. A
+                  member counts once for each of its copies.
+                items:
+                  description: One replica's share of a target's members.
+                  properties:
+                    matchedClusters:
+                      description: How many of the matched members it holds.
+                      format: int32
+                      type: integer
+                    name:
+                      description: The replica's name, which the chart sets to that of its pod.
+                      type: string
+                    syncedClusters:
+                      description: In how many of them its caches are current.
+                      format: int32
+                      type: integer
+                  required:
+                  - matchedClusters
+                  - name
+                  - syncedClusters
+                  type: object
+                type: array
               syncedClusters:
                 default: 0
                 description: In how many of them the target's caches are current.

@@ -3,10 +3,12 @@
 
 mod members;
 mod recorder;
+mod shards;
 mod usage;
 
 pub use self::{
     members::{connection, manager, member, quick, state_of, synced},
     recorder::{Mirror, Recorder, describe},
+    shards::{Shard, Shards, Switch},
     usage::Usage,
 };

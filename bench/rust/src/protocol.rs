@@ -27,6 +27,9 @@ pub enum Client {
     /// Fleetwatch, where it starts from saved caches.
     #[value(skip)]
     Warm,
+    /// Four replicas that divide the members.
+    #[value(skip)]
+    Sharded,
     /// kube-apiserver, where it is compared with the gateway.
     #[value(skip)]
     ApiServer,
@@ -43,6 +46,7 @@ impl fmt::Display for Client {
             Self::GoDynamic => "client-go dynamic",
             Self::Floor => "Read and discard",
             Self::Warm => "Fleetwatch, warm",
+            Self::Sharded => "Fleetwatch, 4 replicas",
             Self::ApiServer => "kube-apiserver",
         })
     }

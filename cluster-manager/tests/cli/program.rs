@@ -12,7 +12,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use testkit::{Process, Scratch};
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_cluster-manager");
@@ -137,7 +137,7 @@ impl Running {
     }
 
     pub(crate) fn signal(&mut self, signal: Signal) {
-        kill_process(Pid::from_child(self.process.child()), signal).unwrap();
+        self.process.signal(signal).unwrap();
     }
 
     /// Sends SIGTERM, and waits for the end.

@@ -9,5 +9,6 @@ mod members;
 mod outages;
 mod readers;
 mod replicas;
+mod shards;
 mod stored;
 mod targets;

@@ -3,6 +3,7 @@
 mod access;
 mod cleanup;
 mod crd;
+mod hub;
 mod kubectl;
 mod namespace;
 mod objects;

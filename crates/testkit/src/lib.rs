@@ -47,7 +47,7 @@ pub use etcd::{Etcd, Snapshot};
 pub use kubeconfig::Kubeconfig;
 pub use name::unique;
 pub use port::Port;
-pub use process::Process;
+pub use process::{Process, Signal};
 pub use relay::Relay;
 pub use scratch::Scratch;
 pub use shared::{HUB, PAGED, STREAMING, local, reference, shared};

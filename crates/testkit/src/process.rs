@@ -10,6 +10,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+pub use rustix::process::Signal;
+use rustix::process::{Pid, kill_process};
 use tokio::time::{Instant, sleep, timeout};
 
 /// The program replaces the shell, so it stays our direct child. The watchdog left behind reads a pipe,
@@ -42,6 +44,11 @@ impl Process {
     /// The child, for its id, output and exit status.
     pub fn child(&mut self) -> &mut Child {
         &mut self.child
+    }
+
+    /// Sends a signal to the child alone.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod churn;
 mod informers;
+mod shards;
 
 use std::{fs, path::PathBuf, time::Duration};
 
@@ -62,8 +63,7 @@ pub(crate) async fn run(args: &Args) -> Result<()> {
     scene.converge("two members", &all[..2]).await?;
 
     c.kubeconfig().write(members.join("c"));
-    scene.churn.round(&all).await;
-    scene.converge("a member joins", &all).await?;
+    scene.churn_and_converge("a member joins", &all).await?;
 
     relay.refuse();
     scene.churn.round(&[&a, &c]).await;
@@ -76,15 +76,16 @@ pub(crate) async fn run(args: &Args) -> Result<()> {
     let refused = |heard: &Heard| heard.kinds.contains(&Kind::Refused);
     scene.until("the gateway restarts while it is down", refused).await?;
     relay.pass();
-    scene.churn.round(&all).await;
-    scene.converge("the member returns", &all).await?;
+    scene.churn_and_converge("the member returns", &all).await?;
 
     scene.churn.gone.extend(scene.churn.expected(&[&c]).into_keys());
     fs::remove_file(members.join("c"))?;
-    scene.churn.round(&all[..2]).await;
-    scene.converge("a member leaves", &all[..2]).await?;
+    scene.churn_and_converge("a member leaves", &all[..2]).await?;
     drop(gateway);
-    scene.check_list_paths()
+    scene.check_list_paths()?;
+
+    scene.programs.clear();
+    shards::run(scene, &all[..2], (&program, &client)).await
 }
 
 struct Scene {
@@ -93,6 +94,11 @@ struct Scene {
 }
 
 impl Scene {
+    async fn churn_and_converge(&mut self, stage: &str, members: &[&Cluster]) -> Result<()> {
+        self.churn.round(members).await;
+        self.converge(stage, members).await
+    }
+
     async fn converge(&mut self, stage: &str, members: &[&Cluster]) -> Result<()> {
         let expected = self.churn.expected(members);
         let outcome = self.until(stage, |heard| heard.objects == expected).await;

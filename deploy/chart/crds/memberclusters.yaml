@@ -80,7 +80,7 @@ spec:
             - kubeconfigSecretRef
             type: object
           status:
-            description: What the replica that holds the Lease sees of the cluster.
+            description: What cluster-manager sees of the cluster.
             nullable: true
             properties:
               clusterID:
@@ -147,6 +147,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              owner:
+                description: >-
+                  The replica that owns the member and has written this status, if
+                  cluster-manager is sharded.
+                type: string
               resources:
                 description: The state of each watched resource.
                 items:

@@ -223,6 +223,30 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              replicas:
+                description: >-
+                  What each replica holds of those members, if cluster-manager is sharded. A
+                  member counts once for each of its copies.
+                items:
+                  description: One replica's share of a target's members.
+                  properties:
+                    matchedClusters:
+                      description: How many of the matched members it holds.
+                      format: int32
+                      type: integer
+                    name:
+                      description: The replica's name, which the chart sets to that of its pod.
+                      type: string
+                    syncedClusters:
+                      description: In how many of them its caches are current.
+                      format: int32
+                      type: integer
+                  required:
+                  - matchedClusters
+                  - name
+                  - syncedClusters
+                  type: object
+                type: array
               syncedClusters:
                 default: 0
                 description: In how many of them the target's caches are current.

@@ -21,6 +21,7 @@ mod partitioned;
 mod queries;
 mod reports;
 mod reshaping;
+mod shards;
 mod stream_access;
 mod streams;
 mod teams;

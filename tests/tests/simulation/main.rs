@@ -25,6 +25,7 @@ mod reader;
 mod regressions;
 mod run;
 mod server;
+mod shards;
 mod site;
 mod wish;
 mod world;
@@ -45,6 +46,16 @@ fn seeds() -> Range<u64> {
     };
     assert!(!seeds.is_empty(), "FLEETWATCH_SEEDS is an empty range");
     seeds
+}
+
+/// Runs each seed, or by default the first `count`. A panic names the seed.
+fn for_few_seeds<T>(count: usize, run: fn(u64) -> T) -> Vec<T> {
+    let count = if seeds() == DEFAULT_SEEDS { count } else { usize::MAX };
+    let outcomes = seeds().take(count).map(|seed| {
+        std::panic::catch_unwind(|| run(seed))
+            .unwrap_or_else(|_| panic!("with FLEETWATCH_SEEDS={seed}"))
+    });
+    outcomes.collect()
 }
 
 #[test]

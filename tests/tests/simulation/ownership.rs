@@ -215,12 +215,7 @@ fn run(seed: u64) -> usize {
 
 #[test]
 fn only_a_members_owner_writes_to_it_and_none_stays_without_one() {
-    let count = if crate::seeds() == crate::DEFAULT_SEEDS { DEFAULT_SEEDS } else { usize::MAX };
-    let handovers = crate::seeds().take(count).map(|seed| {
-        std::panic::catch_unwind(|| run(seed))
-            .unwrap_or_else(|_| panic!("with FLEETWATCH_SEEDS={seed}"))
-    });
-    let handovers = Vec::from_iter(handovers);
+    let handovers = crate::for_few_seeds(DEFAULT_SEEDS, run);
     assert!(
         handovers.len() < DEFAULT_SEEDS || handovers.iter().sum::<usize>() > 4 * handovers.len(),
         "{handovers:?}"

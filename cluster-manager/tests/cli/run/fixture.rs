@@ -1,11 +1,11 @@
 //! A hub of a test's own, and replicas that run against it.
 
-use std::{ops::Deref, process::Stdio};
+use std::{ops::Deref, path::Path, process::Stdio};
 
 use serde_json::{Value, json};
 use testkit::{
-    Cluster, ControlPlane, Grant, Kubeconfig, Kubectl, Port, Requests, Rule, Scratch, User,
-    eventually, eventually_eq, within,
+    Cluster, ControlPlane, Grant, Kubectl, Port, Requests, Rule, Scratch, User, eventually,
+    eventually_eq, within,
 };
 use tokio::{
     io::{AsyncBufReadExt, BufReader, Lines},
@@ -25,7 +25,7 @@ pub(super) struct Seat {
     /// In the order of the manual: `memberclusters` first, and then `watchtargets`.
     pub(super) rights: Vec<Grant>,
     pub(super) user: User,
-    port: Port,
+    pub(super) port: Port,
     pub(super) files: Scratch,
 }
 
@@ -66,15 +66,7 @@ impl Hub {
     }
 
     pub(super) async fn install(&self) {
-        let crds = Program::new(["crds"]).output().await.exited(0).stdout;
-        self.kubectl().run_with_input(["apply", "-f", "-"], &crds).await;
-        for crd in fleetwatch_hub::crds() {
-            self.wait_for_crd(&json!(crd)).await;
-        }
-        self.apply(
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}),
-        )
-        .await;
+        self.prepare_hub(Path::new(env!("CARGO_BIN_EXE_cluster-manager"))).await;
     }
 
     /// It has the rights that the manual lists, and no others.
@@ -102,11 +94,6 @@ impl Hub {
         let mut member = member(name);
         member["spec"] = json!({"kubeconfigSecretRef": {"name": name}});
         self.apply(member).await;
-    }
-
-    pub(super) async fn join(&self, name: &str, kubeconfig: &Kubeconfig) {
-        self.apply(secret(name, &kubeconfig.text())).await;
-        self.declare(name).await;
     }
 
     pub(super) async fn watch(&self, name: &str, spec: Value) {

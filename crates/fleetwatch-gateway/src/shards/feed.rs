@@ -21,7 +21,7 @@ use super::{
     peer::{CallError, Chunks, LocalRoutes, Peer, Transport},
     publisher::{HEARTBEAT, MemberUpdate, Update},
 };
-use crate::{backend::MemberCatalog, failure::Failure};
+use crate::backend::MemberCatalog;
 
 pub(crate) const FEED: &str = "feed";
 
@@ -103,11 +103,7 @@ async fn follow_remote(mirror: &Mirror, address: String, connect: &Connect) {
         };
         mirror.note_attempt(&address, false);
         if !std::mem::replace(&mut is_failing, true) {
-            tracing::warn!(
-                address,
-                error = Failure::from(error).message(),
-                "cannot follow a replica"
-            );
+            tracing::warn!(address, %error, "cannot follow a replica");
         }
         sleep(HEARTBEAT).await;
     }

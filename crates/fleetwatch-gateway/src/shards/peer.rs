@@ -178,6 +178,15 @@ fn silent() -> CallError {
     lost("it has fallen silent")
 }
 
+impl fmt::Display for CallError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused(failure) => f.write_str(&failure.message()),
+            Self::Lost(cause) => f.write_str(cause),
+        }
+    }
+}
+
 impl From<serde_json::Error> for CallError {
     fn from(error: serde_json::Error) -> Self {
         lost(format_args!("its answer is malformed: {error}"))

@@ -119,7 +119,7 @@ impl InformerManager {
     /// The member's present address and credentials. A [client](Connection::client) made from them
     /// has sockets of its own, and works whoever owns the member. Prefer [`client`](Self::client).
     pub fn connection(&self) -> Connection {
-        self.core().state.lock().member.connection.clone()
+        self.running().state.lock().member.connection.clone()
     }
 
     /// Starts the caches that `watch` needs, or shares those that run.

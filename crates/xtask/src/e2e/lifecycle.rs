@@ -1,13 +1,13 @@
 //! An install's life among real pods: an upgrade from the last release, a rollout, a killed leader,
-//! a warm restart and a workload, all while a reader follows the fleet.
+//! a warm restart, shards and a workload, all while a reader follows the fleet.
 
-use std::{collections::BTreeSet, pin::pin, time::Duration};
+mod writer;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use testkit::{Cluster, Namespace, eventually};
-use tokio::time::timeout;
+use testkit::{Cluster, eventually, eventually_eq};
 
+use self::writer::Writer;
 use super::{
     Member,
     image::Build,
@@ -17,15 +17,6 @@ use super::{
 use crate::command;
 
 const WORK: &str = "lifecycle";
-const WRITE_INTERVAL: Duration = Duration::from_millis(500);
-
-/// Writes to the members, and knows what the reader must come to hold.
-struct Writer<'a> {
-    members: Vec<(&'a Cluster, Namespace)>,
-    objects: Objects,
-    deleted: BTreeSet<String>,
-    writes: usize,
-}
 
 /// Installs `released`, and ends with `current` installed and no member joined. The first member's
 /// nodes must have the current image.
@@ -73,9 +64,19 @@ pub(super) async fn run(
     writer.check_through("a change to volumes, and a warm restart", &reader, warm).await?;
     run_workload(&members[0].cluster, &current.image(), &reader).await;
 
+    let sharded = async {
+        release.roll_out(current, &["--set=stateDir.enabled=false,sharding.enabled=true"]).await?;
+        replace_replicas(hub, None).await
+    };
+    writer.check_through("a change to shards", &reader, sharded).await?;
+    writer.check_through("more shards", &reader, scale(hub, 4)).await?;
+    writer.check_through("fewer shards", &reader, scale(hub, 2)).await?;
+    writer
+        .check_through("a rollout of shards", &reader, replace_replicas(hub, Some("restart")))
+        .await?;
+    writer.check_through("a shard's death", &reader, kill_leader(hub)).await?;
+
     reader.stop().await?;
-    release.roll_out(current, &["--set=stateDir.enabled=false"]).await?;
-    replace_replicas(hub, None).await?;
     for member in members {
         release.leave(member).await?;
     }
@@ -118,15 +119,34 @@ pub(super) async fn replace_replicas(hub: &Cluster, action: Option<&str>) -> Res
         ]))
         .await?;
     }
-    let ready = "-ojsonpath={.items[*].status.containerStatuses[0].ready}";
-    let pods = ["get", "pods", "-n", NAMESPACE, "-lapp.kubernetes.io/name", ready];
-    eventually(
-        "the old replicas to end",
-        async || hub.kubectl().run(pods).await,
-        |all| all == "true true",
-    )
-    .await;
+    wait_for_replicas(hub, 2).await;
     Ok(())
+}
+
+/// Waits until the target's status shows two copies of each member, in replicas that all still run.
+async fn scale(hub: &Cluster, replicas: usize) -> Result<()> {
+    let (kubectl, count) = (hub.kubectl(), format!("--replicas={replicas}"));
+    kubectl.run(["scale", "-n", NAMESPACE, "deployment/cluster-manager", &count]).await;
+    let pods = wait_for_replicas(hub, replicas).await;
+    let shares = "-ojsonpath={range .status.replicas[*]}{.name} {.syncedClusters} {end}";
+    let copies = async || {
+        let shares = kubectl.run(["get", "watchtarget", WORK, shares]).await;
+        let words = Vec::from_iter(shares.split_whitespace());
+        let live = words.chunks_exact(2).filter(|own| pods.split(' ').any(|pod| pod == own[0]));
+        (words.len() / 2, live.filter_map(|own| own[1].parse::<usize>().ok()).sum::<usize>())
+    };
+    eventually_eq("two copies of both members", (replicas, 4), copies).await;
+    Ok(())
+}
+
+/// Waits until there are just `count` pods, all ready, and returns their names.
+async fn wait_for_replicas(hub: &Cluster, count: usize) -> String {
+    let pods = async |path: &str| {
+        hub.kubectl().run(["get", "pods", "-n", NAMESPACE, "-lapp.kubernetes.io/name", path]).await
+    };
+    let ready = || pods("-ojsonpath={.items[*].status.containerStatuses[0].ready}");
+    eventually_eq("the replicas", vec!["true"; count].join(" "), ready).await;
+    pods("-ojsonpath={.items[*].metadata.name}").await
 }
 
 /// A volume for each replica, in two folders that every node has. So no provisioner is needed.
@@ -199,67 +219,4 @@ async fn run_workload(member: &Cluster, image: &str, reader: &Reader) {
     member.delete(&deployment).await;
     reader.until("the workload's pods to go", |heard| phases(&heard.objects).is_empty()).await;
     eprintln!("the reader saw a Deployment's pods come and go");
-}
-
-impl<'a> Writer<'a> {
-    async fn new(members: &'a [Member]) -> Self {
-        let mut writer = Self {
-            members: Vec::new(),
-            objects: Objects::new(),
-            deleted: BTreeSet::new(),
-            writes: 0,
-        };
-        for Member { cluster, .. } in members {
-            let namespace = cluster.namespace_named(WORK).await;
-            cluster.apply(namespace.config_map("steady", "0")).await;
-            writer.objects.insert(format!("steady@{}", cluster.name()), "0".into());
-            writer.members.push((cluster, namespace));
-        }
-        writer
-    }
-
-    /// Writes for as long as `upheaval` takes. The reader must then come to hold what the members
-    /// do, without having heard of a delete that did not happen.
-    async fn check_through(
-        &mut self,
-        what: &str,
-        reader: &Reader,
-        upheaval: impl Future<Output = Result<()>>,
-    ) -> Result<()> {
-        let mut upheaval = pin!(upheaval);
-        loop {
-            self.write().await;
-            if let Ok(outcome) = timeout(WRITE_INTERVAL, &mut upheaval).await {
-                outcome?;
-                break;
-            }
-        }
-        self.write().await;
-        let heard = reader
-            .until(&format!("the reader to converge after {what}"), |heard| {
-                heard.objects == self.objects
-            })
-            .await;
-        let untrue: Vec<_> = heard.deleted.difference(&self.deleted).collect();
-        ensure!(untrue.is_empty(), "through {what}, the reader was told that {untrue:?} are gone");
-        eprintln!("through {what} the reader converged, after {} writes in all", self.writes);
-        Ok(())
-    }
-
-    /// Changes one ConfigMap, makes one, and deletes an older one. No name is used twice.
-    async fn write(&mut self) {
-        self.writes += 1;
-        let (number, count) = (self.writes, self.members.len());
-        let (cluster, namespace) = &self.members[number % count];
-        let qualified = |name: &str| format!("{name}@{}", cluster.name());
-        for name in ["changing", &format!("brief-{number}")] {
-            cluster.apply(namespace.config_map(name, &number.to_string())).await;
-            self.objects.insert(qualified(name), number.to_string());
-        }
-        let older = format!("brief-{}", number.saturating_sub(5 * count));
-        if self.objects.remove(&qualified(&older)).is_some() {
-            self.deleted.insert(qualified(&older));
-            cluster.delete(&namespace.config_map(&older, "")).await;
-        }
-    }
 }

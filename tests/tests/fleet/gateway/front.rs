@@ -41,8 +41,11 @@ pub(super) struct Feed {
 
 impl Front {
     pub(super) fn starting(builder: GatewayBuilder) -> Self {
-        Self { gateway: builder.token(format!("{TOKEN}\n")).start(), headers: HeaderMap::new() }
-            .bearing(TOKEN)
+        Self::of(builder.token(format!("{TOKEN}\n")).start())
+    }
+
+    pub(super) fn of(gateway: Gateway) -> Self {
+        Self { gateway, headers: HeaderMap::new() }.bearing(TOKEN)
     }
 
     pub(super) async fn ready(builder: GatewayBuilder) -> Self {

@@ -7,6 +7,7 @@ mod isolation;
 mod query;
 mod restart;
 mod served;
+mod shards;
 mod side_by_side;
 
 use anyhow::Result;
@@ -33,6 +34,7 @@ pub(crate) async fn run(scenario: Scenario, bench: &mut Bench) -> Result<()> {
         Scenario::Isolation => isolation::run(bench).await,
         Scenario::Query => query::run(bench).await,
         Scenario::Restart => restart::run(bench).await,
+        Scenario::Shards => shards::run(bench).await,
         Scenario::Huge => served::huge(bench).await,
         _ => api_server::run(bench, scenario).await,
     }

@@ -56,6 +56,10 @@ fn title(scenario: Scenario, sizes: &Sizes) -> String {
         Scenario::Restart => {
             format!("`restart`: {}", fleet(sizes.queried_clusters, sizes.served_pods))
         }
+        Scenario::Shards => format!(
+            "`shards`: {}; memory is that of the largest replica, and CPU that of all",
+            fleet(sizes.sharded_clusters, sizes.pods / 2)
+        ),
         Scenario::Gzip => "`gzip`: the pods of `api-server`, compressed".into(),
         Scenario::SlowLink => "`slow-link`: those pods, compressed, at 100 Mbit/s".into(),
         _ => scenario.real_kind().map_or_else(String::new, |kind| {

@@ -43,6 +43,8 @@ pub(crate) enum Scenario {
     Huge,
     /// `cluster-manager serve` starts cold, and then from what it has saved.
     Restart,
+    /// `cluster-manager run` holds a fleet by itself, and then as four sharded replicas.
+    Shards,
     /// `cluster-manager serve` holds very many quiet clusters.
     Idle,
     /// One reader of the gateway, beside members and a reader that do their worst.

@@ -1,4 +1,4 @@
-//! `cluster-manager serve`, as an operator would run it.
+//! `cluster-manager serve` or `run`, as an operator would run it.
 
 use std::{
     fs::{self, File},
@@ -14,8 +14,7 @@ use kube::{
     client::Body,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use rustix::process::{Pid, Signal, kill_process};
-use testkit::Process;
+use testkit::{Process, Signal};
 use tokio::time::{Instant, sleep};
 
 use crate::{Bench, meter::Meter, peer::PATIENCE};
@@ -36,12 +35,21 @@ impl Serve {
     /// Returns once the gateway answers a list of pods.
     pub(crate) async fn start(bench: &Bench, kubeconfig: &str, args: &[&str]) -> Result<Self> {
         let members = bench.scratch.write("kubeconfig", kubeconfig)?;
+        Self::launch(
+            bench,
+            &[&["serve", "--kubeconfig", &members.to_string_lossy()], args].concat(),
+            "127.0.0.1:0",
+        )
+        .await
+    }
+
+    /// The same for any command that serves a gateway.
+    pub(crate) async fn launch(bench: &Bench, args: &[&str], listen: &str) -> Result<Self> {
         let [written, log] = ["gateway", "log"].map(testkit::unique);
         let [written, log] = [written, log].map(|name| bench.scratch.path().join(name));
         let errors = File::create(&log)?;
         let mut process = Process::spawn(bench.programs.join("cluster-manager"), |command| {
-            command.arg("serve").args(args).arg("--kubeconfig").arg(members);
-            command.args(["--listen=127.0.0.1:0", "--admin-listen=127.0.0.1:0"]);
+            command.args(args).args(["--listen", listen, "--admin-listen=127.0.0.1:0"]);
             command.arg("--write-kubeconfig").arg(&written).stderr(errors);
         })?;
         let (meter, start) = (Meter { pid: process.child().id() }, Instant::now());
@@ -81,7 +89,7 @@ impl Serve {
 
     /// Stops it cleanly.
     pub(crate) fn stop(mut self) -> Result<()> {
-        kill_process(Pid::from_child(self.process.child()), Signal::TERM)?;
+        self.process.signal(Signal::TERM)?;
         ensure!(self.process.child().wait()?.success(), "serve has failed");
         Ok(())
     }

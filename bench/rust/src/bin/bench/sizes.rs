@@ -26,6 +26,8 @@ pub(crate) struct Sizes {
     pub(crate) questioned_pods: usize,
     /// Each is as large as a served one.
     pub(crate) queried_clusters: usize,
+    /// Each has half of `pods`.
+    pub(crate) sharded_clusters: usize,
     pub(crate) gateway_lists: usize,
     /// How many requests are timed, and how many changes are sent past open watches.
     pub(crate) gateway_samples: usize,
@@ -48,6 +50,7 @@ impl Sizes {
         real_objects: 2_000,
         questioned_pods: 3_000,
         queried_clusters: 50,
+        sharded_clusters: 200,
         gateway_lists: 2,
         gateway_samples: 2_000,
     };
@@ -68,6 +71,7 @@ impl Sizes {
         real_objects: 4,
         questioned_pods: 20,
         queried_clusters: 2,
+        sharded_clusters: 4,
         gateway_lists: 1,
         gateway_samples: 10,
     };

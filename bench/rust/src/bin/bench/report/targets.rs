@@ -1,14 +1,15 @@
 //! What Fleetwatch aims for, and whether it gets there.
 
 use bench::protocol::Client::{
-    self, ApiServer, Fleetwatch, GoDynamic, GoStreaming, GoTyped, KubeDynamic, KubeTyped, Warm,
+    self, ApiServer, Fleetwatch, GoDynamic, GoStreaming, GoTyped, KubeDynamic, KubeTyped, Sharded,
+    Warm,
 };
 
 use super::units::Unit::{self, Times};
 use crate::{
     results::{Metric, Results, Spread},
     scenario::Scenario::{
-        self, Churn, Huge, Idle, Large, Peers, Query, Restart, Scale, Serve, Unique,
+        self, Churn, Huge, Idle, Large, Peers, Query, Restart, Scale, Serve, Shards, Unique,
     },
     sizes::Sizes,
 };
@@ -70,20 +71,35 @@ impl Targets<'_> {
             self.limit(Scale, ClustersMemory, 11.0),
             self.limit(Scale, HandlersCpu, 11.0),
             self.churn(),
-            self.restart(
+            self.ratio(
+                Restart,
                 "Time to answer after a restart, over a cold start's",
                 [(Warm, AnswerTime), (Fleetwatch, AnswerTime)],
                 0.1,
             ),
-            self.restart(
+            self.ratio(
+                Restart,
                 "Memory after a restart, over that after a list",
                 [(Warm, Resident), (Fleetwatch, Resident)],
                 1.1,
             ),
-            self.restart(
+            self.ratio(
+                Restart,
                 "Size of the files, over the resident memory",
                 [(Fleetwatch, SavedBytes), (Fleetwatch, Resident)],
                 1.0,
+            ),
+            self.ratio(
+                Shards,
+                "Memory of the largest of four replicas, over that of a single one",
+                [(Sharded, Resident), (Fleetwatch, Resident)],
+                0.35,
+            ),
+            self.ratio(
+                Shards,
+                "CPU of four replicas for a full list, over that of a single one",
+                [(Sharded, ListCpu), (Fleetwatch, ListCpu)],
+                1.5,
             ),
             self.lead(Scenario::ApiServer, ListCpu, real, 5.0),
             self.lead(Scenario::ApiServer, SelectedListCpu, real, 5.0),
@@ -121,16 +137,16 @@ impl Targets<'_> {
         Row { title, scenario: Churn, unit: Times, measured, bound: Bound::AtMost(1.2) }
     }
 
-    fn restart(&self, title: &str, sides: [(Client, Metric); 2], limit: f64) -> Row {
-        let [own, other] = sides.map(|(client, metric)| self.0.get(Restart, client, metric));
+    fn ratio(
+        &self,
+        scenario: Scenario,
+        title: &str,
+        sides: [(Client, Metric); 2],
+        limit: f64,
+    ) -> Row {
+        let [own, other] = sides.map(|(client, metric)| self.0.get(scenario, client, metric));
         let measured = own.zip(other).map(|(own, other)| own.over(other));
-        Row {
-            title: title.into(),
-            scenario: Restart,
-            unit: Times,
-            measured,
-            bound: Bound::AtMost(limit),
-        }
+        Row { title: title.into(), scenario, unit: Times, measured, bound: Bound::AtMost(limit) }
     }
 
     fn query(&self, metric: Metric, by: f64) -> Row {

@@ -1,0 +1,87 @@
+//! The same informers on `run --sharded`, while its replicas are added, stopped, killed and restarted.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use testkit::{Cluster, Port, Process, Scratch, Signal, eventually_eq};
+use tokio::task::spawn_blocking;
+
+use super::{Scene, informers::Informers};
+
+/// What one replica keeps across restarts.
+struct Replica<'a> {
+    program: &'a Path,
+    hub: &'a Cluster,
+    name: &'a str,
+    port: Port,
+    files: Scratch,
+}
+
+/// The first member is also the hub.
+pub(super) async fn run(
+    mut scene: Scene,
+    members: &[&Cluster],
+    (program, client): (&Path, &Path),
+) -> Result<()> {
+    let hub = members[0];
+    hub.prepare_hub(program).await;
+    hub.watch_everywhere("configmaps").await;
+    for member in members {
+        hub.join(member.name(), member.kubeconfig()).await;
+    }
+    let replica = |name| {
+        anyhow::Ok(Replica { program, hub, name, port: Port::reserve()?, files: Scratch::new()? })
+    };
+    let (one, two, three) = (replica("one")?, replica("two")?, replica("three")?);
+    let (mut first, mut second) = (one.start()?, two.start()?);
+    for (replica, streaming) in [(&one, true), (&two, false)] {
+        eventually_eq("the written kubeconfig", true, async || replica.kubeconfig().exists()).await;
+        scene.programs.push(Informers::start(client, &replica.kubeconfig(), streaming)?);
+    }
+    scene.churn_and_converge("two shards", members).await?;
+
+    let third = three.start()?;
+    eventually_eq("the third replica", true, async || three.kubeconfig().exists()).await;
+    scene.churn_and_converge("a replica is added", members).await?;
+
+    third.signal(Signal::STOP)?;
+    scene.churn_and_converge("a replica is stopped", members).await?;
+    third.signal(Signal::CONT)?;
+    scene.churn_and_converge("it goes on", members).await?;
+
+    first.signal(Signal::KILL)?;
+    scene.churn.round(members).await;
+    first = one.start()?;
+    scene.churn_and_converge("a replica is killed, and restarted", members).await?;
+
+    second.signal(Signal::TERM)?;
+    scene.churn.round(members).await;
+    let status = spawn_blocking(move || second.child().wait()).await??;
+    ensure!(status.success(), "a replica that was asked to stop has ended with {status}");
+    second = two.start()?;
+    scene.churn_and_converge("a replica hands over, and is restarted", members).await?;
+    drop((first, second));
+    Ok(())
+}
+
+impl Replica<'_> {
+    fn kubeconfig(&self) -> PathBuf {
+        self.files.path().join("fleet")
+    }
+
+    fn start(&self) -> Result<Process> {
+        let address = self.port.address().to_string();
+        Process::spawn(self.program, |command| {
+            command.args([
+                "run",
+                "--sharded",
+                "--admin-listen=127.0.0.1:0",
+                "--replica-name",
+                self.name,
+            ]);
+            command.args(["--listen", &address, "--advertise-address", &address]);
+            command.arg("--hub-kubeconfig").arg(self.hub.kubeconfig_path());
+            command.arg("--write-kubeconfig").arg(self.kubeconfig());
+        })
+    }
+}

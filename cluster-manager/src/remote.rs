@@ -133,6 +133,11 @@ impl Remote {
         self.send("write", &title_of(object), request).await
     }
 
+    pub(crate) async fn create<K: Kind>(&self, object: &K) -> Result<K> {
+        let request = collection_of(object).create(&PostParams::default(), serde_json::to_vec(object)?)?;
+        self.send("create", &title_of(object), request).await
+    }
+
     /// Posts `body` to a subresource of `object`.
     pub(crate) async fn post<K: Kind, B>(
         &self,

@@ -37,7 +37,7 @@ impl Credentials {
                 let advice = || {
                     format!("create it with: kubectl -n {namespace} create secret generic {name}")
                 };
-                hub.apply(&empty).await.with_context(advice)?;
+                remote::unless(409, hub.create(&empty).await).with_context(advice)?;
                 continue;
             };
             let data = secret.data.get_or_insert_default();

@@ -1,12 +1,15 @@
 //! The same informers on `run --sharded`, while its replicas are added, stopped, killed and restarted.
 
-use std::path::{Path, PathBuf};
+use std::{path::{Path, PathBuf}, time::Duration};
 
 use anyhow::{Result, ensure};
-use testkit::{Cluster, Port, Process, Scratch, Signal, eventually_eq};
-use tokio::task::spawn_blocking;
+use testkit::{Cluster, Port, Process, Scratch, Signal, eventually, eventually_eq};
+use tokio::{task::spawn_blocking, time::sleep};
 
 use super::{Scene, informers::Informers};
+
+/// Replicas notice within this time that another has come, or has fallen silent.
+const NOTICE_TIME: Duration = Duration::from_millis(3500);
 
 /// What one replica keeps across restarts.
 struct Replica<'a> {
@@ -33,33 +36,38 @@ pub(super) async fn run(
         anyhow::Ok(Replica { program, hub, name, port: Port::reserve()?, files: Scratch::new()? })
     };
     let (one, two, three) = (replica("one")?, replica("two")?, replica("three")?);
-    let (mut first, mut second) = (one.start()?, two.start()?);
+    let (mut first, second) = (one.start()?, two.start()?);
     for (replica, streaming) in [(&one, true), (&two, false)] {
         eventually_eq("the written kubeconfig", true, async || replica.kubeconfig().exists()).await;
         scene.programs.push(Informers::start(client, &replica.kubeconfig(), streaming)?);
     }
     scene.churn_and_converge("two shards", members).await?;
 
-    let third = three.start()?;
-    eventually_eq("the third replica", true, async || three.kubeconfig().exists()).await;
+    let mut third = three.start()?;
+    let kubectl = hub.kubectl();
+    let leases = async || kubectl.run(["get", "leases", "-n", "fleetwatch-system", "-oyaml"]).await;
+    eventually("the third replica's Lease", leases, |all| all.contains("replica: three")).await;
+    sleep(NOTICE_TIME).await;
     scene.churn_and_converge("a replica is added", members).await?;
 
-    third.signal(Signal::STOP)?;
-    scene.churn_and_converge("a replica is stopped", members).await?;
-    third.signal(Signal::CONT)?;
-    scene.churn_and_converge("it goes on", members).await?;
+    for (stopped, stage) in [(&third, "a peer is stopped"), (&second, "the readers' replica is stopped")] {
+        stopped.signal(Signal::STOP)?;
+        scene.churn.round(members).await;
+        sleep(NOTICE_TIME).await;
+        stopped.signal(Signal::CONT)?;
+        scene.churn_and_converge(stage, members).await?;
+    }
 
     first.signal(Signal::KILL)?;
-    scene.churn.round(members).await;
+    first.child().wait()?;
     first = one.start()?;
     scene.churn_and_converge("a replica is killed, and restarted", members).await?;
 
-    second.signal(Signal::TERM)?;
+    third.signal(Signal::TERM)?;
     scene.churn.round(members).await;
-    let status = spawn_blocking(move || second.child().wait()).await??;
+    let status = spawn_blocking(move || third.child().wait()).await??;
     ensure!(status.success(), "a replica that was asked to stop has ended with {status}");
-    second = two.start()?;
-    scene.churn_and_converge("a replica hands over, and is restarted", members).await?;
+    scene.churn_and_converge("a replica hands over its members", members).await?;
     drop((first, second));
     Ok(())
 }

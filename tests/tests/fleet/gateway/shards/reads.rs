@@ -13,16 +13,17 @@ use crate::gateway::{
     reports::ROWS,
 };
 
-/// Takes out what two gateways never agree on.
-fn without_versions(value: &mut Value) {
+/// Takes out what two answers need not agree on: versions, tokens and ages.
+fn normalize(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             for key in ["resourceVersion", "continue"] {
                 fields.entry(key).and_modify(|value| *value = "any".into());
             }
-            fields.values_mut().for_each(without_versions);
+            fields.values_mut().for_each(normalize);
         }
-        Value::Array(items) => items.iter_mut().for_each(without_versions),
+        Value::Array(items) => items.iter_mut().for_each(normalize),
+        Value::String(age) if age.strip_suffix('s').is_some_and(|n| n.parse::<u8>().is_ok()) => age.clear(),
         _ => {}
     }
 }
@@ -36,7 +37,11 @@ async fn pages(front: &Front, path: &str) -> Vec<(u16, Vec<String>, Value)> {
         next = token.map(|token| format!("{path}&continue={token}"));
         let (warnings, mut json) =
             (answer.warnings().into_iter().map(String::from).collect(), answer.json.clone());
-        without_versions(&mut json);
+        normalize(&mut json);
+        // Counts come in any order, and the client sorts them.
+        if let Some(Value::Array(rows)) = json.get_mut("rows").filter(|_| path.contains("countBy")) {
+            rows.sort_by_key(Value::to_string);
+        }
         pages.push((answer.code, warnings, json));
     }
     pages

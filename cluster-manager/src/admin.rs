@@ -30,7 +30,7 @@ const HELD_MEMBERS: &str = "/members";
 
 /// What is reported on.
 #[derive(Clone, Debug)]
-pub(crate) struct Subject {
+pub(crate) struct Monitored {
     pub(crate) registry: ClusterRegistry,
     pub(crate) informer: Informer,
     pub(crate) gateway: Gateway,
@@ -42,33 +42,34 @@ pub(crate) struct Subject {
 
 #[derive(Clone)]
 struct Admin {
-    subject: Subject,
+    monitored: Monitored,
     reports: Arc<Semaphore>,
     /// For those that first ask the other replicas. A replica that hangs then holds up no scrape.
     fleet_reports: Arc<Semaphore>,
 }
 
-pub(crate) fn router(subject: Subject) -> Router {
+pub(crate) fn router(monitored: Monitored) -> Router {
     Router::new()
         .route("/", get(page::serve))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
         .route("/status", get(status))
         .route("/metrics", get(metrics))
-        .with_state(Admin::new(subject))
+        .with_state(Admin::new(monitored))
 }
 
 /// What the other replicas need for their own status pages.
-pub(crate) fn peer_router(subject: Subject) -> Router {
+pub(crate) fn peer_router(monitored: Monitored) -> Router {
     let own = async |State(admin): State<Admin>| {
-        let render = |subject: &Subject| Ok(serde_json::to_string(&Status::of(subject).members)?);
+        let render =
+            |monitored: &Monitored| Ok(serde_json::to_string(&Status::of(monitored).members)?);
         admin.report("application/json", render).await
     };
-    Router::new().route(HELD_MEMBERS, get(own)).with_state(Admin::new(subject))
+    Router::new().route(HELD_MEMBERS, get(own)).with_state(Admin::new(monitored))
 }
 
 async fn readiness(State(admin): State<Admin>) -> (StatusCode, &'static str) {
-    match admin.subject.gateway.is_ready() {
+    match admin.monitored.gateway.is_ready() {
         true => (StatusCode::OK, "ok\n"),
         false => {
             (StatusCode::SERVICE_UNAVAILABLE, "the first sync has not settled, or it is stopping\n")
@@ -77,16 +78,18 @@ async fn readiness(State(admin): State<Admin>) -> (StatusCode, &'static str) {
 }
 
 async fn status(State(admin): State<Admin>) -> Response {
-    let Some(peers) = admin.subject.peers.clone() else {
+    let Some(peers) = admin.monitored.peers.clone() else {
         return admin
-            .report("application/json", |subject| Ok(serde_json::to_string(&Status::of(subject))?))
+            .report("application/json", |monitored| {
+                Ok(serde_json::to_string(&Status::of(monitored))?)
+            })
             .await;
     };
     let fleet_reports = Arc::clone(&admin.fleet_reports);
     let _turn = fleet_reports.acquire().await;
     let others = peers.ask_all(HELD_MEMBERS).await;
-    let render = |subject: &Subject| {
-        Ok(serde_json::to_string(&Status::of(subject).with_others(subject, others))?)
+    let render = |monitored: &Monitored| {
+        Ok(serde_json::to_string(&Status::of(monitored).with_others(monitored, others))?)
     };
     admin.report("application/json", render).await
 }
@@ -96,20 +99,20 @@ async fn metrics(State(admin): State<Admin>) -> Response {
 }
 
 impl Admin {
-    fn new(subject: Subject) -> Self {
+    fn new(monitored: Monitored) -> Self {
         let [reports, fleet_reports] =
             [(); 2].map(|()| Arc::new(Semaphore::new(CONCURRENT_REPORTS)));
-        Self { subject, reports, fleet_reports }
+        Self { monitored, reports, fleet_reports }
     }
 
     async fn report(
         self,
         media: &'static str,
-        render: impl FnOnce(&Subject) -> Result<String> + Send + 'static,
+        render: impl FnOnce(&Monitored) -> Result<String> + Send + 'static,
     ) -> Response {
         let rendered = async {
             let turn = self.reports.acquire_owned().await?;
-            spawn_blocking(move || (render(&self.subject), turn).0).await?
+            spawn_blocking(move || (render(&self.monitored), turn).0).await?
         };
         let headers = [
             (header::CONTENT_TYPE, media),

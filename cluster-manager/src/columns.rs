@@ -4,7 +4,7 @@ use std::iter;
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::terminal::inert;
+use crate::terminal::escape_controls;
 
 const GAP: usize = 3;
 /// A cell that is wider pushes its own row out of line, and no other.
@@ -23,14 +23,14 @@ impl Columns {
 
     pub(crate) fn widen(&mut self, cells: &[impl AsRef<str>]) {
         for (width, cell) in self.0.iter_mut().zip(cells) {
-            *width = inert(cell.as_ref()).width().clamp(*width, WIDEST);
+            *width = escape_controls(cell.as_ref()).width().clamp(*width, WIDEST);
         }
     }
 
-    /// Appends one line, with its cells made [`inert`].
+    /// Appends one line, with the control characters of its cells escaped.
     pub(crate) fn write(&self, cells: &[impl AsRef<str>], out: &mut String) {
         for (column, cell) in cells.iter().enumerate() {
-            let cell = inert(cell.as_ref());
+            let cell = escape_controls(cell.as_ref());
             out.push_str(&cell);
             match self.0.get(column) {
                 Some(width) => {

@@ -78,7 +78,7 @@ struct Record;
 
 impl io::Write for Record {
     fn write(&mut self, record: &[u8]) -> io::Result<usize> {
-        terminal::note(&terminal::inert(String::from_utf8_lossy(record).trim_end()));
+        terminal::note(&terminal::escape_controls(String::from_utf8_lossy(record).trim_end()));
         Ok(record.len())
     }
 

@@ -12,7 +12,7 @@ use fleetwatch::{CacheState, Informer, SyncReport};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::task::spawn_blocking;
 
-use crate::terminal::{PROGRESS, inert};
+use crate::terminal::{PROGRESS, escape_controls};
 
 const FRAME: Duration = Duration::from_millis(150);
 const TEMPLATE: &str = "{spinner} Syncing [{bar:20}] {pos}/{len} caches, {elapsed}, {wide_msg}";
@@ -58,5 +58,5 @@ fn draw(bar: &ProgressBar, report: &SyncReport) {
     waiting.truncate(NAMED_CLUSTERS);
     let objects = HumanCount(caches.iter().map(|cache| cache.objects() as u64).sum());
     let names = waiting.join(", ");
-    bar.set_message(format!("{objects} objects; waiting for {}{more}", inert(&names)));
+    bar.set_message(format!("{objects} objects; waiting for {}{more}", escape_controls(&names)));
 }

@@ -83,7 +83,7 @@ pub(crate) async fn run(args: Args, shutdown: CancellationToken) -> Result<Exit>
     unless_interrupted(&shutdown, printed).await???;
     if !missing.is_empty() {
         let lines: String =
-            missing.iter().map(|line| format!("\n  {}", terminal::inert(line))).collect();
+            missing.iter().map(|line| format!("\n  {}", terminal::escape_controls(line))).collect();
         bail!(Partial(format!("the answer is incomplete{lines}")));
     }
     Ok(Exit::Success)

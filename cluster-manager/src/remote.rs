@@ -122,7 +122,7 @@ impl Remote {
     }
 
     /// Answers as [`apply`](Self::apply) would, and changes nothing.
-    pub(crate) async fn rehearse<K: Kind>(&self, object: &K) -> Result<K> {
+    pub(crate) async fn apply_dry_run<K: Kind>(&self, object: &K) -> Result<K> {
         self.patch(object, PatchParams::apply(FIELD_MANAGER).dry_run()).await
     }
 
@@ -134,7 +134,8 @@ impl Remote {
     }
 
     pub(crate) async fn create<K: Kind>(&self, object: &K) -> Result<K> {
-        let request = collection_of(object).create(&PostParams::default(), serde_json::to_vec(object)?)?;
+        let request =
+            collection_of(object).create(&PostParams::default(), serde_json::to_vec(object)?)?;
         self.send("create", &title_of(object), request).await
     }
 

@@ -8,9 +8,9 @@ mod controller;
 mod outage;
 mod policy;
 mod prerequisites;
+mod reports;
 mod sharding;
 mod sources;
-mod standings;
 mod status;
 mod targets;
 mod writer;
@@ -21,7 +21,7 @@ use fleetwatch_hub::Hub;
 use futures::{FutureExt, future::join};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use self::{controller::Controller, standings::Reports, writer::Writer};
+use self::{controller::Controller, reports::Reports, writer::Writer};
 use crate::{
     exit::Exit,
     hub,

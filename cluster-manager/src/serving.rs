@@ -33,7 +33,7 @@ use self::{
     tls::Certificate,
 };
 use crate::{
-    admin::{self, Latency, Subject},
+    admin::{self, Latency, Monitored},
     open_files::Shares,
     peers::Peers,
 };
@@ -122,7 +122,7 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
     let gateway = builder.hold_until(hold_until).start();
     tracing::info!(gateway = %address, admin = %admin_address, "listening");
 
-    let subject = Subject {
+    let monitored = Monitored {
         registry: registry.clone(),
         informer,
         gateway: gateway.clone(),
@@ -132,7 +132,7 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
         peers: peers.clone(),
     };
     let peer_routes = peer_routes.zip(gateway.peer_service()).map(|(routes, gateway)| {
-        routes.merge(admin::peer_router(subject.clone())).fallback_service(gateway)
+        routes.merge(admin::peer_router(monitored.clone())).fallback_service(gateway)
     });
     let peer_tls = peers.map(|own| own.credentials.server_config()).transpose()?;
     let peer_listener = peer_socket.map(|(socket, _)| Listener {
@@ -172,7 +172,7 @@ pub(crate) async fn serve(args: &Args, served: Served, shutdown: CancellationTok
     // Probes are answered until the last request is.
     let limit = Limit::favouring_newcomers(shares.admin);
     let admin = Listener { socket: admin_socket, tls: None, drain_timeout: ADMIN_DRAIN, limit };
-    tokio::join!(lifecycle, requests, admin.serve(admin::router(subject), &drained));
+    tokio::join!(lifecycle, requests, admin.serve(admin::router(monitored), &drained));
     if let Some(log) = audit_log {
         log.flush().await;
     }

@@ -84,15 +84,15 @@ pub(crate) async fn closed() -> ClosedPipe {
     }
 }
 
-/// Queues lines for a person on stderr, each made [`inert`].
+/// Queues lines for a person on stderr, with their control characters escaped.
 pub(crate) fn note(text: &str) {
-    text.lines().for_each(|line| STDERR.push(inert(line).into_owned()));
+    text.lines().for_each(|line| STDERR.push(escape_controls(line).into_owned()));
 }
 
 /// `text` as one line that cannot move the cursor, recolour the screen or reorder its neighbours.
 ///
 /// The escapes are JSON's, so JSON keeps its meaning.
-pub(crate) fn inert(text: &str) -> Cow<'_, str> {
+pub(crate) fn escape_controls(text: &str) -> Cow<'_, str> {
     if !text.contains(is_active) {
         return text.into();
     }
@@ -118,13 +118,13 @@ mod tests {
 
     #[test]
     fn text_cannot_drive_a_terminal() {
-        assert_eq!(inert("é\n\x1b[2J\u{9b}\u{202e}"), "é \\u001b[2J\\u009b\\u202e");
+        assert_eq!(escape_controls("é\n\x1b[2J\u{9b}\u{202e}"), "é \\u001b[2J\\u009b\\u202e");
     }
 
     #[test]
     fn json_keeps_its_meaning() {
         let value = serde_json::json!({"a": ["\x1b\x7f\u{9b}\u{2028}\n\\\u{202e}"]});
-        let line = inert(&serde_json::to_string_pretty(&value).unwrap()).into_owned();
+        let line = escape_controls(&serde_json::to_string_pretty(&value).unwrap()).into_owned();
         assert!(!line.contains(is_active), "{line:?}");
         assert_eq!(serde_json::from_str::<serde_json::Value>(&line).unwrap(), value);
     }

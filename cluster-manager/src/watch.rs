@@ -1,9 +1,9 @@
 //! `cluster-manager watch`.
 
 mod json;
+mod outcome;
 mod printer;
 mod table;
-mod verdict;
 
 use std::{collections::HashSet, pin::pin, time::Duration};
 
@@ -62,7 +62,7 @@ pub(crate) async fn run(args: Args, shutdown: CancellationToken) -> Result<Exit>
         closed = terminal::closed() => Err(closed.into()),
         // A script that waits for a sync must not take an interruption for one.
         () = shutdown.cancelled() => match args.until_synced {
-            true => verdict::judge(&fleet, &fleet.informer.report()),
+            true => outcome::exit_status(&fleet, &fleet.informer.report()),
             false => Ok(Exit::Success),
         },
     };
@@ -90,7 +90,7 @@ async fn follow(args: &Args, fleet: &Fleet, deadline: Option<Instant>) -> Result
                     break report;
                 }
                 printer.print(take_round(Vec::new(), &mut events)).await?;
-                verdict::announce(&report);
+                outcome::announce(&report);
             }
             () = &mut expired => break informer.report(),
             Some(batch) = events.next_batch() => printer.print(take_round(batch, &mut events)).await?,
@@ -99,9 +99,9 @@ async fn follow(args: &Args, fleet: &Fleet, deadline: Option<Instant>) -> Result
     // Every event that the report accounts for is queued by now.
     printer.print(take_round(Vec::new(), &mut events)).await?;
     if args.until_synced && report.is_synced() {
-        verdict::announce(&report);
+        outcome::announce(&report);
     }
-    verdict::judge(fleet, &report)
+    outcome::exit_status(fleet, &report)
 }
 
 /// Adds all that is queued now. Clusters take turns, so that is done when one comes round again.

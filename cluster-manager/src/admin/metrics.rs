@@ -12,7 +12,7 @@ use prometheus_client::{
 };
 
 use super::{
-    Subject,
+    Monitored,
     status::{Resource, Status},
 };
 use crate::{line_queue::LineQueue, terminal::STDERR};
@@ -49,16 +49,16 @@ struct Scrape {
     lost_audit_lines: u64,
 }
 
-pub(super) fn render(subject: &Subject) -> Result<String> {
+pub(super) fn render(monitored: &Monitored) -> Result<String> {
     let (mut registry, mut text) = (Registry::default(), String::new());
     registry.register_collector(Box::new(Scrape {
-        status: Status::of(subject),
-        members: subject.registry.members().len(),
-        delivery: subject.registry.stats(),
-        gateway: subject.gateway.stats(),
-        lost_audit_lines: subject.audit_log.as_ref().map_or(0, LineQueue::lost),
+        status: Status::of(monitored),
+        members: monitored.registry.members().len(),
+        delivery: monitored.registry.stats(),
+        gateway: monitored.gateway.stats(),
+        lost_audit_lines: monitored.audit_log.as_ref().map_or(0, LineQueue::lost),
     }));
-    subject.latency.register(&mut registry);
+    monitored.latency.register(&mut registry);
     prometheus_text::encode(&mut text, &registry)?;
     Ok(text)
 }

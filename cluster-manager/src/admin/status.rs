@@ -9,7 +9,7 @@ use fleetwatch::{CacheState, CacheStatus, Error, Health, InformerManager, Reason
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Subject;
+use super::Monitored;
 
 #[derive(Debug, Serialize)]
 pub(super) struct Status {
@@ -96,7 +96,9 @@ pub(super) struct Time(Timestamp);
 
 impl Status {
     /// It has only the members that this replica holds.
-    pub(super) fn of(Subject { registry, informer, gateway, hub, peers, .. }: &Subject) -> Self {
+    pub(super) fn of(
+        Monitored { registry, informer, gateway, hub, peers, .. }: &Monitored,
+    ) -> Self {
         let members_known = registry.membership_error().is_none();
         let (report, ownership) = (informer.report(), peers.as_ref().map(|own| &own.ownership));
         let resolved: HashSet<_> =
@@ -140,7 +142,7 @@ impl Status {
     }
 
     /// Adds the members of the other replicas, and those that none holds. Each shows as its best copy.
-    pub(super) fn with_others(self, subject: &Subject, others: Vec<Vec<Member>>) -> Self {
+    pub(super) fn with_others(self, monitored: &Monitored, others: Vec<Vec<Member>>) -> Self {
         let mut copies = HashMap::<String, Vec<Member>>::new();
         for member in self.members.into_iter().chain(others.into_iter().flatten()) {
             copies.entry(member.name.clone()).or_default().push(member);
@@ -164,7 +166,7 @@ impl Status {
                 });
             Member { holders: Some(Vec::from_iter(holders)), ..best }
         };
-        Self { members: subject.registry.members().iter().map(member).collect(), ..self }
+        Self { members: monitored.registry.members().iter().map(member).collect(), ..self }
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
     Member, Membership,
     account::{self, Account, Granted},
     consent,
-    earlier::{Asked, Earlier},
+    earlier::{ExistingJoin, RequestedJoin},
     entry::Record,
     refresh::Refresh,
     rights::{Extras, Scope},
@@ -145,15 +145,17 @@ async fn join(args: &Args) -> Result<()> {
     // The hub's answer has what others have set on the MemberCluster, which a join leaves alone.
     let resulting = match args.dry_run {
         // A dry run needs no right to write.
-        true => remote::unless(403, hub.rehearse(&entry).await)?.unwrap_or_else(|| entry.clone()),
+        true => {
+            remote::unless(403, hub.apply_dry_run(&entry).await)?.unwrap_or_else(|| entry.clone())
+        }
         false => {
-            hub.rehearse(&blank).await?;
-            hub.rehearse(&entry).await?
+            hub.apply_dry_run(&blank).await?;
+            hub.apply_dry_run(&entry).await?
         }
     };
     let stored = Stored::read(&membership).await?;
-    let earlier = Earlier { entry: earlier, granted, stored };
-    let warnings = earlier.warnings(&Asked {
+    let earlier = ExistingJoin { entry: earlier, granted, stored };
+    let warnings = earlier.warnings(&RequestedJoin {
         entry: &resulting,
         scope: &scope,
         extras: &extras,

@@ -11,7 +11,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
 use super::{answer::Answer, question::Question, source::Source};
-use crate::terminal::inert;
+use crate::terminal::escape_controls;
 
 const ROWS: &str = "application/json;as=Rows;g=fleetwatch.dev;v=v1";
 
@@ -70,7 +70,7 @@ async fn get<T: DeserializeOwned>(client: &kube::Client, path: &str, accept: &st
         Ok(Status { message: Some(message), .. })
             if !message.contains("could not find the requested") =>
         {
-            bail!("{}", inert(&message))
+            bail!("{}", escape_controls(&message))
         }
         _ => bail!(
             "the server answered {}; --gateway needs a Fleetwatch gateway that has queries",

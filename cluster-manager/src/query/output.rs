@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 use super::answer::{Answer, COUNT, Row};
 use crate::{
     columns::Columns,
-    terminal::{self, inert},
+    terminal::{self, escape_controls},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -52,7 +52,9 @@ fn table(header: &[&str], rows: &[Row]) -> String {
 }
 
 fn json(Answer { columns, rows, .. }: &Answer) -> Result<String> {
-    let line = |row| Ok(format!("{}\n", inert(&serde_json::to_string(&Keyed { columns, row })?)));
+    let line = |row| {
+        Ok(format!("{}\n", escape_controls(&serde_json::to_string(&Keyed { columns, row })?)))
+    };
     rows.iter().map(line).collect()
 }
 
@@ -77,11 +79,11 @@ fn texts<'a>(row: &'a Row, none: &'a str) -> Vec<Cow<'a, str>> {
 }
 
 /// Text that a spreadsheet would run as a formula gets an apostrophe in front. It keeps its lines,
-/// and is otherwise as [`inert`] as on a terminal, where CSV is often shown.
+/// and its control characters are escaped as for a terminal, where CSV is often shown.
 fn for_spreadsheets(text: &str) -> String {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@'])
         && !text.parse().is_ok_and(f64::is_finite);
-    let lines = Vec::from_iter(text.split('\n').map(inert)).join("\n");
+    let lines = Vec::from_iter(text.split('\n').map(escape_controls)).join("\n");
     if is_formula { format!("'{lines}") } else { lines }
 }
 

@@ -14,8 +14,8 @@ use futures::{StreamExt, stream, stream::BoxStream};
 use tokio::sync::watch;
 
 use super::{
-    standings::{Report, Reports},
-    status::{self, Observation, Tally},
+    reports::{Report, Reports},
+    status::{self, Observation, TargetSummary},
     targets::Targets,
     writer::{Update, Updates},
 };
@@ -33,7 +33,7 @@ pub(super) struct Controller {
     /// The `MemberCluster` objects, by name.
     entries: HashMap<String, Object>,
     /// By the name of the target.
-    tallies: HashMap<String, Tally>,
+    summaries: HashMap<String, TargetSummary>,
     /// By the name of the member.
     member_updates: BTreeMap<String, Arc<Update>>,
     updates: watch::Sender<Updates>,
@@ -64,14 +64,14 @@ impl Controller {
             planner: Planner::new(registry, watches, policy.clone()),
             policy,
             entries: HashMap::new(),
-            tallies: HashMap::new(),
+            summaries: HashMap::new(),
             member_updates: BTreeMap::new(),
             updates: watch::Sender::default(),
             sharding: None,
         }
     }
 
-    /// Makes it report on this replica's own members, and tally the targets from every replica's report.
+    /// Makes it report on this replica's own members, and sum up the targets from every replica's report.
     pub(super) fn sharded(self, reports: Option<Reports>) -> Self {
         let sharding = reports.map(|reports| Sharding {
             collected: reports.all.subscribe(),
@@ -120,9 +120,9 @@ impl Controller {
         let mut due = self.refresh_entries();
         let new_targets = self.targets.refresh(&self.policy).then(|| self.targets.parsed());
         if let Some(targets) = new_targets {
-            self.tallies.retain(|name, _| targets.iter().any(|target| target.name == *name));
+            self.summaries.retain(|name, _| targets.iter().any(|target| target.name == *name));
             for target in targets {
-                self.tallies.entry(target.name.clone()).or_default();
+                self.summaries.entry(target.name.clone()).or_default();
             }
         }
         let has_new_targets = new_targets.is_some();
@@ -131,7 +131,7 @@ impl Controller {
             self.sharding.iter_mut().flat_map(|own| planner::take(&mut own.ownership_changes)),
         );
         due.iter().for_each(|name| self.review(name));
-        self.tally_reports(has_new_targets || !due.is_empty());
+        self.summarize_reports(has_new_targets || !due.is_empty());
         if is_loaded {
             self.publish(unknown.as_ref());
         }
@@ -154,17 +154,17 @@ impl Controller {
     fn review(&mut self, name: &str) {
         let member = self.planner.member(name);
         let seen = member.and_then(|own| Some(Observation::of(&own.manager, own.plan.as_ref()?)));
-        let (mut standings, mut owner) = (seen.as_ref().map(status::standings), None);
+        let (mut target_states, mut owner) = (seen.as_ref().map(status::target_states), None);
         match &self.sharding {
             None => {
-                for (target, tally) in &mut self.tallies {
-                    tally.set(name, standings.as_mut().and_then(|all| all.remove(target)));
+                for (target, summary) in &mut self.summaries {
+                    summary.set(name, target_states.as_mut().and_then(|all| all.remove(target)));
                 }
             }
             Some(Sharding { reports, .. }) => {
                 let members = &mut reports.own.write().members;
-                match standings.filter(|_| seen.as_ref().is_some_and(Observation::is_held)) {
-                    Some(standings) => members.insert(name.to_owned(), standings),
+                match target_states.filter(|_| seen.as_ref().is_some_and(Observation::is_held)) {
+                    Some(target_states) => members.insert(name.to_owned(), target_states),
                     None => members.remove(name),
                 };
                 owner = Some(&reports.peers.ownership);
@@ -184,7 +184,7 @@ impl Controller {
     }
 
     /// Makes the tallies anew from the replicas' reports, if those or the plans have changed.
-    fn tally_reports(&mut self, have_plans_changed: bool) {
+    fn summarize_reports(&mut self, have_plans_changed: bool) {
         let Some(Sharding { reports, collected, .. }) = &mut self.sharding else { return };
         let generations = self.targets.iter().map(|(object, target)| {
             (target.name.clone(), (object.metadata.uid.clone(), object.metadata.generation))
@@ -194,12 +194,13 @@ impl Controller {
         if !have_plans_changed && !collected.has_changed().unwrap_or(false) {
             return;
         }
-        self.tallies.clear();
+        self.summaries.clear();
         let Some(all) = collected.borrow_and_update().clone() else { return };
-        self.tallies.extend(generations.keys().map(|target| (target.clone(), Tally::default())));
+        self.summaries
+            .extend(generations.keys().map(|target| (target.clone(), TargetSummary::default())));
         for (member, plan) in self.planner.plans() {
-            for (target, tally) in
-                self.tallies.iter_mut().filter(|(target, _)| plan.parts.contains_key(*target))
+            for (target, summary) in
+                self.summaries.iter_mut().filter(|(target, _)| plan.parts.contains_key(*target))
             {
                 let copies = all.iter().filter_map(|report| {
                     let is_current = report.targets.get(target) == generations.get(target);
@@ -208,15 +209,15 @@ impl Controller {
                         report.members.get(member)?.get(target).filter(|_| is_current),
                     ))
                 });
-                tally.set_copies(member, copies);
+                summary.set_copies(member, copies);
             }
         }
     }
 
     fn publish(&self, membership_error: Option<&Error>) {
         let targets = self.targets.iter().filter_map(|(object, target)| {
-            let tally = self.tallies.get(&target.name)?;
-            let status = status::of_target(object, target, tally, membership_error);
+            let summary = self.summaries.get(&target.name)?;
+            let status = status::of_target(object, target, summary, membership_error);
             Update::target(object, status).map(Arc::new)
         });
         self.updates.send_replace(targets.chain(self.member_updates.values().cloned()).collect());

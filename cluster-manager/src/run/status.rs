@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use self::{
     member::of_member,
-    target::{Standing, Tally, of_target, standings},
+    target::{TargetState, TargetSummary, of_target, target_states},
 };
 use crate::planner::{Plan, TargetPlan};
 
@@ -31,13 +31,13 @@ pub(super) struct Observation<'a> {
 
 /// Why a condition does not hold.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Shortfall {
+struct Cause {
     reason: String,
     message: String,
 }
 
 /// A message if the condition holds.
-type Verdict = Result<String, Shortfall>;
+type Outcome = Result<String, Cause>;
 
 impl<'a> Observation<'a> {
     pub(super) fn of(manager: &'a InformerManager, plan: &'a Plan) -> Self {
@@ -64,17 +64,17 @@ impl<'a> Observation<'a> {
 
     /// Why these caches, and the wildcards of these targets, are not all synced. A failure comes
     /// before whatever only needs time.
-    fn shortfall<'b>(
+    fn cause<'b>(
         &self,
         caches: impl Iterator<Item = &'b CacheStatus>,
         mut parts: impl Iterator<Item = &'b TargetPlan> + Clone,
-    ) -> Option<Shortfall> {
+    ) -> Option<Cause> {
         if let Some(error) = self.failure() {
             return Some(error.into());
         }
         let worst = worst(caches).filter(|cache| cache.state() != CacheState::Synced);
         if let Some((cache, error)) = worst.and_then(|cache| Some((cache, cache.error()?))) {
-            return Some(Shortfall::from(error).of(cache.watch()));
+            return Some(Cause::from(error).of(cache.watch()));
         }
         if let Some(error) = parts.clone().find_map(|part| part.unmatched.as_ref()) {
             return Some(error.into());
@@ -82,9 +82,9 @@ impl<'a> Observation<'a> {
         let is_open = parts.any(|part| part.is_open);
         let failed = self.discovery.as_ref().and_then(|discovery| discovery.failures().next());
         match failed.filter(|_| is_open) {
-            Some((_, error)) => Some(Shortfall::from(error).of("a wildcard may be incomplete")),
+            Some((_, error)) => Some(Cause::from(error).of("a wildcard may be incomplete")),
             None => (is_open || worst.is_some())
-                .then(|| Shortfall::new(CacheState::Syncing, "the first lists are being read")),
+                .then(|| Cause::new(CacheState::Syncing, "the first lists are being read")),
         }
     }
 }
@@ -100,7 +100,7 @@ fn worst<'a>(caches: impl Iterator<Item = &'a CacheStatus>) -> Option<&'a CacheS
     })
 }
 
-impl Shortfall {
+impl Cause {
     fn new(reason: impl ToString, message: impl Into<String>) -> Self {
         Self { reason: reason.to_string(), message: message.into() }
     }
@@ -111,7 +111,7 @@ impl Shortfall {
     }
 }
 
-impl From<&Error> for Shortfall {
+impl From<&Error> for Cause {
     fn from(error: &Error) -> Self {
         Self::new(error.reason(), error.message())
     }
@@ -120,13 +120,13 @@ impl From<&Error> for Shortfall {
 /// A condition that holds has its type for a reason. Its time moves only when its status does.
 fn condition(
     kind: &str,
-    verdict: Verdict,
+    outcome: Outcome,
     generation: Option<i64>,
     old: &[Condition],
 ) -> Condition {
-    let (status, reason, message) = match verdict {
+    let (status, reason, message) = match outcome {
         Ok(message) => ("True", kind.to_owned(), message),
-        Err(Shortfall { reason, message }) => ("False", reason, message),
+        Err(Cause { reason, message }) => ("False", reason, message),
     };
     let unchanged = old.iter().find(|old| old.type_ == kind && old.status == status);
     Condition {

@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 use fleetwatch_gateway::AuditEvent;
 use tokio::{task::spawn_blocking, time::timeout};
 
-use crate::{line_queue::LineQueue, terminal::inert};
+use crate::{line_queue::LineQueue, terminal::escape_controls};
 
 /// Room for some 15,000 lines, while a disk or a reader is slow.
 const QUEUE_BYTES: usize = 4 << 20;
@@ -75,7 +75,7 @@ impl AuditLog {
 
 fn line(event: &AuditEvent) -> String {
     // An event holds only strings and numbers, which always serialize.
-    inert(&serde_json::to_string(event).unwrap_or_default()).into_owned()
+    escape_controls(&serde_json::to_string(event).unwrap_or_default()).into_owned()
 }
 
 fn append_to(path: &Path) -> io::Result<File> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use fleetwatch::{CacheId, CacheState, CacheStatus, DeleteCause, Event, Object, Reason};
 use serde::Serialize;
 
-use crate::terminal::inert;
+use crate::terminal::escape_controls;
 
 #[derive(Debug, Default)]
 pub(super) struct Lines {
@@ -113,6 +113,6 @@ fn change(
 }
 
 fn push(line: &str, out: &mut String) {
-    out.push_str(&inert(line));
+    out.push_str(&escape_controls(line));
     out.push('\n');
 }

@@ -153,10 +153,10 @@ impl Failure {
     }
 }
 
-/// Makes `None` of a refusal for lack of rights. A failure to get a verdict stays a failure.
-pub(crate) fn unless_forbidden<T>(verdict: Result<T, Failure>) -> Result<Option<T>, Failure> {
-    match verdict {
+/// Makes `None` of a refusal for lack of rights. A failure to get a decision stays a failure.
+pub(crate) fn unless_forbidden<T>(decision: Result<T, Failure>) -> Result<Option<T>, Failure> {
+    match decision {
         Err(failure) if failure.code == StatusCode::FORBIDDEN => Ok(None),
-        verdict => verdict.map(Some),
+        decision => decision.map(Some),
     }
 }

@@ -58,7 +58,7 @@ impl Fields {
     }
 
     /// Whether a server offers the field, but gives every object the empty text for it.
-    pub(crate) fn is_void(&self, name: &str) -> bool {
+    pub(crate) fn is_always_empty(&self, name: &str) -> bool {
         self.all.iter().any(|field| field.name == name && field.paths.is_empty())
     }
 

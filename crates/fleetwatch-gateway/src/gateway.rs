@@ -141,7 +141,7 @@ where
                 upgrade: Upgrade::take(&mut parts),
                 headers: parts.headers,
                 body,
-                findings: Arc::default(),
+                audit_details: Arc::default(),
             };
             let reply = running.service.clone().oneshot(request).await;
             Ok(reply.unwrap_or_else(Failure::into_reply).map(Content::start))

@@ -43,12 +43,12 @@ pub(crate) struct Request {
     pub(crate) headers: HeaderMap,
     pub(crate) body: RequestBody,
     pub(crate) upgrade: Option<Upgrade>,
-    pub(crate) findings: Arc<Findings>,
+    pub(crate) audit_details: Arc<AuditDetails>,
 }
 
 /// What the inner layers find out about a request, for its audit.
 #[derive(Default)]
-pub(crate) struct Findings {
+pub(crate) struct AuditDetails {
     pub(crate) sender: OnceLock<Identity>,
     /// Set if the request turns out to select something other than it seemed to.
     pub(crate) selection: OnceLock<Selection>,

@@ -22,7 +22,7 @@ pub(crate) use self::{
     mirror::Mirror,
     peer::{CallError, Chunks, LocalRoutes, PREFIX, Peer, PeerId, frame},
     publisher::Publisher,
-    sources::{Candidate, Choice, Grade, SourceWatch, Sources, Verdict},
+    sources::{Candidate, Choice, Disposition, Freshness, SourceWatch, Sources},
     versions::{Point, Versions},
 };
 use crate::backend::Local;

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
     log::{Change, Entry, Log},
-    snapshot::{Holding, Snapshot, Wanted},
+    snapshot::{MemberSnapshot, Snapshot, Wanted},
     startup::Startup,
     tree::{Stored, Tree},
     writer::Writer,

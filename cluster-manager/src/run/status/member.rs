@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use fleetwatch::{CacheStatus, Discovery, Reason};
 use fleetwatch_hub::{MemberCluster, MemberClusterStatus, ResourceStatus};
 
-use super::{Observation, READY, SYNCED, Shortfall, Verdict, condition, worst};
+use super::{Cause, Observation, Outcome, READY, SYNCED, condition, worst};
 
 /// `None` while the member's address and credentials are being tried. The status then keeps its
 /// old generation, and neither a restart nor a new token makes `Ready` flicker.
@@ -26,17 +26,17 @@ pub(in crate::run) fn of_member(
         (ready(seen), synced(seen))
     } else {
         let message = format!("the name is taken by {}; rename or remove one of them", seen.origin);
-        let taken = Err(Shortfall::new(Reason::Conflict, message));
+        let taken = Err(Cause::new(Reason::Conflict, message));
         (taken.clone(), taken)
     };
     status.observed_generation = generation;
     status.conditions = [(READY, ready), (SYNCED, synced)]
-        .map(|(kind, verdict)| condition(kind, verdict, generation, &old.conditions))
+        .map(|(kind, outcome)| condition(kind, outcome, generation, &old.conditions))
         .into();
     Some(status)
 }
 
-fn ready(seen: &Observation<'_>) -> Verdict {
+fn ready(seen: &Observation<'_>) -> Outcome {
     let Some(error) = seen.failure() else {
         return Ok("the cluster answers and accepts the credentials".to_owned());
     };
@@ -46,15 +46,15 @@ fn ready(seen: &Observation<'_>) -> Verdict {
         }
         _ => "",
     };
-    Err(Shortfall::new(error.reason(), format!("{error}{advice}")))
+    Err(Cause::new(error.reason(), format!("{error}{advice}")))
 }
 
-fn synced(seen: &Observation<'_>) -> Verdict {
-    match seen.shortfall(seen.report.caches().iter(), seen.plan.parts.values()) {
-        Some(shortfall) => Err(shortfall),
+fn synced(seen: &Observation<'_>) -> Outcome {
+    match seen.cause(seen.report.caches().iter(), seen.plan.parts.values()) {
+        Some(cause) => Err(cause),
         // Otherwise a wait would end before the target that was applied with the member took effect.
         None if seen.report.caches().is_empty() => {
-            Err(Shortfall::new("NoResources", "no WatchTarget asks for anything in this member"))
+            Err(Cause::new("NoResources", "no WatchTarget asks for anything in this member"))
         }
         None => Ok("every cache is current".to_owned()),
     }

@@ -40,7 +40,7 @@ impl Fingerprint {
     }
 
     /// Takes the same time whatever the two are.
-    pub(super) fn is_secretly(&self, other: &Self) -> bool {
+    pub(super) fn constant_time_eq(&self, other: &Self) -> bool {
         self.0.ct_eq(&other.0).into()
     }
 }

@@ -56,7 +56,7 @@ impl Authenticator {
 
     pub(crate) async fn identify(&self, token: &str) -> Result<Identity, Failure> {
         let fingerprint = Fingerprint::of(token.as_bytes());
-        if self.own_token.is_some_and(|own| own.is_secretly(&fingerprint)) {
+        if self.own_token.is_some_and(|own| own.constant_time_eq(&fingerprint)) {
             return Ok(Identity::Owner);
         }
         let reviewer = self.reviewer.as_ref().filter(|_| token.len() <= MAX_TOKEN_BYTES);

@@ -158,7 +158,7 @@ impl Question<'_> {
             Granted::All => Granted::All,
             some => {
                 let others = Vec::from_iter(members.iter().filter(|member| !member.is_in(some)));
-                some.union(&reviews.granted(user, &rights::know(), &others).await?)
+                some.union(&reviews.granted(user, &rights::see_member(), &others).await?)
             }
         };
         let Right::Read(attributes) = right else {

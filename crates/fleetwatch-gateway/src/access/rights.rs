@@ -44,7 +44,7 @@ pub(super) fn read(attributes: Attributes<'_>) -> ResourceAttributes {
 }
 
 /// Lets a user know of members, and opens them to what [`team`] allows there.
-pub(super) fn know() -> ResourceAttributes {
+pub(super) fn see_member() -> ResourceAttributes {
     rule("get", ACCESS_GROUP, "memberclusters", None)
 }
 

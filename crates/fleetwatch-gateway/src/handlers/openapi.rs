@@ -36,11 +36,11 @@ pub(crate) struct Schemas(Turns);
 
 #[derive(Serialize)]
 struct Index {
-    paths: BTreeMap<String, Link>,
+    paths: BTreeMap<String, DocumentUrl>,
 }
 
 #[derive(Serialize)]
-struct Link {
+struct DocumentUrl {
     #[serde(rename = "serverRelativeURL")]
     url: String,
 }
@@ -114,7 +114,8 @@ impl Schemas {
 /// The links have no hashes, since the member that answers can change.
 fn index(cached: &[ResourceInfo]) -> Reply {
     let paths = cached.iter().map(|info| group_version_path(info.group(), info.version()));
-    let paths = paths.map(|path| (path.clone(), Link { url: format!("/openapi/v3/{path}") }));
+    let paths =
+        paths.map(|path| (path.clone(), DocumentUrl { url: format!("/openapi/v3/{path}") }));
     Content::json(&Index { paths: paths.collect() }).into_reply(Vec::new())
 }
 

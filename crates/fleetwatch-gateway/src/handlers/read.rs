@@ -1,6 +1,7 @@
 //! Get, list and watch, and the steps that they share.
 
 mod ambiguity;
+mod change_matcher;
 mod coverage;
 mod cursor;
 mod filter;
@@ -16,7 +17,6 @@ mod search;
 mod sharded;
 mod snapshots;
 mod typos;
-mod verdicts;
 mod vocabulary;
 mod watch;
 

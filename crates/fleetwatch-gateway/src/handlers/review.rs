@@ -58,7 +58,7 @@ impl Reviewer<'_> {
 
     /// Allows what the gateway would answer, so that clients such as k9s do not try the rest.
     async fn access(&self, spec: SelfSubjectAccessReviewSpec) -> Result<Reply, Failure> {
-        let verdict = match (&spec.resource_attributes, &spec.non_resource_attributes) {
+        let decision = match (&spec.resource_attributes, &spec.non_resource_attributes) {
             (Some(attributes), None) => self.decide(attributes).await,
             (None, Some(attributes)) => decide_path(attributes),
             _ => {
@@ -66,8 +66,8 @@ impl Reviewer<'_> {
                 return Err(Failure::bad_request(message));
             }
         };
-        let reason = verdict.as_ref().err().map(|failure| failure.message().to_owned());
-        unless_forbidden(verdict)?;
+        let reason = decision.as_ref().err().map(|failure| failure.message().to_owned());
+        unless_forbidden(decision)?;
         let status =
             SubjectAccessReviewStatus { allowed: reason.is_none(), reason, ..Default::default() };
         Ok(created(&SelfSubjectAccessReview { spec, status: Some(status), ..Default::default() }))
@@ -90,8 +90,8 @@ impl Reviewer<'_> {
             for verb in subresource.map_or(VERBS.to_vec(), |own| vec![own.verb()]) {
                 let namespace = spec.namespace.as_deref().filter(|own| !own.is_empty());
                 let asked = Attributes { verb, resource: &resource, namespace, name: None };
-                let verdict = unless_forbidden(self.allow(asked, subresource, &cached).await)?;
-                verbs.extend(verdict.map(|()| verb.to_owned()));
+                let decision = unless_forbidden(self.allow(asked, subresource, &cached).await)?;
+                verbs.extend(decision.map(|()| verb.to_owned()));
             }
             let name = subresource
                 .map_or(resource.plural().to_owned(), |own| format!("pods/{}", own.as_str()));

@@ -16,7 +16,7 @@ use crate::{
     body::Reply,
     failure::Failure,
     identity::Identity,
-    request::{Findings, Request, RequestInfo, Selection, Stream, View},
+    request::{AuditDetails, Request, RequestInfo, Selection, Stream, View},
     stats::Counters,
 };
 
@@ -78,7 +78,7 @@ pub(crate) struct Audit {
 struct Report {
     event: AuditEvent,
     began: Instant,
-    findings: Arc<Findings>,
+    audit_details: Arc<AuditDetails>,
     sinks: Arc<[AuditSink]>,
 }
 
@@ -91,7 +91,7 @@ impl Middleware for Audit {
         let mut report = Report {
             event: AuditEvent::of(&request.info),
             began: Instant::now(),
-            findings: Arc::clone(&request.findings),
+            audit_details: Arc::clone(&request.audit_details),
             sinks: Arc::clone(&self.sinks),
         };
         let outcome = next.oneshot(request).await;
@@ -152,8 +152,9 @@ impl AuditEvent {
 
 impl Drop for Report {
     fn drop(&mut self) {
-        self.event.user = self.findings.sender.get().map(|identity| identity.name().to_owned());
-        if let Some(selection) = self.findings.selection.get() {
+        self.event.user =
+            self.audit_details.sender.get().map(|identity| identity.name().to_owned());
+        if let Some(selection) = self.audit_details.selection.get() {
             self.event.select(selection);
         }
         self.event.duration = self.began.elapsed();

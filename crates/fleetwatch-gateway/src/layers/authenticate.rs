@@ -21,7 +21,7 @@ impl Middleware for Authenticate {
     async fn call(&self, request: Request, next: Next<Authenticated>) -> Result<Reply, Failure> {
         let token = request.token().ok_or_else(Failure::unauthorized)?;
         let identity = self.0.identify(&token).await?;
-        request.findings.sender.get_or_init(|| identity.clone());
+        request.audit_details.sender.get_or_init(|| identity.clone());
         // To ignore these would answer with the caller's own rights, as if they were the other's.
         if request.headers.keys().any(|name| name.as_str().starts_with("impersonate-")) {
             return Err(Failure::forbidden("the gateway does not support impersonation"));

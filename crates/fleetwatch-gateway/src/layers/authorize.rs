@@ -13,7 +13,9 @@ use crate::{
     handlers::Reads,
     identity::Identity,
     members::{Members, Visibility},
-    request::{Action, Authenticated, Findings, ReadOptions, RequestInfo, Selection, Verb, View},
+    request::{
+        Action, AuditDetails, Authenticated, ReadOptions, RequestInfo, Selection, Verb, View,
+    },
     roster,
 };
 
@@ -33,7 +35,7 @@ impl Middleware for Authorize {
         mut known: Authenticated,
         next: Next<Authenticated>,
     ) -> Result<Reply, Failure> {
-        let (identity, findings) = (&known.identity, &*known.request.findings);
+        let (identity, audit_details) = (&known.identity, &*known.request.audit_details);
         let RequestInfo { verb, mut selection, action } = known.request.info;
         let action = match action {
             Action::Read(options) if roster::answers(&*self.backend, &options.target.resource) => {
@@ -42,18 +44,23 @@ impl Middleware for Authorize {
                 Action::ReadMembers(options)
             }
             Action::Read(mut options) => {
-                self.restrict_read(identity, verb, &mut selection, &options, findings).await?;
+                self.restrict_read(identity, verb, &mut selection, &options, audit_details).await?;
                 if options.command.follows_names() {
                     let (right, mut fleet) = (options.right(verb, &selection), Members::default());
-                    let verdict = self.restrict(identity, right, &mut fleet, Extent::Any).await;
-                    options.fleet = unless_forbidden(verdict)?.map(|()| fleet);
+                    let decision = self.restrict(identity, right, &mut fleet, Extent::Any).await;
+                    options.fleet = unless_forbidden(decision)?.map(|()| fleet);
                 }
                 Action::Read(options)
             }
             // This is refused anyway. Only a user who may get the object learns where it is.
             Action::AskMember(options) => {
-                let read =
-                    self.restrict_read(identity, Verb::Get, &mut selection, &options, findings);
+                let read = self.restrict_read(
+                    identity,
+                    Verb::Get,
+                    &mut selection,
+                    &options,
+                    audit_details,
+                );
                 if read.await.is_err() {
                     selection.members.visibility = Visibility::Partial(Arc::default());
                 }
@@ -102,18 +109,18 @@ impl Authorize {
         verb: Verb,
         selection: &mut Selection,
         options: &ReadOptions,
-        findings: &Findings,
+        audit_details: &AuditDetails,
     ) -> Result<(), Failure> {
         // The first check comes before any lookup, so that no refusal tells what there is.
         loop {
             let (right, extent) = (options.right(verb, selection), selection.view.extent());
-            let verdict = self.authorizer.authorize(identity, right, &selection.members, extent);
-            selection.members.visibility = verdict.await?;
+            let decision = self.authorizer.authorize(identity, right, &selection.members, extent);
+            selection.members.visibility = decision.await?;
             if !self.names_a_member(selection, options, identity).await {
                 return Ok(());
             }
             selection.qualify();
-            findings.selection.get_or_init(|| selection.clone());
+            audit_details.selection.get_or_init(|| selection.clone());
         }
     }
 

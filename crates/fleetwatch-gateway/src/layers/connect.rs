@@ -66,7 +66,7 @@ impl Middleware for Connect {
         self.restrict(identity, subresource, &mut selection, options).await?;
         let (pod, warnings) = self.reads.find(selection.clone(), options, identity).await?;
         selection.members.keep_only(pod.cluster());
-        known.request.findings.selection.get_or_init(|| selection.clone());
+        known.request.audit_details.selection.get_or_init(|| selection.clone());
 
         let has_left = || Failure::unavailable(format!("the member {} has left", pod.cluster()));
         let permission = Permission {

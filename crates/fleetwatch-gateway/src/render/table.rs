@@ -22,11 +22,11 @@ use fleetwatch::Json;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
+use self::{column::CellType, custom::CustomColumn, object::Plain};
 pub(crate) use self::{
     column::Column,
     row::{Cell, Row},
 };
-use self::{column::Sense, custom::CustomColumn, object::Plain};
 use crate::definition::Definition;
 
 /// Turns the objects of one resource into rows.
@@ -119,13 +119,14 @@ impl Printer {
     /// The column with this [heading](Column::heading), for a query.
     pub(crate) fn query_column(&self, heading: &str) -> Option<fleetwatch::Column> {
         let at = self.columns.iter().position(|column| column.heading() == heading)?;
-        let Column { reads, sense, .. } = self.columns[at];
+        let Column { reads, cell_type, .. } = self.columns[at];
         let column = match &self.layout {
             &Layout::BuiltIn(row) => {
                 let paths = reads.split(' ').filter_map(|path| format!(".{path}").parse().ok());
                 fleetwatch::Column::of_body(paths, move |json| {
                     let cell = row(json.as_bytes(), Timestamp::now())?.cells.swap_remove(at);
-                    if sense == Sense::Number { cell.leading_number() } else { cell }.into_value()
+                    if cell_type == CellType::Number { cell.leading_number() } else { cell }
+                        .into_value()
                 })
             }
             Layout::Custom(columns) => {
@@ -135,7 +136,7 @@ impl Printer {
                 })
             }
         };
-        Some(if sense == Sense::Age { column.age() } else { column })
+        Some(if cell_type == CellType::Age { column.age() } else { column })
     }
 
     /// The row of an object, with one cell for each column whatever `json` holds.

@@ -17,7 +17,7 @@ use tokio::time::{interval, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    mirror::{Mirror, Shown},
+    mirror::{MemberCopy, Mirror},
     peer::{CallError, Chunks, LocalRoutes, Peer, Transport},
     publisher::{HEARTBEAT, MemberUpdate, Update},
 };
@@ -168,12 +168,12 @@ impl Received {
     fn show(
         &self,
         MemberUpdate { is_held, summary, caches, labels, definitions, discovery }: MemberUpdate,
-    ) -> Shown {
+    ) -> MemberCopy {
         let definitions = definitions
             .into_iter()
             .map(|(group, plural, own)| (GroupResource::new(&group, &plural), own));
         let discovery = discovery.and_then(|hash| self.discoveries.get(&hash)).cloned();
-        Shown {
+        MemberCopy {
             is_held,
             summary,
             catalog: MemberCatalog {

@@ -34,14 +34,14 @@ struct Fleet {
 
 #[derive(Default)]
 struct Copies {
-    by_peer: BTreeMap<PeerId, Shown>,
+    by_peer: BTreeMap<PeerId, MemberCopy>,
     /// Whether the catalog has what a holder said. That outlasts the holder, so that a resource which
     /// only this member has is not forgotten, and reads as having no data.
     was_held: bool,
 }
 
 /// One member, as one replica has it.
-pub(super) struct Shown {
+pub(super) struct MemberCopy {
     pub(super) is_held: bool,
     pub(super) summary: Summary,
     pub(super) catalog: MemberCatalog,
@@ -189,12 +189,12 @@ impl Mirror {
         }
     }
 
-    pub(super) fn update(&self, peer: PeerId, members: Vec<(Arc<str>, Option<Shown>)>) {
+    pub(super) fn update(&self, peer: PeerId, members: Vec<(Arc<str>, Option<MemberCopy>)>) {
         let mut fleet = self.fleet.write();
         members.into_iter().for_each(|(name, shown)| self.set(&mut fleet, peer, name, shown));
     }
 
-    fn set(&self, fleet: &mut Fleet, peer: PeerId, name: Arc<str>, shown: Option<Shown>) {
+    fn set(&self, fleet: &mut Fleet, peer: PeerId, name: Arc<str>, shown: Option<MemberCopy>) {
         let copies = fleet.members.entry(Arc::clone(&name)).or_default();
         match shown {
             Some(shown) => copies.by_peer.insert(peer, shown),
@@ -214,12 +214,12 @@ impl Mirror {
 }
 
 impl Copies {
-    fn held(&self) -> impl Iterator<Item = (PeerId, &Shown)> {
+    fn held(&self) -> impl Iterator<Item = (PeerId, &MemberCopy)> {
         self.by_peer.iter().filter(|(_, own)| own.is_held).map(|(id, own)| (*id, own))
     }
 
-    fn best(&self) -> Option<&Shown> {
-        let synced = |own: &Shown| {
+    fn best(&self) -> Option<&MemberCopy> {
+        let synced = |own: &MemberCopy| {
             own.catalog.caches.iter().filter(|cache| cache.state() == CacheState::Synced).count()
         };
         self.held()
@@ -228,7 +228,7 @@ impl Copies {
     }
 }
 
-impl Shown {
+impl MemberCopy {
     fn filled_caches(&self) -> usize {
         self.catalog
             .caches

@@ -181,7 +181,7 @@ fn silent() -> CallError {
 impl fmt::Display for CallError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Refused(failure) => f.write_str(&failure.message()),
+            Self::Refused(failure) => f.write_str(failure.message()),
             Self::Lost(cause) => f.write_str(cause),
         }
     }

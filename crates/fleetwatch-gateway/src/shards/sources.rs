@@ -72,7 +72,7 @@ struct Switch {
 
 /// How good a copy of one resource is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Grade {
+pub(crate) enum Freshness {
     /// Its replica cannot tell yet whether the resource is to be cached in that member.
     Unplanned,
     /// The resource is not cached in that member.
@@ -86,7 +86,7 @@ pub(crate) enum Grade {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Candidate {
     pub(crate) peer: PeerId,
-    pub(crate) grade: Grade,
+    pub(crate) freshness: Freshness,
     pub(crate) progress: Progress,
 }
 
@@ -111,14 +111,14 @@ pub(crate) struct SourceWatch {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum Disposition {
     Deliver,
     /// The change comes from a copy that is not the source.
     Skip,
     Expire,
 }
 
-impl Grade {
+impl Freshness {
     /// `None` without caches.
     pub(crate) fn of<'a>(caches: impl Iterator<Item = &'a CacheStatus> + Clone) -> Option<Self> {
         let is_current = |own: &CacheStatus| {
@@ -194,13 +194,16 @@ impl Sources {
         {
             let (mut known, mut copies) = (BTreeSet::new(), Vec::new());
             mirror.for_each_member(|member, holders| {
-                let graded = holders.filter_map(|(peer, caches)| {
+                let with_freshness = holders.filter_map(|(peer, caches)| {
                     let of_resource = caches
                         .iter()
                         .filter(|own| own.resource().is_some_and(|own| resource.names(own)));
-                    Some((Grade::of(of_resource).filter(|grade| grade.has_data())?, peer))
+                    Some((
+                        Freshness::of(of_resource).filter(|freshness| freshness.has_data())?,
+                        peer,
+                    ))
                 });
-                copies.push((Arc::clone(member), Vec::from_iter(graded)));
+                copies.push((Arc::clone(member), Vec::from_iter(with_freshness)));
                 known.insert(Arc::clone(member));
             });
             let mut table = table.lock();
@@ -237,7 +240,7 @@ impl Table {
         let newest = candidates.iter().map(|copy| copy.progress.newest_change).max();
         let preference = |copy: &&Candidate| {
             (
-                copy.grade,
+                copy.freshness,
                 Some(copy.peer) == source,
                 // The reader may come from another replica, where it has seen any of the copies.
                 Some(copy.progress.complete_to) >= newest,
@@ -245,9 +248,9 @@ impl Table {
                 FixedState::default().hash_one((member, copy.peer)),
             )
         };
-        let readable = candidates
-            .iter()
-            .filter(|copy| copy.grade.has_data() && route.is_none_or(|route| route.admits(copy)));
+        let readable = candidates.iter().filter(|copy| {
+            copy.freshness.has_data() && route.is_none_or(|route| route.admits(copy))
+        });
         match (readable.max_by_key(preference), candidates.iter().max_by_key(preference)) {
             // Replicas hear of a departure at different times, and the member must not come back.
             (best, _)
@@ -269,7 +272,7 @@ impl Table {
                 route.unserved_since = None;
                 Choice::From(best.peer)
             }
-            (None, Some(best)) if best.grade == Grade::Unwanted => {
+            (None, Some(best)) if best.freshness == Freshness::Unwanted => {
                 // If the source says so itself, its own changes have told the watches.
                 if self.routes.remove(member).is_some() && source != Some(best.peer) {
                     self.record(member, None);
@@ -279,8 +282,8 @@ impl Table {
             (None, best) => {
                 self.withdraw(member);
                 match best {
-                    Some(best) if best.grade == Grade::Empty => Choice::From(best.peer),
-                    Some(best) if best.grade == Grade::Unplanned => {
+                    Some(best) if best.freshness == Freshness::Empty => Choice::From(best.peer),
+                    Some(best) if best.freshness == Freshness::Unplanned => {
                         Choice::Missing("it has not said yet what it serves")
                     }
                     Some(_) => {
@@ -293,11 +296,11 @@ impl Table {
     }
 
     /// `copies` are those that the mirror shows with data.
-    fn review(&mut self, member: &Arc<str>, copies: &[(Grade, PeerId)], is_source_live: bool) {
+    fn review(&mut self, member: &Arc<str>, copies: &[(Freshness, PeerId)], is_source_live: bool) {
         let source = self.source(member);
         let best = copies
             .iter()
-            .max_by_key(|(grade, peer)| (*grade, Some(*peer) == source))
+            .max_by_key(|(freshness, peer)| (*freshness, Some(*peer) == source))
             .map(|(_, peer)| *peer);
         let is_due = match self.routes.get_mut(member) {
             Some(route) if best.is_none() || best == source => return route.outdated_since = None,
@@ -348,7 +351,7 @@ impl Route {
         let (floor, served_by) = self.floor;
         copy.peer == served_by
             || copy.progress.complete_to >= floor
-            || (copy.grade == Grade::Current
+            || (copy.freshness == Freshness::Current
                 && self.unserved_since.is_some_and(|since| since.elapsed() >= CATCH_UP_TIME))
     }
 }
@@ -366,8 +369,8 @@ impl SourceWatch {
         while self.is_unbroken() && self.signal.changed().await.is_ok() {}
     }
 
-    /// Judges a change of `member` that `peer` has sent, which has this version in the member.
-    pub(crate) fn judge(&mut self, member: &str, peer: PeerId, version: u64) -> Verdict {
+    /// Decides what becomes of a change of `member` that `peer` has sent, which has this version in the member.
+    pub(crate) fn classify(&mut self, member: &str, peer: PeerId, version: u64) -> Disposition {
         let table = Arc::clone(&self.table);
         let mut table = table.lock();
         // The first copy to send anything of a new member sends all of it.
@@ -378,12 +381,12 @@ impl SourceWatch {
         match table.routes.get_mut(member).filter(|_| is_unbroken) {
             Some(route) if route.source == Some(peer) => {
                 route.floor.0 = route.floor.0.max(version);
-                Verdict::Deliver
+                Disposition::Deliver
             }
             Some(route) if route.source.is_some_and(|source| self.peers.contains(&source)) => {
-                Verdict::Skip
+                Disposition::Skip
             }
-            _ => Verdict::Expire,
+            _ => Disposition::Expire,
         }
     }
 

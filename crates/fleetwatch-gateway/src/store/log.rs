@@ -12,7 +12,7 @@ use fleetwatch::{DeleteCause, Object};
 use foldhash::HashMap;
 use tokio::sync::watch;
 
-use self::budget::{Budget, Receipt};
+use self::budget::{Budget, EntrySize};
 use crate::{
     members::{Labels, Members},
     resource::ResourceKey,
@@ -92,7 +92,7 @@ impl Entry {
             }
             Change::Updated { old, .. } | Change::Deleted { old, .. } => old.packed_bytes(),
         });
-        objects.sum::<usize>() + size_of_val(&self.changes[..]) + size_of::<(Self, Receipt)>()
+        objects.sum::<usize>() + size_of_val(&self.changes[..]) + size_of::<(Self, EntrySize)>()
     }
 }
 
@@ -136,7 +136,7 @@ impl Log {
     pub(super) fn push(&mut self, resource: ResourceKey, mut entry: Entry, is_bulk: bool) {
         let Some(topic) = self.topics.get_mut(&resource) else { return };
         entry.changes.shrink_to_fit();
-        let receipt = Receipt::new(resource, entry.last, entry.bytes());
+        let receipt = EntrySize::new(resource, entry.last, entry.bytes());
         self.budget.charge(&entry.cluster, receipt, is_bulk);
         topic.entries.insert(entry.last, Arc::new(entry));
         topic.signal.send_replace(());
@@ -154,8 +154,8 @@ impl Log {
     /// free them outside its lock.
     #[must_use]
     pub(super) fn trim(&mut self) -> Vec<Arc<Entry>> {
-        let receipts = self.budget.take_excess();
-        receipts.iter().filter_map(|receipt| self.remove(receipt)).collect()
+        let entries = self.budget.take_excess();
+        entries.iter().filter_map(|receipt| self.remove(receipt)).collect()
     }
 
     /// As [`trim`](Self::trim), and also takes off what is too old. It forgets the resources that have
@@ -177,7 +177,7 @@ impl Log {
         removed
     }
 
-    fn remove(&mut self, receipt: &Receipt) -> Option<Arc<Entry>> {
+    fn remove(&mut self, receipt: &EntrySize) -> Option<Arc<Entry>> {
         let topic = self.topics.get_mut(&receipt.resource)?;
         let entry = topic.entries.remove(&receipt.last)?;
         topic.omit(Arc::clone(&entry.cluster), entry.last);

@@ -33,7 +33,7 @@ pub(crate) struct Snapshot {
     pub(crate) version: Version,
     pub(crate) resource: ResourceInfo,
     /// By name.
-    pub(crate) holdings: Vec<Holding>,
+    pub(crate) holdings: Vec<MemberSnapshot>,
     /// In a sharded gateway the holdings have no objects. This then has a member's name for each
     /// object that has the name which the request asks for.
     pub(crate) remote_copies: Vec<Arc<str>>,
@@ -42,7 +42,7 @@ pub(crate) struct Snapshot {
 
 /// What one member has of a resource.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Holding {
+pub(crate) struct MemberSnapshot {
     pub(crate) cluster: Arc<str>,
     pub(crate) labels: Arc<Labels>,
     /// Those of any version, and the placeholders that may come to mean it.
@@ -71,7 +71,13 @@ impl Store {
                 let objects = tree.map(|(_, tree)| tree.clone()).unwrap_or_default();
                 let (cluster, labels) = (Arc::clone(cluster), Arc::clone(&member.labels));
                 let progress = member.progress.get(wanted.resource).copied().unwrap_or_default();
-                snapshot.holdings.push(Holding { cluster, labels, caches, objects, progress });
+                snapshot.holdings.push(MemberSnapshot {
+                    cluster,
+                    labels,
+                    caches,
+                    objects,
+                    progress,
+                });
             }
         }
         Some(snapshot)
@@ -111,12 +117,16 @@ impl Snapshot {
     /// Adds a member that has no cache at all.
     pub(crate) fn add_idle_member(&mut self, name: &str, labels: Labels) {
         let at = self.holdings.partition_point(|holding| *holding.cluster < *name);
-        let holding = Holding { cluster: name.into(), labels: labels.into(), ..Holding::default() };
+        let holding = MemberSnapshot {
+            cluster: name.into(),
+            labels: labels.into(),
+            ..MemberSnapshot::default()
+        };
         self.holdings.insert(at, holding);
     }
 }
 
-impl Holding {
+impl MemberSnapshot {
     /// How many of its objects have this name, in one namespace or in any.
     pub(crate) fn copies(&self, namespace: Option<&str>, name: &str) -> usize {
         let objects = self.objects.iter(self.objects.range(namespace, Some(name)));

@@ -1,6 +1,9 @@
 //! The same informers on `run --sharded`, while its replicas are added, stopped, killed and restarted.
 
-use std::{path::{Path, PathBuf}, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use testkit::{Cluster, Port, Process, Scratch, Signal, eventually, eventually_eq};
@@ -50,7 +53,9 @@ pub(super) async fn run(
     sleep(NOTICE_TIME).await;
     scene.churn_and_converge("a replica is added", members).await?;
 
-    for (stopped, stage) in [(&third, "a peer is stopped"), (&second, "the readers' replica is stopped")] {
+    for (stopped, stage) in
+        [(&third, "a peer is stopped"), (&second, "the readers' replica is stopped")]
+    {
         stopped.signal(Signal::STOP)?;
         scene.churn.round(members).await;
         sleep(NOTICE_TIME).await;

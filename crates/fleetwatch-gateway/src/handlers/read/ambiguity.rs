@@ -81,11 +81,11 @@ impl Read {
             (Arc::new(self.snapshot()?), self.options.wanted(&self.selection, true));
         let fleet = self.options.fleet.as_ref();
         let fleet = fleet.and_then(|members| self.backend.snapshot(Wanted { members, ..wanted }));
-        let sieve = self.scanner.search(&snapshot, self.plan(&snapshot)?.filter).await?;
+        let matching = self.scanner.search(&snapshot, self.plan(&snapshot)?.filter).await?;
         let (mut cursor, mut first_member, mut has_more) = (Cursor::default(), None, true);
         while has_more {
             let mut matches = Vec::new();
-            has_more = cursor.step(&snapshot, &sieve, |_, stored| {
+            has_more = cursor.step(&snapshot, &matching, |_, stored| {
                 matches.push(stored.object.clone());
                 ControlFlow::Continue(())
             });

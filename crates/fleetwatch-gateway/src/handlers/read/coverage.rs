@@ -11,7 +11,7 @@ use crate::{
     fields::{NAME, NAMESPACE},
     request::Selection,
     resource::{is_same_form, lacks_data},
-    store::{Holding, Snapshot},
+    store::{MemberSnapshot, Snapshot},
     warning::warning,
 };
 
@@ -67,7 +67,7 @@ impl Coverage {
     /// `whole` is whether the answer is to carry whole objects.
     pub(super) fn assess(
         snapshot: &Snapshot,
-        holdings: &[Holding],
+        holdings: &[MemberSnapshot],
         filter: &Filter,
         whole: bool,
     ) -> Self {
@@ -112,8 +112,8 @@ impl Coverage {
         [no_data, narrower, stale, restored, skipping, metadata_only, unselectable, other_form]
     }
 
-    fn add(&mut self, snapshot: &Snapshot, holding: &Holding, filter: &Filter, whole: bool) {
-        let Holding { cluster, caches, .. } = holding;
+    fn add(&mut self, snapshot: &Snapshot, holding: &MemberSnapshot, filter: &Filter, whole: bool) {
+        let MemberSnapshot { cluster, caches, .. } = holding;
         let (resource, selection) = (&snapshot.resource, &filter.selection);
         let is_empty = |cache: &CacheStatus| cache.is_not_served() && !cache.state().has_data();
         if !caches.is_empty() && caches.iter().all(is_empty) {
@@ -185,7 +185,7 @@ impl Coverage {
     pub(super) fn admit_changes(&self, is_strict: bool) -> Result<(), Failure> {
         if self.unselectable.is_found() {
             let lack = "the field selector names a field that is not cached";
-            return Err(Failure::bad_request(self.say(lack, &self.unselectable)));
+            return Err(Failure::bad_request(self.describe_gap(lack, &self.unselectable)));
         }
         if is_strict && self.narrower.is_found() {
             return Err(self.too_wide());
@@ -200,7 +200,7 @@ impl Coverage {
         }
         if is_strict && self.metadata_only.is_found() {
             let lack = "ask for PartialObjectMetadata: only metadata is cached";
-            return Err(Failure::bad_request(self.say(lack, &self.metadata_only)));
+            return Err(Failure::bad_request(self.describe_gap(lack, &self.metadata_only)));
         }
         Ok(())
     }
@@ -216,7 +216,7 @@ impl Coverage {
         }
         if self.other_form.is_found() {
             let lack = "there is no data at this version and scope";
-            return Err(Failure::unavailable(self.say(lack, &self.other_form)));
+            return Err(Failure::unavailable(self.describe_gap(lack, &self.other_form)));
         }
         Ok(())
     }
@@ -232,7 +232,7 @@ impl Coverage {
         let found = findings.into_iter().filter(|(_, finding)| finding.is_found());
         let unknown =
             self.unknown_members.iter().map(|why| format!("the answer may be incomplete: {why}"));
-        let texts = unknown.chain(found.map(|(lack, finding)| self.say(lack, finding)));
+        let texts = unknown.chain(found.map(|(lack, finding)| self.describe_gap(lack, finding)));
         texts.chain(self.notes.iter().cloned()).filter_map(|text| warning(&text)).collect()
     }
 
@@ -243,14 +243,16 @@ impl Coverage {
     }
 
     /// What else there is to warn of.
-    pub(super) fn cautions(&self) -> Vec<String> {
-        let stale = self.stale.is_found().then(|| self.say(STALE, &self.stale));
+    pub(super) fn other_warnings(&self) -> Vec<String> {
+        let stale = self.stale.is_found().then(|| self.describe_gap(STALE, &self.stale));
         stale.into_iter().chain(self.notes.iter().cloned()).collect()
     }
 
     fn admit_restored(&self) -> Result<(), Failure> {
         match self.restored.is_found() {
-            true => Err(Failure::unavailable(self.say("there is only saved data", &self.restored))),
+            true => Err(Failure::unavailable(
+                self.describe_gap("there is only saved data", &self.restored),
+            )),
             false => Ok(()),
         }
     }
@@ -260,15 +262,17 @@ impl Coverage {
     }
 
     fn unavailable(&self) -> Failure {
-        let no_data = || self.say("there is no data", &self.no_data);
+        let no_data = || self.describe_gap("there is no data", &self.no_data);
         Failure::unavailable(self.unknown_members.clone().unwrap_or_else(no_data))
     }
 
     fn too_wide(&self) -> Failure {
-        Failure::bad_request(self.say("the request is wider than the cache", &self.narrower))
+        Failure::bad_request(
+            self.describe_gap("the request is wider than the cache", &self.narrower),
+        )
     }
 
-    fn say(&self, lack: &str, Finding { details }: &Finding) -> String {
+    fn describe_gap(&self, lack: &str, Finding { details }: &Finding) -> String {
         let (count, details) = (details.len(), &details[..details.len().min(NAMED)]);
         let Self { resource, members, .. } = self;
         let more = match count - details.len() {

@@ -8,7 +8,7 @@ use std::{
 use super::{STRIDE, filter::Filter, found::Found};
 use crate::{
     request::Selection,
-    store::{Holding, Snapshot, Stored},
+    store::{MemberSnapshot, Snapshot, Stored},
 };
 
 /// The next object to look at.
@@ -20,7 +20,7 @@ pub(super) struct Cursor {
 
 /// Tells which objects of one snapshot a request is about.
 #[derive(Clone)]
-pub(super) struct Sieve {
+pub(super) struct Matches {
     pub(super) filter: Filter,
     /// What a scan has made of the filter's query. Without it, the query is not looked at.
     pub(super) found: Option<Arc<Found>>,
@@ -32,7 +32,7 @@ impl Cursor {
     pub(super) fn step(
         &mut self,
         snapshot: &Snapshot,
-        Sieve { filter, found }: &Sieve,
+        Matches { filter, found }: &Matches,
         mut take: impl FnMut(Self, &Stored) -> ControlFlow<()>,
     ) -> bool {
         let mut budget = STRIDE;
@@ -70,7 +70,7 @@ impl Cursor {
             .sum()
     }
 
-    fn rest_of(self, holding: &Holding, selection: &Selection) -> Range<usize> {
+    fn rest_of(self, holding: &MemberSnapshot, selection: &Selection) -> Range<usize> {
         let all = holding.objects.range(selection.namespace.as_deref(), selection.name.as_deref());
         all.start.max(self.place)..all.end
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fleetwatch::{Field, FieldSelector, Matcher, Object, Projection};
 
-use super::vocabulary::{Local, Vocabulary};
+use super::vocabulary::{MemberContext, Vocabulary};
 use crate::{
     failure::Failure,
     fields::{NAME, NAMESPACE},
@@ -45,8 +45,9 @@ impl Filter {
         if terms.is_empty() {
             return Ok(Self { selection, identity, query: None });
         }
-        let (vocabulary, leading) = (Arc::new(vocabulary()), Local::default());
-        let identity = identity.and(terms.split_plain(|field| vocabulary.fields.is_void(field)));
+        let (vocabulary, leading) = (Arc::new(vocabulary()), MemberContext::default());
+        let identity =
+            identity.and(terms.split_plain(|field| vocabulary.fields.is_always_empty(field)));
         let matcher = terms.matcher(|field| vocabulary.column(field, &leading));
         let matcher = matcher.map_err(Failure::bad_request)?;
         Ok(Self {
@@ -109,7 +110,7 @@ impl Query {
     }
 
     /// Prepares for the objects of one member. Only a query that [varies](Self::varies) needs it.
-    pub(super) fn enter(&mut self, local: &Local) -> Result<(), Failure> {
+    pub(super) fn enter(&mut self, local: &MemberContext) -> Result<(), Failure> {
         self.matcher
             .rebind(|field| self.vocabulary.column(field, local))
             .map_err(Failure::bad_request)

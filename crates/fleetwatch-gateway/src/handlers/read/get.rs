@@ -9,7 +9,7 @@ use crate::{
     failure::Failure,
     render::Item,
     request::View,
-    store::{Holding, Snapshot},
+    store::{MemberSnapshot, Snapshot},
 };
 
 impl Read {
@@ -85,7 +85,7 @@ impl Read {
 
     /// Why the member may have the object after all. One that a cache had to skip exists, and only
     /// that cache knows its name.
-    pub(super) fn maybe_skipped(&self, holding: &Holding) -> Option<String> {
+    pub(super) fn maybe_skipped(&self, holding: &MemberSnapshot) -> Option<String> {
         holding.caches.iter().find(|cache| cache.skipped() > 0)?;
         let resource = self.options.target.resource.resource.clone();
         let key = Key::new(&holding.cluster, resource, self.selection.name.as_deref()?)

@@ -12,7 +12,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 
 use super::{
     CHUNK, CHUNK_ROOM, Plan, Read,
-    cursor::{Cursor, Sieve},
+    cursor::{Cursor, Matches},
     snapshots::{Paged, Snapshots},
     typos,
 };
@@ -41,7 +41,7 @@ struct Page {
     snapshots: Arc<Snapshots>,
     paged: Paged,
     cursor: Cursor,
-    sieve: Sieve,
+    matching: Matches,
     encoder: Encoder,
     limit: usize,
     written: usize,
@@ -57,13 +57,14 @@ impl Read {
         }
         let Plan { filter, mut coverage } = plan;
         coverage.admit_list(self.is_strict())?;
-        let sieve = match paged.found_for(&self.selection) {
-            found @ Some(_) => Sieve { filter, found },
+        let matching = match paged.found_for(&self.selection) {
+            found @ Some(_) => Matches { filter, found },
             None => {
-                let sieve = self.scanner.search(&paged.snapshot, filter).await?;
-                coverage.notes.extend(typos::after_search(sieve.found.as_deref()));
-                paged.found = sieve.found.clone().map(|own| (self.selection.clone().into(), own));
-                sieve
+                let matching = self.scanner.search(&paged.snapshot, filter).await?;
+                coverage.notes.extend(typos::after_search(matching.found.as_deref()));
+                paged.found =
+                    matching.found.clone().map(|own| (self.selection.clone().into(), own));
+                matching
             }
         };
 
@@ -71,7 +72,7 @@ impl Read {
         let mut encoder = self.encoder(&paged.snapshot, &paged.snapshot.resource);
         encoder.open_list(&mut json);
         let limit = self.options.params.limit.unwrap_or(usize::MAX);
-        let page = Page { snapshots, paged, cursor, sieve, encoder, limit, written: 0 };
+        let page = Page { snapshots, paged, cursor, matching, encoder, limit, written: 0 };
         self.send_list(json, page, coverage.warnings()).await
     }
 
@@ -148,9 +149,9 @@ async fn stream(mut page: impl Fill, mut json: Vec<u8>, gzip: bool, sink: &Sink)
 
 impl Fill for Page {
     async fn fill(&mut self, out: &mut Vec<u8>, size: usize) -> Result<bool, Failure> {
-        let Self { paged, cursor, sieve, encoder, limit, written, .. } = self;
+        let Self { paged, cursor, matching, encoder, limit, written, .. } = self;
         let mut is_cut = false;
-        while cursor.step(&paged.snapshot, sieve, |_, stored| {
+        while cursor.step(&paged.snapshot, matching, |_, stored| {
             is_cut = written == limit;
             if is_cut || out.len() >= size {
                 return ControlFlow::Break(());
@@ -175,7 +176,7 @@ impl Fill for Page {
 
 impl Page {
     fn continuation(&self) -> ListMeta {
-        let selection = &self.sieve.filter.selection;
+        let selection = &self.matching.filter.selection;
         let remaining = (!selection.has_selectors())
             .then(|| self.cursor.remaining(&self.paged.snapshot, selection));
         ListMeta {

@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use super::{
     Read, Reads,
     coverage::Coverage,
-    cursor::{Cursor, Sieve},
+    cursor::{Cursor, Matches},
     filter::Filter,
     protocol::{
         self, CopiesRequest, Follow, Name, Offer, Open, Opened, Purpose, Question, RowsRequest,
@@ -32,8 +32,8 @@ use crate::{
     readiness::{Phase, Readiness},
     request::{ReadOptions, Target, Verb},
     resource::{ResourceKey, stands_for},
-    shards::{FEED, Grade, Shards},
-    store::{Holding, Snapshot, Stored, Wanted},
+    shards::{FEED, Freshness, Shards},
+    store::{MemberSnapshot, Snapshot, Stored, Wanted},
 };
 
 /// How many objects a kubectl command may go on to by their names.
@@ -52,7 +52,7 @@ pub(crate) struct Parts {
 struct Held {
     question: Question,
     snapshot: Arc<Snapshot>,
-    selected: Mutex<Option<(Arc<Snapshot>, Sieve)>>,
+    selected: Mutex<Option<(Arc<Snapshot>, Matches)>>,
 }
 
 /// Frees a snapshot when the answer that opened it is dropped.
@@ -79,8 +79,8 @@ impl Parts {
             protocol::ITEMS => self.items(parse(&body)?),
             protocol::ROWS => {
                 let RowsRequest { id, layout } = parse(&body)?;
-                let (read, snapshot, sieve) = self.selected(id)?;
-                read.rows_for_peer(&layout, snapshot, sieve).await
+                let (read, snapshot, matching) = self.selected(id)?;
+                read.rows_for_peer(&layout, snapshot, matching).await
             }
             protocol::NAMES => Ok(Content::json(&self.names(parse(&body)?).await?)),
             protocol::COPIES => {
@@ -112,17 +112,16 @@ impl Parts {
             Arc::clone(&read.counters),
         )?;
         let Read { selection, .. } = &read;
-        let of_holding = |holding: &Holding| {
-            let grade = match Grade::of(holding.caches.iter()) {
+        let of_holding = |holding: &MemberSnapshot| {
+            let freshness = match Freshness::of(holding.caches.iter()) {
                 _ if holding.caches.iter().any(CacheStatus::is_not_owned) => return None,
-                Some(grade) => grade,
-                None => {
-                    self.grade_without_caches(&self.backend.member(&holding.cluster)?, &snapshot)?
-                }
+                Some(freshness) => freshness,
+                None => self
+                    .freshness_without_caches(&self.backend.member(&holding.cluster)?, &snapshot)?,
             };
             Some(Offer {
                 member: Arc::clone(&holding.cluster),
-                grade,
+                freshness,
                 progress: holding.progress,
                 coverage: Some(Coverage::assess(
                     &snapshot,
@@ -140,12 +139,12 @@ impl Parts {
         let mut offers = Vec::from_iter(snapshot.holdings.iter().filter_map(of_holding));
         for member in self.backend.members(&selection.members) {
             if snapshot.holdings.binary_search_by(|own| (*own.cluster).cmp(member.name())).is_err()
-                && let Some(grade) = self.grade_without_caches(&member, &snapshot)
+                && let Some(freshness) = self.freshness_without_caches(&member, &snapshot)
             {
                 let (member, progress) = (member.name().into(), Default::default());
                 offers.push(Offer {
                     member,
-                    grade,
+                    freshness,
                     progress,
                     coverage: None,
                     copies: 0,
@@ -168,11 +167,16 @@ impl Parts {
 
     /// `None` if this replica does not hold the member. A wildcard or a cache that the store has yet
     /// to show may still bring the resource.
-    fn grade_without_caches(&self, member: &InformerManager, snapshot: &Snapshot) -> Option<Grade> {
+    fn freshness_without_caches(
+        &self,
+        member: &InformerManager,
+        snapshot: &Snapshot,
+    ) -> Option<Freshness> {
         let is_coming =
             || member.report().caches().iter().any(|cache| stands_for(cache, &snapshot.resource));
         let is_sure = || self.shards.publisher.is_planned(member.name()) && !is_coming();
-        backend::is_held(member).then(|| if is_sure() { Grade::Unwanted } else { Grade::Unplanned })
+        backend::is_held(member)
+            .then(|| if is_sure() { Freshness::Unwanted } else { Freshness::Unplanned })
     }
 
     async fn select(&self, Select { id, members, purpose }: Select) -> Result<Selected, Failure> {
@@ -185,7 +189,7 @@ impl Parts {
             || read.vocabulary(&snapshot),
             Arc::clone(&read.counters),
         )?;
-        let sieve = match purpose {
+        let matching = match purpose {
             Purpose::Watch { lists } => {
                 read.search_for_watch(&snapshot, &mut filter, lists).await?
             }
@@ -193,24 +197,24 @@ impl Parts {
                 Some(read.scanner.search(&snapshot, filter).await?)
             }
         };
-        let Some(sieve) = sieve else { return Ok(Selected::default()) };
-        let found = sieve.found.as_ref().filter(|found| found.has_examined);
+        let Some(matching) = matching else { return Ok(Selected::default()) };
+        let found = matching.found.as_ref().filter(|found| found.has_examined);
         let mut selected = Selected {
             misses: found.map(|own| (own.unseen.clone(), own.unordered.clone())),
             ..Selected::default()
         };
         match purpose {
-            Purpose::List { counts: true } => selected.counts = count(&snapshot, &sieve).await,
+            Purpose::List { counts: true } => selected.counts = count(&snapshot, &matching).await,
             Purpose::Report => selected.uncached_columns = read.uncached_columns(&snapshot),
             Purpose::List { counts: false } | Purpose::Watch { .. } => {}
         }
-        *held.selected.lock() = Some((snapshot, sieve));
+        *held.selected.lock() = Some((snapshot, matching));
         Ok(selected)
     }
 
     async fn names(&self, id: u64) -> Result<Vec<Name>, Failure> {
-        let ((_, snapshot, sieve), mut names) = (self.selected(id)?, Vec::new());
-        visit(&snapshot, &sieve, |_, Stored { object, .. }| {
+        let ((_, snapshot, matching), mut names) = (self.selected(id)?, Vec::new());
+        visit(&snapshot, &matching, |_, Stored { object, .. }| {
             if names.len() <= MAX_NAMES {
                 names.push((object.namespace().map(str::to_owned), object.name().to_owned()));
             }
@@ -248,10 +252,10 @@ impl Parts {
         self.held.get(&id).map(|held| Arc::clone(&held)).ok_or_else(released)
     }
 
-    fn selected(&self, id: u64) -> Result<(Read, Arc<Snapshot>, Sieve), Failure> {
+    fn selected(&self, id: u64) -> Result<(Read, Arc<Snapshot>, Matches), Failure> {
         let held = self.held(id)?;
-        let (snapshot, sieve) = held.selected.lock().clone().ok_or_else(released)?;
-        Ok((self.read(&held.question)?, snapshot, sieve))
+        let (snapshot, matching) = held.selected.lock().clone().ok_or_else(released)?;
+        Ok((self.read(&held.question)?, snapshot, matching))
     }
 }
 
@@ -271,22 +275,22 @@ impl Drop for Release {
 }
 
 /// How many objects match in each member.
-async fn count(snapshot: &Snapshot, sieve: &Sieve) -> Vec<usize> {
-    let selection = &sieve.filter.selection;
+async fn count(snapshot: &Snapshot, matching: &Matches) -> Vec<usize> {
+    let selection = &matching.filter.selection;
     if !selection.has_selectors() && selection.name.is_none() {
-        let all = |own: &Holding| {
+        let all = |own: &MemberSnapshot| {
             own.objects.count(own.objects.range(selection.namespace.as_deref(), None))
         };
         return snapshot.holdings.iter().map(all).collect();
     }
     let mut counts = vec![0; snapshot.holdings.len()];
-    visit(snapshot, sieve, |at, _| counts[at.holding] += 1).await;
+    visit(snapshot, matching, |at, _| counts[at.holding] += 1).await;
     counts
 }
 
-async fn visit(snapshot: &Snapshot, sieve: &Sieve, mut take: impl FnMut(Cursor, &Stored)) {
+async fn visit(snapshot: &Snapshot, matching: &Matches, mut take: impl FnMut(Cursor, &Stored)) {
     let mut cursor = Cursor::default();
-    while cursor.step(snapshot, sieve, |at, stored| {
+    while cursor.step(snapshot, matching, |at, stored| {
         take(at, stored);
         ControlFlow::Continue(())
     }) {

@@ -20,7 +20,7 @@ use crate::{
     definition::Definition,
     identity::UserKey,
     request::{Command, ForwardedSelection, Shape},
-    shards::{Grade, PeerId},
+    shards::{Freshness, PeerId},
     store::Progress,
     version::Version,
 };
@@ -71,7 +71,7 @@ pub(super) struct Opened {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Offer {
     pub(super) member: Arc<str>,
-    pub(super) grade: Grade,
+    pub(super) freshness: Freshness,
     pub(super) progress: Progress,
     /// `None` if the member is no part of the answer.
     pub(super) coverage: Option<Coverage>,

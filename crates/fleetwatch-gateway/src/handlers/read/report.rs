@@ -15,7 +15,7 @@ use self::{cells::Cells, count::Counts, order::Order, rows::Rows};
 use super::{
     Plan, Read,
     coverage::Coverage,
-    cursor::Sieve,
+    cursor::Matches,
     protocol::{Layout, RowsEnd},
     typos,
 };
@@ -66,10 +66,16 @@ impl Read {
         let layout =
             self.layout(report, &snapshot, || self.uncached_columns(&snapshot), &mut coverage);
         let cells = self.cells(&layout, &snapshot)?;
-        let sieve = self.scanner.search(&snapshot, filter).await?;
-        coverage.notes.extend(typos::after_search(sieve.found.as_deref()));
+        let matching = self.scanner.search(&snapshot, filter).await?;
+        coverage.notes.extend(typos::after_search(matching.found.as_deref()));
         let prepared = self
-            .prepare(&layout, cells, snapshot, sieve, Some(head(&layout.fields, &coverage.gaps())))
+            .prepare(
+                &layout,
+                cells,
+                snapshot,
+                matching,
+                Some(head(&layout.fields, &coverage.gaps())),
+            )
             .await?;
         let content = Content::streamed(|sink| async move {
             let RowsEnd { unseen, .. } = self.send_rows(prepared, &sink).await?;
@@ -83,10 +89,10 @@ impl Read {
         self,
         layout: &Layout,
         snapshot: Arc<Snapshot>,
-        sieve: Sieve,
+        matching: Matches,
     ) -> Result<Content, Failure> {
         let prepared =
-            self.prepare(layout, self.cells(layout, &snapshot)?, snapshot, sieve, None).await?;
+            self.prepare(layout, self.cells(layout, &snapshot)?, snapshot, matching, None).await?;
         Ok(Content::streamed(|sink| async move {
             sink.send_json(&self.send_rows(prepared, &sink).await?).await
         }))
@@ -156,7 +162,7 @@ impl Read {
         layout: &Layout,
         (cells, ranks): (Cells, Cells),
         snapshot: Arc<Snapshot>,
-        sieve: Sieve,
+        matching: Matches,
         head: Option<Vec<u8>>,
     ) -> Result<Prepared, Failure> {
         let (scanner, mut unseen) = (&self.scanner, Vec::new());
@@ -164,15 +170,15 @@ impl Read {
         let table =
             if layout.is_counted || is_sorted { Some(scanner.table().await?) } else { None };
         let mut rows = if layout.is_counted {
-            Rows::counted(scanner.walk(&snapshot, sieve, Counts::new(cells)).await?)
+            Rows::counted(scanner.walk(&snapshot, matching, Counts::new(cells)).await?)
         } else if is_sorted {
             let order = scanner
-                .walk(&snapshot, sieve, Order::new(ranks, layout.is_reversed, layout.limit))
+                .walk(&snapshot, matching, Order::new(ranks, layout.is_reversed, layout.limit))
                 .await?;
             unseen = order.unseen();
             Rows::sorted(snapshot, cells, order)
         } else {
-            Rows::listed(snapshot, cells, sieve, layout.limit)
+            Rows::listed(snapshot, cells, matching, layout.limit)
         };
         (rows.is_for_peer, rows.out) = (head.is_none(), head.unwrap_or_default());
         let (rows, has_more) = scanner.slice(rows).await?;
@@ -200,7 +206,10 @@ impl Read {
 /// The answer after its last row.
 pub(super) fn tail(coverage: &Coverage, unseen: &[String]) -> Vec<u8> {
     let mut out = br#"],"warnings":"#.to_vec();
-    append(&mut out, &Vec::from_iter(coverage.cautions().into_iter().chain(typos::unseen(unseen))));
+    append(
+        &mut out,
+        &Vec::from_iter(coverage.other_warnings().into_iter().chain(typos::unseen(unseen))),
+    );
     out.extend_from_slice(b"}\n");
     out
 }

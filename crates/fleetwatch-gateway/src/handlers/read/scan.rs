@@ -10,11 +10,11 @@ use fleetwatch::Object;
 use http::StatusCode;
 use tokio::time::Instant;
 
-use super::cursor::{Cursor, Sieve};
+use super::cursor::{Cursor, Matches};
 use crate::{
     failure::Failure,
     identity::UserKey,
-    store::{Holding, Snapshot},
+    store::{MemberSnapshot, Snapshot},
     turns::{Turn, Turns},
 };
 
@@ -44,17 +44,17 @@ pub(super) trait Work: Send + 'static {
     fn advance(&mut self, end: Instant) -> Result<bool, Failure>;
 }
 
-/// What a scan does with the objects that pass its sieve.
+/// What a scan does with the objects that match.
 pub(super) trait Visitor: Send + 'static {
     /// Comes before the first of a member's objects.
-    fn enter(&mut self, holding: &Holding) -> Result<(), Failure>;
+    fn enter(&mut self, holding: &MemberSnapshot) -> Result<(), Failure>;
 
     fn visit(&mut self, at: Cursor, object: &Object) -> Result<(), Failure>;
 }
 
 struct Walk<V> {
     snapshot: Arc<Snapshot>,
-    sieve: Sieve,
+    matching: Matches,
     cursor: Cursor,
     entered: Option<usize>,
     visitor: V,
@@ -82,15 +82,15 @@ impl Scans {
 }
 
 impl Scanner {
-    /// Shows `visitor` the objects of a snapshot that pass `sieve`, within the request's deadline.
+    /// Shows `visitor` the objects of a snapshot that match, within the request's deadline.
     pub(super) async fn walk<V: Visitor>(
         &self,
         snapshot: &Arc<Snapshot>,
-        sieve: Sieve,
+        matching: Matches,
         visitor: V,
     ) -> Result<V, Failure> {
         let (snapshot, cursor) = (Arc::clone(snapshot), Cursor::default());
-        let walk = self.finish(Walk { snapshot, sieve, cursor, entered: None, visitor });
+        let walk = self.finish(Walk { snapshot, matching, cursor, entered: None, visitor });
         Ok(self.in_time(walk).await??.visitor)
     }
 
@@ -141,9 +141,9 @@ impl Scanner {
 
 impl<V: Visitor> Work for Walk<V> {
     fn advance(&mut self, end: Instant) -> Result<bool, Failure> {
-        let Self { snapshot, sieve, cursor, entered, visitor } = self;
+        let Self { snapshot, matching, cursor, entered, visitor } = self;
         let (mut outcome, mut is_over) = (Ok(()), false);
-        while cursor.step(snapshot, sieve, |at, stored| {
+        while cursor.step(snapshot, matching, |at, stored| {
             if is_over {
                 return ControlFlow::Break(());
             }
@@ -159,8 +159,8 @@ impl<V: Visitor> Work for Walk<V> {
             if is_over || Instant::now() >= end {
                 return outcome.map(|()| true);
             }
-            if sieve.found.is_none() {
-                cursor.warm(snapshot, &sieve.filter.selection);
+            if matching.found.is_none() {
+                cursor.warm(snapshot, &matching.filter.selection);
             }
         }
         outcome.map(|()| false)

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use fleetwatch::Object;
 
 use super::{
-    cursor::{Cursor, Sieve},
+    cursor::{Cursor, Matches},
     filter::{Filter, Query},
     found::Found,
     scan::{Scanner, Visitor},
 };
 use crate::{
     failure::Failure,
-    store::{Holding, Snapshot},
+    store::{MemberSnapshot, Snapshot},
 };
 
 struct Search {
@@ -27,21 +27,21 @@ impl Scanner {
         &self,
         snapshot: &Arc<Snapshot>,
         filter: Filter,
-    ) -> Result<Sieve, Failure> {
-        let mut sieve = Sieve { filter, found: None };
-        if let Some(query) = sieve.filter.query.clone() {
+    ) -> Result<Matches, Failure> {
+        let mut matching = Matches { filter, found: None };
+        if let Some(query) = matching.filter.query.clone() {
             let search = Search { query, found: Found::default() };
-            let Search { query, mut found } = self.walk(snapshot, sieve.clone(), search).await?;
+            let Search { query, mut found } = self.walk(snapshot, matching.clone(), search).await?;
             found.unseen = query.matcher.unseen().map(ToString::to_string).collect();
             found.unordered = query.matcher.unordered().map(str::to_owned).collect();
-            sieve.found = Some(found.into());
+            matching.found = Some(found.into());
         }
-        Ok(sieve)
+        Ok(matching)
     }
 }
 
 impl Visitor for Search {
-    fn enter(&mut self, holding: &Holding) -> Result<(), Failure> {
+    fn enter(&mut self, holding: &MemberSnapshot) -> Result<(), Failure> {
         if !self.query.varies() {
             return Ok(());
         }

@@ -26,7 +26,7 @@ use crate::{
     failure::Failure,
     request::Verb,
     shards::{CallError, Candidate, Choice, Peer, Point, Shards},
-    store::{Holding, Snapshot},
+    store::{MemberSnapshot, Snapshot},
 };
 
 /// A replica that takes longer to open its snapshot is left out of the answer.
@@ -82,7 +82,7 @@ impl Read {
         let resource = self.options.target.resource.clone();
         let candidate = |(part, offer): &(usize, Offer)| Candidate {
             peer: parts[*part].peer.id,
-            grade: offer.grade,
+            freshness: offer.freshness,
             progress: offer.progress,
         };
         let members = offers.iter().map(|(member, (is_known, all))| {
@@ -116,9 +116,10 @@ impl Read {
             let known = catalog
                 .binary_search_by(|own| own.cluster.cmp(&member))
                 .map(|at| catalog[at].clone());
-            snapshot
-                .holdings
-                .push(known.unwrap_or_else(|_| Holding { cluster: member, ..Holding::default() }));
+            snapshot.holdings.push(known.unwrap_or_else(|_| MemberSnapshot {
+                cluster: member,
+                ..MemberSnapshot::default()
+            }));
         }
         self.add_fleet_findings(&mut coverage, &snapshot);
         coverage.unknown_members = coverage.unknown_members.or(unknown_members);

@@ -25,7 +25,7 @@ pub(super) struct Vocabulary {
 
 /// What the meanings depend on in one member.
 #[derive(Clone, Default)]
-pub(super) struct Local {
+pub(super) struct MemberContext {
     /// Its definition, unless it is the leading one.
     pub(super) definition: Option<Arc<Definition>>,
     labels: Arc<Labels>,
@@ -61,13 +61,16 @@ impl Vocabulary {
         })
     }
 
-    pub(super) fn local(&self, member: &str, labels: &Arc<Labels>) -> Local {
+    pub(super) fn local(&self, member: &str, labels: &Arc<Labels>) -> MemberContext {
         let own = |leading| {
             self.backend
                 .definition(member, self.resource.group_resource())
                 .filter(|own| own != leading)
         };
-        Local { definition: self.definition.as_ref().and_then(own), labels: Arc::clone(labels) }
+        MemberContext {
+            definition: self.definition.as_ref().and_then(own),
+            labels: Arc::clone(labels),
+        }
     }
 
     /// The columns that kubectl prints without `-o wide`, after the member and the namespace.
@@ -83,7 +86,11 @@ impl Vocabulary {
     }
 
     /// `None` for a field that means what it does anywhere.
-    pub(super) fn column(&self, field: &Field, local: &Local) -> Result<Option<Column>, Error> {
+    pub(super) fn column(
+        &self,
+        field: &Field,
+        local: &MemberContext,
+    ) -> Result<Option<Column>, Error> {
         if let Some(key) = field.cluster_label() {
             let value = local.labels.get(key).map(Value::text);
             return Ok(Some(Column::of_header(move |_| value.clone())));
@@ -110,7 +117,7 @@ impl Vocabulary {
         }))
     }
 
-    fn printed_column(&self, heading: &str, local: &Local) -> Option<Column> {
+    fn printed_column(&self, heading: &str, local: &MemberContext) -> Option<Column> {
         let own = local
             .definition
             .as_ref()

@@ -13,11 +13,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     CHUNK, CHUNK_ROOM, Plan, Read,
-    cursor::{Cursor, Sieve},
+    change_matcher::{ChangeMatcher, MatchCache},
+    cursor::{Cursor, Matches},
     filter::Filter,
     protocol::Tag,
     too_old, typos,
-    verdicts::{Judge, Verdicts},
 };
 use crate::{
     backend::{Backend, Later},
@@ -43,7 +43,7 @@ pub(super) const LAST_BOOKMARK_TIME: Duration = Duration::from_secs(1);
 /// What all watches have in common.
 pub(super) struct Watches {
     encoded: EncodedChanges,
-    verdicts: Verdicts,
+    match_cache: MatchCache,
     pub(super) draining: CancellationToken,
 }
 
@@ -55,19 +55,19 @@ struct Watcher {
     resource: ResourceInfo,
     filter: Filter,
     /// `None` if the filter has no query.
-    judge: Option<Judge>,
+    matcher: Option<ChangeMatcher>,
     encoder: Encoder,
     has_bookmarks: bool,
     /// Whether it writes to another replica, and so puts a [`Tag`] in front of each event.
     is_tagged: bool,
-    holder: Holder,
+    holder: Senders,
     /// Everything up to this version has been written.
     position: Version,
     out: Vec<u8>,
 }
 
 /// Whose objects a client can be sent.
-enum Holder {
+enum Senders {
     Any,
     /// It expects one object, and would take a second member's for a change of that. This is the
     /// member, once one has it.
@@ -88,12 +88,12 @@ impl From<io::Error> for End {
 
 impl Watches {
     pub(super) fn new(draining: CancellationToken) -> Self {
-        Self { encoded: Recent::new(ENCODED_BYTES), verdicts: Verdicts::new(), draining }
+        Self { encoded: Recent::new(ENCODED_BYTES), match_cache: MatchCache::new(), draining }
     }
 
     pub(super) fn sweep(&self) {
         self.encoded.sweep();
-        self.verdicts.sweep();
+        self.match_cache.sweep();
     }
 }
 
@@ -111,8 +111,8 @@ impl Read {
         let snapshot = Arc::new(self.snapshot()?);
         let plan = self.plan(&snapshot)?;
         let holder = match self.expects_one_object() {
-            true => Holder::One(self.check_one_object(&snapshot, &plan.coverage)?),
-            false => Holder::Any,
+            true => Senders::One(self.check_one_object(&snapshot, &plan.coverage)?),
+            false => Senders::Any,
         };
         let Plan { mut filter, mut coverage } = plan;
         let lists = params.initial_events.unwrap_or(params.version.is_none());
@@ -120,10 +120,10 @@ impl Read {
             true => coverage.admit_list(self.is_strict())?,
             false => coverage.admit_changes(self.is_strict())?,
         }
-        let sieve = self.search_for_watch(&snapshot, &mut filter, lists).await?;
+        let matching = self.search_for_watch(&snapshot, &mut filter, lists).await?;
         coverage
             .notes
-            .extend(sieve.iter().flat_map(|own| typos::after_search(own.found.as_deref())));
+            .extend(matching.iter().flat_map(|own| typos::after_search(own.found.as_deref())));
         let signal = self.backend.subscribe(&self.options.target.resource);
         let start = self.check_version(snapshot.version);
         let signal = start.and_then(|()| signal.ok_or_else(|| too_old(snapshot.version)));
@@ -133,7 +133,7 @@ impl Read {
         let has_bookmarks = params.bookmarks;
         let mut watcher =
             Watcher { has_bookmarks, holder, ..self.watcher(watches, &snapshot, filter, position) };
-        let initial = sieve.filter(|_| lists).map(|sieve| (snapshot, sieve, marks_end));
+        let initial = matching.filter(|_| lists).map(|matching| (snapshot, matching, marks_end));
         let content = Content::streamed(|sink| async move {
             match signal {
                 Ok(signal) => watcher.run(initial, signal, lifetime, &sink).await,
@@ -176,7 +176,7 @@ impl Read {
         snapshot: &Arc<Snapshot>,
         filter: &mut Filter,
         lists: bool,
-    ) -> Result<Option<Sieve>, Failure> {
+    ) -> Result<Option<Matches>, Failure> {
         filter.prepare_for_watch()?;
         // Only the objects show whether a path holds times, whose ages a watch cannot follow.
         match lists || filter.query.as_ref().is_some_and(|own| own.matcher.may_take_age()) {
@@ -195,11 +195,12 @@ impl Read {
         Watcher {
             has_bookmarks: false,
             is_tagged: false,
-            holder: Holder::Any,
+            holder: Senders::Any,
             resource: snapshot.resource.clone(),
             encoder: self.encoder(snapshot, &snapshot.resource),
-            judge: (filter.query.clone())
-                .map(|query| Judge::new(query, self.scanner, snapshot, &watches.verdicts)),
+            matcher: (filter.query.clone()).map(|query| {
+                ChangeMatcher::new(query, self.scanner, snapshot, &watches.match_cache)
+            }),
             key: self.options.target.resource,
             backend: self.backend,
             counters: self.counters,
@@ -214,19 +215,19 @@ impl Read {
 impl Watcher {
     async fn run(
         &mut self,
-        initial: Option<(Arc<Snapshot>, Sieve, bool)>,
+        initial: Option<(Arc<Snapshot>, Matches, bool)>,
         signal: watch::Receiver<()>,
         lifetime: Duration,
         sink: &Sink,
     ) -> io::Result<()> {
         let draining = self.watches.draining.clone();
         let mut over = std::pin::pin!(draining.run_until_cancelled(sleep(lifetime)));
-        if let Some((snapshot, sieve, marks_end)) = initial {
+        if let Some((snapshot, matching, marks_end)) = initial {
             tokio::select! {
                 biased;
                 // After a clean end the client would resume, and never hear of the other objects.
                 _ = &mut over => return Err(io::Error::other("the watch ended within its list")),
-                sent = self.send_initial(snapshot, sieve, marks_end, sink) => sent?,
+                sent = self.send_initial(snapshot, matching, marks_end, sink) => sent?,
             }
         }
         // What has been handed to the sink. A send that is cut short loses its events.
@@ -250,12 +251,12 @@ impl Watcher {
     async fn send_initial(
         &mut self,
         snapshot: Arc<Snapshot>,
-        sieve: Sieve,
+        matching: Matches,
         marks_end: bool,
         sink: &Sink,
     ) -> io::Result<()> {
         let (Self { encoder, out, .. }, mut cursor) = (&mut *self, Cursor::default());
-        while cursor.step(&snapshot, &sieve, |_, stored| {
+        while cursor.step(&snapshot, &matching, |_, stored| {
             if out.len() >= CHUNK {
                 return ControlFlow::Break(());
             }

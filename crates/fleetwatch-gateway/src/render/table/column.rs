@@ -20,12 +20,12 @@ pub(crate) struct Column {
     #[serde(skip)]
     pub(super) reads: &'static str,
     #[serde(skip)]
-    pub(super) sense: Sense,
+    pub(super) cell_type: CellType,
 }
 
 /// What a column's cells are to a query.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sense {
+pub(super) enum CellType {
     AsShown,
     /// They grow with time.
     Age,
@@ -43,7 +43,7 @@ impl Column {
             description: description.into(),
             priority: 0,
             reads: "",
-            sense: Sense::AsShown,
+            cell_type: CellType::AsShown,
         }
     }
 
@@ -58,7 +58,7 @@ impl Column {
     pub(super) fn age() -> Self {
         Self::text(AGE, "How long ago the object was created.")
             .of("metadata.creationTimestamp")
-            .read_as(Sense::Age)
+            .read_as(CellType::Age)
     }
 
     pub(super) fn typed(self, r#type: &str) -> Self {
@@ -69,8 +69,8 @@ impl Column {
         Self { reads, ..self }
     }
 
-    pub(super) fn read_as(self, sense: Sense) -> Self {
-        Self { sense, ..self }
+    pub(super) fn read_as(self, cell_type: CellType) -> Self {
+        Self { cell_type, ..self }
     }
 
     /// Shown only with `-o wide`.
@@ -99,7 +99,7 @@ impl From<&PrinterColumn> for Column {
         if description.is_empty() {
             description = format!("The value at {json_path}.");
         }
-        let sense = if r#type == "date" { Sense::Age } else { Sense::AsShown };
-        Self { name, r#type, format, description, priority, reads: "", sense }
+        let cell_type = if r#type == "date" { CellType::Age } else { CellType::AsShown };
+        Self { name, r#type, format, description, priority, reads: "", cell_type }
     }
 }

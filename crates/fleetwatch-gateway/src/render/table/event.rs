@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{Column, Printable, Row, age, column::Sense, object::Metadata};
+use super::{Column, Printable, Row, age, column::CellType, object::Metadata};
 
 const LAST_SEEN: &str = "series lastTimestamp deprecatedLastTimestamp firstTimestamp \
     deprecatedFirstTimestamp eventTime";
@@ -61,7 +61,7 @@ impl Printable for Event {
         vec![
             Column::text("Last Seen", "How long ago the event last happened.")
                 .of(LAST_SEEN)
-                .read_as(Sense::Age),
+                .read_as(CellType::Age),
             Column::text("Type", "Whether it is normal or a warning.").of("type"),
             Column::text("Reason", "What happened, in a word.").of("reason"),
             Column::text("Object", "The object that it happened to.")
@@ -75,7 +75,7 @@ impl Printable for Event {
             Column::text("Message", "What happened, in full.").of("message note"),
             Column::text("First Seen", "How long ago it first happened.")
                 .of("firstTimestamp deprecatedFirstTimestamp eventTime")
-                .read_as(Sense::Age)
+                .read_as(CellType::Age)
                 .wide(),
             Column::text("Count", "How often it has happened.")
                 .of("series count deprecatedCount")

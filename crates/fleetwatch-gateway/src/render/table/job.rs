@@ -5,7 +5,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     Cell, Column, Printable, Row, age,
-    column::Sense,
+    column::CellType,
     object::{Conditions, Object},
     template::{Selector, Template},
 };
@@ -57,7 +57,7 @@ impl Printable for Job {
                 .of("spec.completions spec.parallelism status.succeeded"),
             Column::text("Duration", "How long the job took, or has taken so far.")
                 .of("status.startTime status.completionTime")
-                .read_as(Sense::Age),
+                .read_as(CellType::Age),
             Column::age(),
             Template::containers_column(),
             Template::images_column(),
@@ -108,7 +108,7 @@ impl Printable for CronJob {
             Column::integer("Active", "Jobs that are running.").of("status.active"),
             Column::text("Last Schedule", "How long ago a job was last started.")
                 .of("status.lastScheduleTime")
-                .read_as(Sense::Age),
+                .read_as(CellType::Age),
             Column::age(),
             Template::containers_column().of("spec.jobTemplate.spec.template.spec.containers.name"),
             Template::images_column().of("spec.jobTemplate.spec.template.spec.containers.image"),

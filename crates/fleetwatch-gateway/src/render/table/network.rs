@@ -56,11 +56,11 @@ pub(super) struct Status {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct LoadBalancer {
-    ingress: Vec<Entrance>,
+    ingress: Vec<LoadBalancerIngress>,
 }
 
 #[derive(Deserialize)]
-struct Entrance {
+struct LoadBalancerIngress {
     ip: Option<String>,
     hostname: Option<String>,
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     Cell, Column, Printable, Row, age,
-    column::Sense,
+    column::CellType,
     object::{Conditions, Object},
 };
 
@@ -112,7 +112,7 @@ impl Printable for Pod {
             Column::text("Status", "The pod's phase, or what is holding it up.").of(PROGRESS),
             Column::text("Restarts", "How often its containers restarted, and when they last did.")
                 .of(PROGRESS)
-                .read_as(Sense::Number),
+                .read_as(CellType::Number),
             Column::age(),
             Column::text("IP", "The pod's primary address.").of("status.podIP").wide(),
             Column::text("Node", "The node that it is bound to.").of("spec.nodeName").wide(),

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use testkit::{Cluster, Namespace};
 
-use super::{Definition, Layout, Printer, Sense};
+use super::{CellType, Definition, Layout, Printer};
 
 const MINUTE: i64 = 60;
 const HOUR: i64 = 60 * MINUTE;
@@ -132,7 +132,7 @@ fn assert_reads_suffice(printer: &Printer, object: &str) {
         let excerpt = prune(&whole, &Vec::from_iter(paths.iter().map(Vec::as_slice))).to_string();
         let [ours, expected] = [&excerpt, object].map(|json| {
             let cell = row(json.as_bytes(), now).unwrap().cells.swap_remove(at);
-            if column.sense == Sense::Number { cell.leading_number() } else { cell }
+            if column.cell_type == CellType::Number { cell.leading_number() } else { cell }
         });
         assert_eq!(ours, expected, "{} of {object}", column.title());
     }

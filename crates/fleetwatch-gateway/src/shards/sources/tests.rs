@@ -19,10 +19,10 @@ impl Bench {
     }
 
     /// Each copy is a peer's index, its grade, and the version that it has reached.
-    fn choose(&self, copies: &[(usize, Grade, u64)]) -> (Option<usize>, u64) {
-        let candidate = |&(peer, grade, version): &(usize, Grade, u64)| Candidate {
+    fn choose(&self, copies: &[(usize, Freshness, u64)]) -> (Option<usize>, u64) {
+        let candidate = |&(peer, freshness, version): &(usize, Freshness, u64)| Candidate {
             peer: self.peers[peer],
-            grade,
+            freshness,
             progress: Progress { newest_change: version, complete_to: version },
         };
         let member = "eu-1".into();
@@ -39,35 +39,38 @@ impl Bench {
 #[tokio::test(start_paused = true)]
 async fn a_copy_takes_over_only_once_it_has_reached_what_was_served() {
     let bench = Bench::new();
-    let (_, epoch) = bench.choose(&[(0, Grade::Current, 10)]);
+    let (_, epoch) = bench.choose(&[(0, Freshness::Current, 10)]);
     let mut watch = bench.watch(Members::default(), epoch).unwrap();
-    assert_eq!(watch.judge("eu-1", bench.peers[0], 20), Verdict::Deliver);
-    assert_eq!(bench.choose(&[(0, Grade::Stale, 20), (1, Grade::Current, 19)]).0, Some(0));
-    assert_eq!(bench.choose(&[(1, Grade::Current, 19)]).0, None);
-    assert_eq!(bench.choose(&[(1, Grade::Current, 20)]).0, Some(1));
+    assert_eq!(watch.classify("eu-1", bench.peers[0], 20), Disposition::Deliver);
+    assert_eq!(bench.choose(&[(0, Freshness::Stale, 20), (1, Freshness::Current, 19)]).0, Some(0));
+    assert_eq!(bench.choose(&[(1, Freshness::Current, 19)]).0, None);
+    assert_eq!(bench.choose(&[(1, Freshness::Current, 20)]).0, Some(1));
 }
 
 #[tokio::test(start_paused = true)]
 async fn after_a_restore_of_etcd_a_synced_copy_is_read_in_the_end_but_a_stale_one_never() {
     let bench = Bench::new();
-    bench.choose(&[(0, Grade::Current, 100)]);
-    assert_eq!(bench.choose(&[(1, Grade::Current, 5)]).0, None);
+    bench.choose(&[(0, Freshness::Current, 100)]);
+    assert_eq!(bench.choose(&[(1, Freshness::Current, 5)]).0, None);
     advance(CATCH_UP_TIME).await;
-    assert_eq!(bench.choose(&[(1, Grade::Stale, 5)]).0, None);
-    assert_eq!(bench.choose(&[(1, Grade::Current, 5)]).0, Some(1));
-    assert_eq!(bench.choose(&[(2, Grade::Current, 5)]).0, Some(2));
+    assert_eq!(bench.choose(&[(1, Freshness::Stale, 5)]).0, None);
+    assert_eq!(bench.choose(&[(1, Freshness::Current, 5)]).0, Some(1));
+    assert_eq!(bench.choose(&[(2, Freshness::Current, 5)]).0, Some(2));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_new_source_breaks_only_the_watches_of_that_member() {
     let bench = Bench::new();
-    let (_, epoch) = bench.choose(&[(0, Grade::Current, 1)]);
-    assert_eq!(bench.choose(&[(0, Grade::Current, 1), (1, Grade::Current, 2)]), (Some(0), epoch));
+    let (_, epoch) = bench.choose(&[(0, Freshness::Current, 1)]);
+    assert_eq!(
+        bench.choose(&[(0, Freshness::Current, 1), (1, Freshness::Current, 2)]),
+        (Some(0), epoch)
+    );
     let mut watch = bench.watch(Members::default(), epoch).unwrap();
-    assert_eq!(watch.judge("eu-1", bench.peers[1], 2), Verdict::Skip);
+    assert_eq!(watch.classify("eu-1", bench.peers[1], 2), Disposition::Skip);
 
-    bench.choose(&[(1, Grade::Current, 2)]);
-    assert_eq!(watch.judge("eu-1", bench.peers[1], 3), Verdict::Expire);
+    bench.choose(&[(1, Freshness::Current, 2)]);
+    assert_eq!(watch.classify("eu-1", bench.peers[1], 3), Disposition::Expire);
     assert!(bench.watch(Members::default(), epoch).is_none());
     assert!(bench.watch(Members::one_or_all(Some("us-1")), epoch).is_some());
 }
@@ -76,8 +79,8 @@ async fn a_new_source_breaks_only_the_watches_of_that_member() {
 async fn a_new_member_joins_an_open_watch_unless_it_is_in_a_replica_that_the_watch_lacks() {
     let bench = Bench::new();
     let mut watch = bench.watch(Members::default(), 0).unwrap();
-    assert_eq!(watch.judge("us-1", bench.peers[1], 1), Verdict::Deliver);
-    assert_eq!(watch.judge("us-1", bench.peers[0], 1), Verdict::Skip);
-    bench.choose(&[(2, Grade::Current, 1)]);
+    assert_eq!(watch.classify("us-1", bench.peers[1], 1), Disposition::Deliver);
+    assert_eq!(watch.classify("us-1", bench.peers[0], 1), Disposition::Skip);
+    bench.choose(&[(2, Freshness::Current, 1)]);
     assert!(!watch.is_unbroken());
 }

@@ -25,7 +25,7 @@ const STEPS: usize = 256;
 /// first, so one that floods does not shorten the history of the others.
 #[derive(Debug)]
 pub(super) struct Budget {
-    accounts: HashMap<Arc<str>, Account>,
+    accounts: HashMap<Arc<str>, MemberUsage>,
     /// The member and the last version of each entry in its time of grace, oldest first.
     graced: VecDeque<(Instant, Arc<str>, Version)>,
     bytes: usize,
@@ -37,15 +37,15 @@ pub(super) struct Budget {
 }
 
 #[derive(Debug, Default)]
-struct Account {
+struct MemberUsage {
     /// Oldest first.
-    receipts: VecDeque<Receipt>,
+    entries: VecDeque<EntrySize>,
     counted: usize,
 }
 
 /// Stands for one entry.
 #[derive(Debug)]
-pub(super) struct Receipt {
+pub(super) struct EntrySize {
     pub(super) resource: ResourceKey,
     pub(super) last: Version,
     time: Instant,
@@ -53,7 +53,7 @@ pub(super) struct Receipt {
     is_counted: bool,
 }
 
-impl Receipt {
+impl EntrySize {
     pub(super) fn new(resource: ResourceKey, last: Version, bytes: usize) -> Self {
         Self { resource, last, time: Instant::now(), bytes, is_counted: true }
     }
@@ -73,7 +73,7 @@ impl Budget {
         self.bytes
     }
 
-    pub(super) fn charge(&mut self, cluster: &Arc<str>, mut receipt: Receipt, is_bulk: bool) {
+    pub(super) fn charge(&mut self, cluster: &Arc<str>, mut receipt: EntrySize, is_bulk: bool) {
         if is_bulk {
             receipt.is_counted = false;
             self.graced.push_back((receipt.time, Arc::clone(cluster), receipt.last));
@@ -84,27 +84,27 @@ impl Budget {
         self.bytes += receipt.bytes;
         self.newest = Some((receipt.time, receipt.last));
         // The entries of one update come by resource, and not by version.
-        let at = account.receipts.partition_point(|own| own.last < receipt.last);
-        account.receipts.insert(at, receipt);
+        let at = account.entries.partition_point(|own| own.last < receipt.last);
+        account.entries.insert(at, receipt);
     }
 
     /// Takes out what is past the limit. The newest entry may be of any size, while it is new.
-    pub(super) fn take_excess(&mut self) -> Vec<Receipt> {
+    pub(super) fn take_excess(&mut self) -> Vec<EntrySize> {
         self.end_grace();
         let Some((time, newest)) = self.newest else { return Vec::new() };
         let limit = if time.elapsed() < QUIET { self.limit } else { self.limit.min(QUIET_BYTES) };
-        let is_spared = |receipt: &Receipt| receipt.last == newest && time.elapsed() < QUIET;
+        let is_spared = |receipt: &EntrySize| receipt.last == newest && time.elapsed() < QUIET;
         let mut taken = Vec::new();
         while self.counted > limit {
             let largest = self.accounts.values_mut().max_by_key(|account| account.counted);
             // The others lose nothing for one member's entry that is too large by itself.
-            let Some(account) = largest.filter(|own| !own.receipts.front().is_none_or(is_spared))
+            let Some(account) = largest.filter(|own| !own.entries.front().is_none_or(is_spared))
             else {
                 break;
             };
             let goal = account.counted.saturating_sub(1 + limit / STEPS);
             while account.counted > goal
-                && let Some(receipt) = account.receipts.pop_front_if(|own| !is_spared(own))
+                && let Some(receipt) = account.entries.pop_front_if(|own| !is_spared(own))
             {
                 account.counted -= receipt.counted();
                 self.counted -= receipt.counted();
@@ -115,18 +115,18 @@ impl Budget {
         taken
     }
 
-    pub(super) fn take_expired(&mut self) -> Vec<Receipt> {
+    pub(super) fn take_expired(&mut self) -> Vec<EntrySize> {
         let (now, mut taken) = (Instant::now(), Vec::new());
         self.accounts.retain(|_, account| {
-            while let Some(receipt) = account.receipts.pop_front_if(|own| now - own.time >= MAX_AGE)
+            while let Some(receipt) = account.entries.pop_front_if(|own| now - own.time >= MAX_AGE)
             {
                 account.counted -= receipt.counted();
                 self.counted -= receipt.counted();
                 self.bytes -= receipt.bytes;
                 taken.push(receipt);
             }
-            account.receipts.shrink_to(4 * account.receipts.len());
-            !account.receipts.is_empty()
+            account.entries.shrink_to(4 * account.entries.len());
+            !account.entries.is_empty()
         });
         taken
     }
@@ -136,11 +136,11 @@ impl Budget {
             self.graced.pop_front_if(|(time, ..)| time.elapsed() >= GRACE)
         {
             if let Some(account) = self.accounts.get_mut(&cluster)
-                && let Ok(at) = account.receipts.binary_search_by_key(&last, |own| own.last)
+                && let Ok(at) = account.entries.binary_search_by_key(&last, |own| own.last)
             {
-                account.receipts[at].is_counted = true;
-                account.counted += account.receipts[at].bytes;
-                self.counted += account.receipts[at].bytes;
+                account.entries[at].is_counted = true;
+                account.counted += account.entries[at].bytes;
+                self.counted += account.entries[at].bytes;
             }
         }
     }

@@ -23,7 +23,9 @@ fn normalize(value: &mut Value) {
             fields.values_mut().for_each(normalize);
         }
         Value::Array(items) => items.iter_mut().for_each(normalize),
-        Value::String(age) if age.strip_suffix('s').is_some_and(|n| n.parse::<u8>().is_ok()) => age.clear(),
+        Value::String(age) if age.strip_suffix('s').is_some_and(|n| n.parse::<u8>().is_ok()) => {
+            age.clear()
+        }
         _ => {}
     }
 }
@@ -39,7 +41,8 @@ async fn pages(front: &Front, path: &str) -> Vec<(u16, Vec<String>, Value)> {
             (answer.warnings().into_iter().map(String::from).collect(), answer.json.clone());
         normalize(&mut json);
         // Counts come in any order, and the client sorts them.
-        if let Some(Value::Array(rows)) = json.get_mut("rows").filter(|_| path.contains("countBy")) {
+        if let Some(Value::Array(rows)) = json.get_mut("rows").filter(|_| path.contains("countBy"))
+        {
             rows.sort_by_key(Value::to_string);
         }
         pages.push((answer.code, warnings, json));

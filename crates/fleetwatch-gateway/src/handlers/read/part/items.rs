@@ -8,7 +8,7 @@ use crate::{
     failure::Failure,
     handlers::read::{
         CHUNK, CHUNK_ROOM, Read,
-        cursor::{Cursor, Sieve},
+        cursor::{Cursor, Matches},
         protocol::{END_OF_RANGE, Form, Items, Range},
     },
     render::{self, Encoder, Item},
@@ -19,7 +19,7 @@ use crate::{
 struct ItemWriter {
     read: Read,
     snapshot: Arc<Snapshot>,
-    sieve: Sieve,
+    matching: Matches,
     encoder: Encoder,
     version: Version,
     form: Form,
@@ -30,9 +30,9 @@ impl Parts {
         &self,
         Items { id, version, form, ranges }: Items,
     ) -> Result<Content, Failure> {
-        let (read, snapshot, sieve) = self.selected(id)?;
+        let (read, snapshot, matching) = self.selected(id)?;
         let encoder = read.encoder(&snapshot, &snapshot.resource);
-        let mut writer = ItemWriter { read, snapshot, sieve, encoder, version, form };
+        let mut writer = ItemWriter { read, snapshot, matching, encoder, version, form };
         Ok(Content::streamed(|sink| async move {
             for range in ranges {
                 writer.send(range, &sink).await?;
@@ -49,11 +49,11 @@ impl ItemWriter {
         Range { member, mut skip, mut take }: Range,
         sink: &Sink,
     ) -> io::Result<()> {
-        let Self { read, snapshot, sieve, encoder, version, form } = self;
+        let Self { read, snapshot, matching, encoder, version, form } = self;
         let (mut cursor, mut out) = (Cursor { holding: member, place: 0 }, Vec::new());
         let mut has_more = true;
         while has_more && take > 0 && cursor.holding == member {
-            has_more = cursor.step(snapshot, sieve, |at, stored| {
+            has_more = cursor.step(snapshot, matching, |at, stored| {
                 if at.holding != member || take == 0 || out.len() >= CHUNK {
                     return ControlFlow::Break(());
                 }

@@ -6,9 +6,9 @@ use fleetwatch::{Field, Object, Reader, Value};
 
 use crate::{
     failure::Failure,
-    handlers::read::vocabulary::{Local, Vocabulary},
+    handlers::read::vocabulary::{MemberContext, Vocabulary},
     request::Selection,
-    store::{Holding, Snapshot},
+    store::{MemberSnapshot, Snapshot},
 };
 
 pub(super) struct Cells {
@@ -26,9 +26,10 @@ impl Cells {
         snapshot: &Snapshot,
         selection: &Selection,
     ) -> Result<Self, Failure> {
-        let reader = Reader::new(&fields, |field| vocabulary.column(field, &Local::default()));
+        let reader =
+            Reader::new(&fields, |field| vocabulary.column(field, &MemberContext::default()));
         let reader = reader.map_err(Failure::bad_request)?;
-        for Holding { cluster, caches, .. } in &snapshot.holdings {
+        for MemberSnapshot { cluster, caches, .. } in &snapshot.holdings {
             let caches = caches
                 .iter()
                 .filter(|own| own.state().has_data() && selection.overlaps(own.namespace()));
@@ -43,7 +44,7 @@ impl Cells {
     }
 
     /// Prepares for the objects of one member.
-    pub(super) fn enter(&mut self, holding: &Holding) -> Result<(), Failure> {
+    pub(super) fn enter(&mut self, holding: &MemberSnapshot) -> Result<(), Failure> {
         let Some(vocabulary) = &self.vocabulary else { return Ok(()) };
         let local = vocabulary.local(&holding.cluster, &holding.labels);
         self.reader.rebind(|field| vocabulary.column(field, &local)).map_err(Failure::bad_request)

@@ -7,7 +7,7 @@ use super::{MAX_BYTES, cells::Cells};
 use crate::{
     failure::Failure,
     handlers::read::{cursor::Cursor, scan::Visitor},
-    store::Holding,
+    store::MemberSnapshot,
 };
 
 pub(in crate::handlers::read) const MAX_GROUPS: usize = 100_000;
@@ -31,7 +31,7 @@ impl Counts {
 }
 
 impl Visitor for Counts {
-    fn enter(&mut self, holding: &Holding) -> Result<(), Failure> {
+    fn enter(&mut self, holding: &MemberSnapshot) -> Result<(), Failure> {
         self.cells.enter(holding)
     }
 

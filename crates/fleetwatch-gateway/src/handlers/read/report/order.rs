@@ -8,7 +8,7 @@ use super::{MAX_BYTES, cells::Cells};
 use crate::{
     failure::Failure,
     handlers::read::{cursor::Cursor, scan::Visitor},
-    store::Holding,
+    store::MemberSnapshot,
 };
 
 /// Keeps the first so many of the objects that it is shown.
@@ -42,7 +42,7 @@ impl Order {
 }
 
 impl Visitor for Order {
-    fn enter(&mut self, holding: &Holding) -> Result<(), Failure> {
+    fn enter(&mut self, holding: &MemberSnapshot) -> Result<(), Failure> {
         self.cells.enter(holding)
     }
 
@@ -67,7 +67,7 @@ impl Visitor for Order {
 
 impl Sorted {
     /// The same, ordered the other way round.
-    pub(super) fn flipped(self) -> Self {
+    pub(super) fn reversed(self) -> Self {
         Self { is_reversed: !self.is_reversed, ..self }
     }
 }

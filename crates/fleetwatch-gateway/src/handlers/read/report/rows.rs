@@ -15,7 +15,7 @@ use crate::{
     failure::Failure,
     handlers::read::{
         CHUNK,
-        cursor::{Cursor, Sieve},
+        cursor::{Cursor, Matches},
         scan::Work,
     },
     json::append,
@@ -39,7 +39,7 @@ pub(super) struct Rows {
 enum Source {
     Listed {
         snapshot: Arc<Snapshot>,
-        sieve: Box<Sieve>,
+        matching: Box<Matches>,
         cursor: Cursor,
         limit: usize,
     },
@@ -56,12 +56,17 @@ impl Rows {
     pub(super) fn listed(
         snapshot: Arc<Snapshot>,
         cells: Cells,
-        sieve: Sieve,
+        matching: Matches,
         limit: usize,
     ) -> Self {
         Self::new(
             cells,
-            Source::Listed { snapshot, sieve: sieve.into(), cursor: Cursor::default(), limit },
+            Source::Listed {
+                snapshot,
+                matching: matching.into(),
+                cursor: Cursor::default(),
+                limit,
+            },
         )
     }
 
@@ -102,9 +107,9 @@ impl Rows {
                 return Ok(true);
             }
             Source::Listed { limit, .. } if self.written == *limit => return Ok(false),
-            Source::Listed { snapshot, sieve, cursor, .. } => {
+            Source::Listed { snapshot, matching, cursor, .. } => {
                 let mut next = None;
-                let has_more = cursor.step(snapshot, sieve, |at, _| {
+                let has_more = cursor.step(snapshot, matching, |at, _| {
                     next = Some(at);
                     ControlFlow::Break(())
                 });
@@ -114,7 +119,7 @@ impl Rows {
             }
             Source::Sorted { snapshot, heap, is_turned } => {
                 if !std::mem::replace(is_turned, true) {
-                    *heap = std::mem::take(heap).into_iter().map(Sorted::flipped).collect();
+                    *heap = std::mem::take(heap).into_iter().map(Sorted::reversed).collect();
                 }
                 let Some(Sorted { at, rank, .. }) = heap.pop() else { return Ok(false) };
                 (Arc::clone(snapshot), at, rank)

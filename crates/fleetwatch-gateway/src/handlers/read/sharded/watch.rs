@@ -26,7 +26,7 @@ use crate::{
     json,
     members::Members,
     render::{self, Encoder},
-    shards::{CallError, Chunks, Point, Shards, SourceWatch, Verdict},
+    shards::{CallError, Chunks, Disposition, Point, Shards, SourceWatch},
     stats::Counters,
     version::Version,
 };
@@ -239,18 +239,18 @@ impl Watcher {
                         return Err(End::Relayed);
                     }
                 };
-            let verdict = sources.judge(&member, self.point.positions[peer].0, own_version);
+            let disposition = sources.classify(&member, self.point.positions[peer].0, own_version);
             let is_another = |only: &mut Option<String>| {
                 *only.get_or_insert_with(|| member.to_string()) != member
             };
-            if verdict == Verdict::Expire
-                || (verdict == Verdict::Deliver
+            if disposition == Disposition::Expire
+                || (disposition == Disposition::Deliver
                     && self.only_member.as_mut().is_some_and(is_another))
             {
                 return Err(moved());
             }
             (self.point.positions[peer].1, self.point.epoch) = (version, sources.epoch);
-            if verdict == Verdict::Deliver {
+            if disposition == Disposition::Deliver {
                 let own = self.shards.versions.of_event(&self.point);
                 renumber(event, version, own, &mut self.out);
                 self.last = Some((own, self.point.clone()));

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use fleetwatch::{DeleteCause, Object};
 
-use super::{End, Holder, Watcher};
+use super::{End, Senders, Watcher};
 use crate::{
     body::Sink,
     failure::Failure,
     handlers::read::{
         CHUNK, STRIDE,
+        change_matcher::{Matched, Redefined},
         coverage::decides,
         protocol::Tag,
-        verdicts::{Redefined, Ruling},
     },
     render::{self, Item},
     resource::is_same_form,
@@ -37,16 +37,18 @@ impl Watcher {
         let unsent = entry.changes.partition_point(|(at, _)| *at <= self.position);
         for first in (unsent - unsent % STRIDE..entry.changes.len()).step_by(STRIDE) {
             let run = first..entry.changes.len().min(first + STRIDE);
-            let ruling = match &mut self.judge {
-                Some(judge) => Some(judge.rule(entry, run.clone(), &self.watches.verdicts).await),
+            let matched = match &mut self.matcher {
+                Some(matcher) => {
+                    Some(matcher.evaluate(entry, run.clone(), &self.watches.match_cache).await)
+                }
                 None => None,
             };
-            let ruling = ruling.transpose().map_err(End::Failed)?.transpose();
-            let ruling = ruling.map_err(|Redefined| self.changed(&entry.cluster))?;
+            let matched = matched.transpose().map_err(End::Failed)?.transpose();
+            let matched = matched.map_err(|Redefined| self.changed(&entry.cluster))?;
             for index in unsent.max(first)..run.end {
                 let (version, change) = &entry.changes[index];
                 let shows = |side: usize| match change.sides()[side].filter(|_| admitted[side]) {
-                    Some(object) => self.shows(object, ruling.as_ref(), (index, *version, side)),
+                    Some(object) => self.shows(object, matched.as_ref(), (index, *version, side)),
                     None => Ok(false),
                 };
                 self.write(*version, change, [shows(0)?, shows(1)?])?;
@@ -78,7 +80,7 @@ impl Watcher {
             (_, [Some(old), _], [true, false]) => ("DELETED", old, Some(DeleteCause::Unmatched)),
             _ => return Ok(()),
         };
-        if let Holder::One(member) = &mut self.holder
+        if let Senders::One(member) = &mut self.holder
             && member.get_or_insert_with(|| object.cluster().to_owned()) != object.cluster()
         {
             return Err(self.changed(object.cluster()));
@@ -98,7 +100,7 @@ impl Watcher {
     fn shows(
         &self,
         object: &Object,
-        ruling: Option<&Ruling>,
+        matched: Option<&Matched>,
         side: (usize, Version, usize),
     ) -> Result<bool, End> {
         if !is_same_form(object.resource(), &self.resource) {
@@ -119,9 +121,12 @@ impl Watcher {
                 false => Err(self.changed(object.cluster())),
             };
         }
-        let matches = self.judge.as_ref().zip(ruling).map_or(Ok(true), |(judge, ruling)| {
-            judge.matches(ruling, side, object, &self.watches.verdicts).map_err(End::Failed)
-        })?;
+        let matches =
+            self.matcher.as_ref().zip(matched).map_or(Ok(true), |(matcher, matched)| {
+                matcher
+                    .matches(matched, side, object, &self.watches.match_cache)
+                    .map_err(End::Failed)
+            })?;
         // A member that joins with a metadata-only cache must not pass off husks as whole objects.
         let is_refused = matches
             && object.projection().is_metadata_only()

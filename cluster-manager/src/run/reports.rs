@@ -7,10 +7,10 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::sleep};
 
-use super::status::Standing;
+use super::status::TargetState;
 use crate::peers::Peers;
 
-const PATH: &str = "/standings";
+const PATH: &str = "/report";
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How the targets fare in one replica's members.
@@ -20,7 +20,7 @@ pub(super) struct Report {
     /// The UID and the generation of each target that the replica is working from.
     pub(super) targets: BTreeMap<String, (Option<String>, Option<i64>)>,
     /// By member, and then by target.
-    pub(super) members: BTreeMap<String, BTreeMap<String, Standing>>,
+    pub(super) members: BTreeMap<String, BTreeMap<String, TargetState>>,
 }
 
 #[derive(Clone)]

@@ -24,7 +24,7 @@ pub(super) fn announce(report: &SyncReport) {
 }
 
 /// Success only if nothing is missing: a kubeconfig that cannot be read may hide members.
-pub(super) fn judge(fleet: &Fleet, report: &SyncReport) -> Result<Exit> {
+pub(super) fn exit_status(fleet: &Fleet, report: &SyncReport) -> Result<Exit> {
     let problems = fleet.registry.problems();
     let unread = problems.iter().filter(|problem| problem.reason() != Reason::Conflict);
     let mut causes: Vec<_> = report.unsynced().map(ToString::to_string).collect();

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     filter::Query,
     scan::{Scanner, Work},
-    vocabulary::Local,
+    vocabulary::MemberContext,
 };
 use crate::{
     failure::Failure,
@@ -32,17 +32,17 @@ const BYTES: usize = 2 << 20;
 type Sides = Vec<[Result<bool, Box<Failure>>; 2]>;
 
 /// What all watches share.
-pub(super) struct Verdicts {
+pub(super) struct MatchCache {
     /// By a change, its side, and the set of fields.
     values: Recent<(Version, usize, u64), FieldValues>,
     /// By the first of some changes, and the query.
-    sides: Recent<(Version, u64), Arc<Case>>,
+    sides: Recent<(Version, u64), Arc<SharedRun>>,
     /// A reader must not be able to make another's key.
     keys: RandomState,
 }
 
-/// One watch's query.
-pub(super) struct Judge {
+/// Tests changes against one watch's query.
+pub(super) struct ChangeMatcher {
     query: Query,
     scanner: Scanner,
     method: Method,
@@ -60,9 +60,9 @@ enum Method {
     },
 }
 
-/// What a judge has found out about some changes.
-pub(super) struct Ruling {
-    case: Option<Arc<Case>>,
+/// Which objects match in a run of changes.
+pub(super) struct Matched {
+    run: Option<Arc<SharedRun>>,
     first: usize,
 }
 
@@ -71,23 +71,23 @@ pub(super) struct Redefined;
 
 /// Some changes under one query. Whichever watch next has a turn does the next slice, so none of
 /// them waits in another user's queue.
-struct Case {
+struct SharedRun {
     /// Until it has ended.
-    hearing: Mutex<Option<Hearing>>,
+    evaluation: Mutex<Option<Evaluation>>,
     sides: OnceLock<Sides>,
     ended: CancellationToken,
 }
 
-struct Hearing {
+struct Evaluation {
     query: Query,
     /// Until the query has been prepared for it, if the query needs that.
-    local: Option<Local>,
+    local: Option<MemberContext>,
     entry: Arc<Entry>,
     left: Range<usize>,
     sides: Sides,
 }
 
-impl Verdicts {
+impl MatchCache {
     pub(super) fn new() -> Self {
         Self { values: Recent::new(BYTES), sides: Recent::new(BYTES), keys: RandomState::new() }
     }
@@ -98,12 +98,12 @@ impl Verdicts {
     }
 }
 
-impl Judge {
+impl ChangeMatcher {
     pub(super) fn new(
         query: Query,
         scanner: Scanner,
         snapshot: &Snapshot,
-        shared: &Verdicts,
+        shared: &MatchCache,
     ) -> Self {
         let mut rest = query.terms.clone();
         let plain = rest.split_plain(|field| query.vocabulary.fields.offers(field));
@@ -121,16 +121,16 @@ impl Judge {
     }
 
     /// Every watch has to divide an entry into the same `changes`.
-    pub(super) async fn rule(
+    pub(super) async fn evaluate(
         &mut self,
         entry: &Arc<Entry>,
         changes: Range<usize>,
-        shared: &Verdicts,
-    ) -> Result<Result<Ruling, Redefined>, Failure> {
+        shared: &MatchCache,
+    ) -> Result<Result<Matched, Redefined>, Failure> {
         let Self { query, scanner, method } = self;
         let first = changes.start;
         let Method::Shared { key, meanings } = method else {
-            return Ok(Ok(Ruling { case: None, first }));
+            return Ok(Ok(Matched { run: None, first }));
         };
         let mut key = *key;
         let local =
@@ -143,33 +143,37 @@ impl Judge {
             key ^= meaning;
         }
         let open = || {
-            let bytes =
-                size_of::<Case>() + changes.len() * size_of::<[Result<bool, Box<Failure>>; 2]>();
+            let bytes = size_of::<SharedRun>()
+                + changes.len() * size_of::<[Result<bool, Box<Failure>>; 2]>();
             let (query, entry, sides) = (query.clone(), Arc::clone(entry), Vec::new());
-            let hearing = Some(Hearing { query, local, entry, left: changes, sides }).into();
+            let evaluation = Some(Evaluation { query, local, entry, left: changes, sides }).into();
             (
-                Arc::new(Case { hearing, sides: OnceLock::new(), ended: CancellationToken::new() }),
+                Arc::new(SharedRun {
+                    evaluation,
+                    sides: OnceLock::new(),
+                    ended: CancellationToken::new(),
+                }),
                 bytes,
             )
         };
-        let case = shared.sides.read((entry.changes[first].0, key), open, Arc::clone);
-        case.ended.run_until_cancelled(scanner.finish(Arc::clone(&case))).await.transpose()?;
-        Ok(Ok(Ruling { case: Some(case), first }))
+        let run = shared.sides.read((entry.changes[first].0, key), open, Arc::clone);
+        run.ended.run_until_cancelled(scanner.finish(Arc::clone(&run))).await.transpose()?;
+        Ok(Ok(Matched { run: Some(run), first }))
     }
 
     /// Whether `object` matches, which is one `side` of the change at `index` in its entry.
     pub(super) fn matches(
         &self,
-        ruling: &Ruling,
+        matched: &Matched,
         (index, version, side): (usize, Version, usize),
         object: &Object,
-        shared: &Verdicts,
+        shared: &MatchCache,
     ) -> Result<bool, Failure> {
         let Query { vocabulary, counters, .. } = &self.query;
         let Method::Plain(selector) = &self.method else {
-            let sides = ruling.case.as_ref().and_then(|case| case.sides.get());
-            let verdict = sides.map(|all| all[index - ruling.first][side].clone());
-            return verdict.unwrap_or(Ok(false)).map_err(|failure| *failure);
+            let sides = matched.run.as_ref().and_then(|run| run.sides.get());
+            let outcome = sides.map(|all| all[index - matched.first][side].clone());
+            return outcome.unwrap_or(Ok(false)).map_err(|failure| *failure);
         };
         let unpack = || {
             counters.objects_unpacked.increment();
@@ -182,30 +186,30 @@ impl Judge {
     }
 }
 
-impl Work for Arc<Case> {
+impl Work for Arc<SharedRun> {
     fn advance(&mut self, end: Instant) -> Result<bool, Failure> {
-        let mut slot = self.hearing.lock();
-        let Some(hearing) = &mut *slot else { return Ok(false) };
-        let has_more = hearing.advance(end)?;
-        if let Some(hearing) = slot.take_if(|_| !has_more) {
-            self.sides.get_or_init(|| hearing.sides);
+        let mut slot = self.evaluation.lock();
+        let Some(evaluation) = &mut *slot else { return Ok(false) };
+        let has_more = evaluation.advance(end)?;
+        if let Some(evaluation) = slot.take_if(|_| !has_more) {
+            self.sides.get_or_init(|| evaluation.sides);
             self.ended.cancel();
         }
         Ok(has_more)
     }
 }
 
-impl Hearing {
+impl Evaluation {
     fn advance(&mut self, end: Instant) -> Result<bool, Failure> {
         if let Some(local) = &self.local {
             self.query.enter(local)?;
             self.local = None;
         }
         for index in self.left.by_ref() {
-            let judge =
+            let matches =
                 |side: Option<&Object>| side.map_or(Ok(false), |own| self.query.matches(own));
-            let sides = self.entry.changes[index].1.sides().map(judge);
-            self.sides.push(sides.map(|verdict| verdict.map_err(Box::new)));
+            let sides = self.entry.changes[index].1.sides().map(matches);
+            self.sides.push(sides.map(|outcome| outcome.map_err(Box::new)));
             if Instant::now() >= end {
                 break;
             }

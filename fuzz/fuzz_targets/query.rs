@@ -1,6 +1,6 @@
 #![no_main]
 
-use fleetwatch::{Field, Filter, Projection, fuzzing};
+use fleetwatch::{Filter, Projection, fuzzing, internal::Field};
 
 const POD: &[u8] = br#"{"metadata":{"name":"a","labels":{"a":"b"}},"spec":{"a":[{"a":"5m","b":[1,2.5]},
     {"a":"2020-01-01T00:00:00Z"},null,[]],"b":true}}"#;

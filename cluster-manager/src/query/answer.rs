@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
-use fleetwatch::{Rank, Value};
+use fleetwatch::internal::{Rank, Value};
 use serde::Deserialize;
 
 /// The name of the column of counts.

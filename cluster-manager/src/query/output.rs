@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use anyhow::Result;
-use fleetwatch::Value;
+use fleetwatch::internal::Value;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use super::answer::{Answer, COUNT, Row};

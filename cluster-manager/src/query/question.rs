@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use anyhow::Result;
-use fleetwatch::{Error, Field, Filter, LabelSelector, ResourceName, Watch};
+use fleetwatch::{Error, Filter, LabelSelector, ResourceName, Watch, internal::Field};
 
 use super::answer::{Answer, COUNT};
 use crate::{exit::Usage, names};

@@ -151,8 +151,8 @@ impl GatewayBuilder {
     /// Serves the whole fleet, although `ownership` divides the registry's members among replicas.
     ///
     /// Each replica has to publish an [address](fleetwatch::Replica::address), and serve its
-    /// [`Gateway::peer_service`] there. `connect` makes a client for such an address. The gateway takes
-    /// over [`Ownership::retain_while`], so that a member which moves is never without data.
+    /// [`Gateway::peer_service`] there. `connect` makes a client for such an address. A member that
+    /// moves stays cached here until its new holders have its data.
     ///
     /// Readers see these differences. A watch gets 410 when one of its members comes to be read from
     /// another replica. An object in a get or a list has the `resourceVersion` of that answer, and not

@@ -6,7 +6,10 @@ mod tests;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use fleetwatch::{Column, FieldSelector, Json, Value};
+use fleetwatch::{
+    FieldSelector,
+    internal::{Column, Json, Value},
+};
 
 use crate::{definition::Definition, json::Scalar};
 

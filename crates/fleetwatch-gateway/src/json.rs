@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fleetwatch::Json;
+use fleetwatch::internal::Json;
 use serde::Serialize;
 
 pub(crate) fn append(out: &mut Vec<u8>, value: &impl Serialize) {

@@ -4,7 +4,7 @@ mod visibility;
 
 use std::collections::BTreeSet;
 
-use fleetwatch::{Field, Filter, LabelSelector};
+use fleetwatch::{Filter, LabelSelector, internal::Field};
 
 pub(crate) use self::visibility::{Granted, Grants, Labels, Visibility, label_names};
 

@@ -112,9 +112,9 @@ pub use crate::informer::{
     Batch, Batches, Events, Handler, Index, Informer, Lookup, Query, Registration, Snapshot,
     SyncReport, Wait,
 };
-pub use crate::object::{Json, Object, Projection, Unpacked};
+pub use crate::object::{Object, Projection, Unpacked};
 pub use crate::propagation::{MemberStatus, Propagate, Propagator, PropagatorBuilder};
-pub use crate::query::{Column, Field, Filter, JsonPath, Matcher, Rank, Reader, Value};
+pub use crate::query::{Filter, Matcher};
 pub use crate::reconcile::{Action, Predicate, Reconciler, ReconcilerBuilder, ReconcilerStats};
 pub use crate::replicas::{Election, Ownership, Replica};
 pub use crate::resource::{GroupResource, Key, ResourceInfo, ResourceName};
@@ -124,3 +124,10 @@ pub use crate::typed::{Decoded, TypedEvent, TypedInformer};
 pub use crate::watch::{Scope, Watch};
 pub use crate::watch_set::{Declaration, Replacement, WatchSet};
 pub use crate::writer::Writer;
+
+/// What only Fleetwatch's other crates use. Like every hidden item, it may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::object::Json;
+    pub use crate::query::{Column, Field, JsonPath, Rank, Reader, Value};
+}

@@ -28,6 +28,7 @@ use crate::{ClusterRegistry, Error, InformerManager};
 /// # }
 /// ```
 ///
+/// A replica renews its Lease every 2 s, and the others wait 12 s for one that has fallen silent.
 /// The replicas' clocks may show any time, and their rates may differ by up to a quarter.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -71,13 +72,6 @@ impl Replica {
     /// All replicas should give the same number.
     pub fn copies(self, copies: usize) -> Self {
         Self { copies: copies.max(1), ..self }
-    }
-
-    /// How long the others wait for it when it falls silent. It renews its Lease six times in that
-    /// time. Default: 12 s. It is rounded down to whole seconds, and kept between 1 s and an hour.
-    pub fn lease_duration(mut self, duration: Duration) -> Self {
-        self.timing.lease_seconds = duration.as_secs().clamp(1, 3600) as u16;
-        self
     }
 
     /// How long its runs may go on when it gives up a member or resigns, before they are cancelled.

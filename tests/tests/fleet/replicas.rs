@@ -60,8 +60,12 @@ impl World {
     }
 
     fn start(&self, name: &str) -> Process {
+        self.start_as(self.replica(name))
+    }
+
+    fn start_as(&self, replica: Replica) -> Process {
         let registry = ClusterRegistry::default();
-        let ownership = self.replica(name).divide(&registry).unwrap();
+        let ownership = replica.divide(&registry).unwrap();
         for (number, cluster) in self.members.iter().enumerate() {
             registry.insert(cluster.member(&format!("m{number}")));
         }
@@ -153,9 +157,9 @@ async fn a_member_that_moves_away_reads_as_not_owned_and_never_as_deleted() {
 
 #[tokio::test(start_paused = true)]
 async fn a_member_is_handed_over_after_its_runs_have_ended_or_been_cancelled() {
-    for (run_time, ends) in [(7 * SECOND, true), (MINUTE, false)] {
+    for (run_time, drain, ends) in [(7 * SECOND, MINUTE, true), (MINUTE, 5 * SECOND, false)] {
         let world = World::new(8).await;
-        let first = world.start("a");
+        let first = world.start_as(world.replica("a").drain_timeout(drain));
         sleep(MINUTE).await;
         let ((ended, run), start) = (noting(run_time), Instant::now());
         let _old = Reconciler::builder(&first.maps).start(run);

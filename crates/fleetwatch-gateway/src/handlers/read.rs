@@ -22,7 +22,7 @@ mod watch;
 
 use std::{sync::Arc, time::Duration};
 
-use fleetwatch::{CacheState, Discovery, Field, Key, ResourceInfo};
+use fleetwatch::{CacheState, Discovery, Key, ResourceInfo, internal::Field};
 use http::HeaderValue;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;

@@ -5,7 +5,7 @@ mod tests;
 
 use std::{io::Write, sync::LazyLock};
 
-use fleetwatch::{DeleteCause, Json};
+use fleetwatch::{DeleteCause, internal::Json};
 use memchr::memmem::Finder;
 
 use crate::{json::append, members::CLUSTER_LABEL, version::Version};

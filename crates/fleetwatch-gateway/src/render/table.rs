@@ -18,7 +18,7 @@ mod tests;
 mod volume;
 mod workload;
 
-use fleetwatch::Json;
+use fleetwatch::internal::Json;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
@@ -117,13 +117,13 @@ impl Printer {
     }
 
     /// The column with this [heading](Column::heading), for a query.
-    pub(crate) fn query_column(&self, heading: &str) -> Option<fleetwatch::Column> {
+    pub(crate) fn query_column(&self, heading: &str) -> Option<fleetwatch::internal::Column> {
         let at = self.columns.iter().position(|column| column.heading() == heading)?;
         let Column { reads, cell_type, .. } = self.columns[at];
         let column = match &self.layout {
             &Layout::BuiltIn(row) => {
                 let paths = reads.split(' ').filter_map(|path| format!(".{path}").parse().ok());
-                fleetwatch::Column::of_body(paths, move |json| {
+                fleetwatch::internal::Column::of_body(paths, move |json| {
                     let cell = row(json.as_bytes(), Timestamp::now())?.cells.swap_remove(at);
                     if cell_type == CellType::Number { cell.leading_number() } else { cell }
                         .into_value()
@@ -131,7 +131,7 @@ impl Printer {
             }
             Layout::Custom(columns) => {
                 let own = columns.get(at.checked_sub(1)?)?.clone();
-                fleetwatch::Column::of_body([own.path.clone()], move |json| {
+                fleetwatch::internal::Column::of_body([own.path.clone()], move |json| {
                     own.cell(json, Timestamp::now()).into_value()
                 })
             }

@@ -1,6 +1,6 @@
 //! What a client wants to know about the objects of a list, in place of the objects.
 
-use fleetwatch::Field;
+use fleetwatch::internal::Field;
 
 use crate::failure::Failure;
 

@@ -8,11 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::{
-    StreamExt, TryStreamExt,
-    future::BoxFuture,
-    stream::{self, BoxStream},
-};
+use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream::BoxStream};
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -30,6 +26,9 @@ pub(crate) const PREFIX: &str = "/peers/v1/";
 /// A chunk has at least one whole object, and the first of a feed has every member of its replica.
 const MAX_CHUNK_BYTES: usize = 1 << 30;
 const MAX_REFUSAL_BYTES: usize = 1 << 20;
+
+/// Below zero, zstd only looks for repeats, and spends no time on entropy coding.
+const COMPRESSION_LEVEL: i32 = -3;
 
 /// Answers this replica's own requests, by their route and their body.
 pub(crate) type LocalRoutes =
@@ -127,7 +126,7 @@ async fn send(
         let bytes = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
         let frames =
             LengthDelimitedCodec::builder().max_frame_length(MAX_CHUNK_BYTES).new_read(bytes);
-        return Ok(frames.map_ok(Bytes::from).boxed());
+        return Ok(frames.map(|frame| decompress(&frame?)).boxed());
     }
     let refusal = Limited::new(body, MAX_REFUSAL_BYTES).collect().await.map_err(lost)?.to_bytes();
     Err(match (head.status, serde_json::from_slice(&refusal)) {
@@ -139,16 +138,23 @@ async fn send(
     })
 }
 
-/// Puts its length in front of each chunk of an answer, so that the chunks arrive as they were sent.
+/// Compresses each chunk of an answer, and puts its length in front, so that the chunks arrive as
+/// they were sent. Neighbouring objects are so alike that this costs less than encrypting them would.
 pub(crate) fn frame(body: Body) -> Body {
-    let with_length = |chunk: Bytes| {
-        let length = u32::try_from(chunk.len()).map_err(io::Error::other);
-        stream::iter([
-            length.map(|length| Bytes::copy_from_slice(&length.to_be_bytes())),
-            Ok(chunk),
-        ])
+    let encode = |chunk: Bytes| {
+        let packed = zstd::bulk::compress(&chunk, COMPRESSION_LEVEL)?;
+        let length = u32::try_from(packed.len()).map_err(io::Error::other)?;
+        Ok(Bytes::from([&length.to_be_bytes()[..], &packed].concat()))
     };
-    Body::from_stream(body.into_data_stream().map_ok(with_length).try_flatten().boxed())
+    Body::from_stream(body.into_data_stream().map(move |chunk| encode(chunk?)).boxed())
+}
+
+fn decompress(frame: &[u8]) -> io::Result<Bytes> {
+    let size = zstd::zstd_safe::get_frame_content_size(frame).ok().flatten();
+    let size =
+        size.and_then(|size| usize::try_from(size).ok()).filter(|size| *size <= MAX_CHUNK_BYTES);
+    let size = size.ok_or_else(|| io::Error::other("a chunk is malformed or too large"))?;
+    zstd::bulk::decompress(frame, size).map(Bytes::from)
 }
 
 impl Chunks {

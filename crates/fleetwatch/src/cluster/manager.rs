@@ -118,6 +118,7 @@ impl InformerManager {
 
     /// The member's present address and credentials. A [client](Connection::client) made from them
     /// has sockets of its own, and works whoever owns the member. Prefer [`client`](Self::client).
+    #[doc(hidden)]
     pub fn connection(&self) -> Connection {
         self.running().state.lock().member.connection.clone()
     }
@@ -224,6 +225,7 @@ impl InformerManager {
     ///
     /// The manager watches definitions while it caches a custom resource. If it may not, the number
     /// rises every 30 [discovery intervals](Options::discovery_interval).
+    #[doc(hidden)]
     pub fn definition_revision(&self, resource: &GroupResource) -> u64 {
         self.running().definitions.lock().of(&resource.to_string())
     }
@@ -231,6 +233,7 @@ impl InformerManager {
     /// Keeps a small text with the member's caches in the [`StateDir`](crate::StateDir), or with
     /// `None` removes it. It is for what a program has read from the cluster, and needs in order to use
     /// restored caches. Without a state folder this does nothing.
+    #[doc(hidden)]
     pub fn set_note(&self, key: &str, text: Option<String>) {
         let notes = &mut self.running().state.lock().notes;
         match text.filter(|_| self.running().host.context.folder.is_some()) {
@@ -241,6 +244,7 @@ impl InformerManager {
 
     /// The last [note](Self::set_note) under `key`. Saved notes are there once a cache has been
     /// restored. They are forgotten when another cluster answers.
+    #[doc(hidden)]
     pub fn note(&self, key: &str) -> Option<String> {
         self.running().state.lock().notes.get(key).cloned()
     }

@@ -96,6 +96,7 @@ impl Member {
 
     /// Sets what to do about a missing right, for whoever knows how its credentials were made. The
     /// message of a cache that is [`Forbidden`](crate::Reason::Forbidden) ends with it.
+    #[doc(hidden)]
     pub fn forbidden_advice(self, advice: impl Into<String>) -> Self {
         Self { forbidden_advice: Some(advice.into()), ..self }
     }

@@ -167,6 +167,7 @@ impl Options {
     }
 
     /// What the log calls the cluster, as in "hub is not ready". Default: `member`.
+    #[doc(hidden)]
     pub fn role(self, role: &'static str) -> Self {
         Self { role, ..self }
     }

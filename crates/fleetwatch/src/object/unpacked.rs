@@ -31,6 +31,7 @@ impl Unpacked {
     }
 
     /// The whole object, to be walked without decoding it.
+    #[doc(hidden)]
     pub fn json(&self) -> Json<'_> {
         Json::new(&self.json)
     }

@@ -14,7 +14,7 @@ pub(super) const MAX_FIELDS: usize = 32;
 /// | Form | Meaning |
 /// |---|---|
 /// | `spec.containers[*].image` | A path in kubectl's JSONPath, without braces |
-/// | `STATUS`, `NOMINATED_NODE` | A printed column, which the caller [supplies](crate::Column) |
+/// | `STATUS`, `NOMINATED_NODE` | A printed column, which the caller [supplies](super::Column) |
 /// | `CLUSTER` | The member's name |
 /// | `CLUSTER.labels.KEY` | One of the member's labels |
 ///

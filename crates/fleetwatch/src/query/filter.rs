@@ -20,7 +20,8 @@ use crate::{Error, FieldSelector, Object, selector::check_length};
 /// # }
 /// ```
 ///
-/// Terms are joined by commas. Each starts with a [`Field`].
+/// Terms are joined by commas. Each starts with a field, which is `CLUSTER` for the member's name, or a
+/// path in kubectl's JSONPath without braces.
 ///
 /// | Term | Holds if |
 /// |---|---|
@@ -49,6 +50,7 @@ impl Filter {
     }
 
     /// The field of each term.
+    #[doc(hidden)]
     pub fn fields(&self) -> impl Iterator<Item = &Field> {
         self.terms.iter().map(|term| &term.field)
     }
@@ -59,16 +61,26 @@ impl Filter {
     ///
     /// If it names a column or a member's label, and otherwise as [`Matcher::matches`].
     pub fn matches(&self, object: &Object) -> Result<bool, Error> {
-        self.matcher(|_| Ok(None))?.matches(object)
+        self.matcher()?.matches(object)
     }
 
-    /// Prepares it for many objects of one resource, with `columns` as [`Reader::new`](crate::Reader::new)
+    /// Prepares it for many objects of one resource.
+    ///
+    /// # Errors
+    ///
+    /// If it names a column or a member's label.
+    pub fn matcher(&self) -> Result<Matcher, Error> {
+        self.matcher_with(|_| Ok(None))
+    }
+
+    /// Prepares it for many objects of one resource, with `columns` as `Reader::new`
     /// takes them. A test of a path's presence is always of the path itself.
     ///
     /// # Errors
     ///
     /// As that method, and if a column of ages is put in order with anything but a duration.
-    pub fn matcher(
+    #[doc(hidden)]
+    pub fn matcher_with(
         &self,
         columns: impl Fn(&Field) -> Result<Option<super::Column>, Error>,
     ) -> Result<Matcher, Error> {
@@ -77,6 +89,7 @@ impl Filter {
 
     /// Whether it matches, where each field has the text that `value` gives or none. This decides
     /// the terms about a member.
+    #[doc(hidden)]
     pub fn matches_text<'a>(&self, value: impl Fn(&Field) -> Option<&'a str>) -> bool {
         self.terms.iter().all(|term| {
             let value = value(&term.field).map(Value::text);
@@ -86,6 +99,7 @@ impl Filter {
 
     /// For each term with `=`, `!=`, `in` or `notin`, its values and whether it is one of the
     /// two that are negated.
+    #[doc(hidden)]
     pub fn sets(&self) -> impl Iterator<Item = (&BTreeSet<String>, bool)> {
         self.terms.iter().filter_map(|term| match &term.test {
             Test::OneOf(values) => Some((values, term.is_negated)),
@@ -100,12 +114,14 @@ impl Filter {
     }
 
     /// Removes the terms whose field is `wanted`, and returns them as a filter of their own.
+    #[doc(hidden)]
     pub fn split_off(&mut self, wanted: impl Fn(&Field) -> bool) -> Self {
         Self { terms: self.take(|term| wanted(&term.field)).into() }
     }
 
     /// Removes the plain terms whose field is `wanted`, and returns them as a server would take
     /// them. That means the same for a field which has exactly one value.
+    #[doc(hidden)]
     pub fn split_plain(&mut self, wanted: impl Fn(&str) -> bool) -> FieldSelector {
         let mut selector = FieldSelector::default();
         for term in self.take(|term| term.is_plain && wanted(term.field.as_str())) {
@@ -136,7 +152,7 @@ impl FromStr for Filter {
     }
 }
 
-/// Fails if one of the selector's fields is no [`Field`].
+/// Fails if one of the selector's fields is not a valid path.
 impl TryFrom<&FieldSelector> for Filter {
     type Error = Error;
 

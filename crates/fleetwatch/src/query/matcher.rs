@@ -11,7 +11,7 @@ use crate::{Error, Object, Projection};
 
 /// A [`Filter`](crate::Filter) that is ready for the objects of one resource.
 ///
-/// It looks at names and labels first, and reads the rest as a [`Reader`] does. Times are compared
+/// It looks at names and labels first, and unpacks only what its fields need. Times are compared
 /// with the moment at which it was made.
 #[derive(Clone, Debug)]
 pub struct Matcher {
@@ -53,6 +53,7 @@ impl Matcher {
     ///
     /// If it has such a term. Whether another path holds times shows only in the objects, so
     /// [`matches`](Self::matches) can still fail if it [may take an age](Self::may_take_age).
+    #[doc(hidden)]
     pub fn for_watch(self) -> Result<Self, Error> {
         let is_timestamp =
             |term: &&Term| term.takes_age() && term.field.as_str().ends_with("Timestamp");
@@ -64,6 +65,7 @@ impl Matcher {
     }
 
     /// Whether it puts some field in order with a duration.
+    #[doc(hidden)]
     pub fn may_take_age(&self) -> bool {
         self.terms.iter().any(Term::takes_age)
     }
@@ -72,8 +74,8 @@ impl Matcher {
     ///
     /// # Errors
     ///
-    /// As [`Reader::read`] and [`for_watch`](Self::for_watch), and if the regular expressions would
-    /// take over 2^27 steps. That is 4 MiB of text for a short one.
+    /// If a path or the regular expressions would
+    /// take too many steps. For a short regular expression, the limit is 4 MiB of text.
     pub fn matches(&mut self, object: &Object) -> Result<bool, Error> {
         let mut evaluation = Evaluation::at(self.now);
         self.reader.read_header(object);
@@ -93,6 +95,7 @@ impl Matcher {
     /// # Errors
     ///
     /// As that method.
+    #[doc(hidden)]
     pub fn rebind(
         &mut self,
         columns: impl Fn(&Field) -> Result<Option<Column>, Error>,
@@ -102,16 +105,19 @@ impl Matcher {
     }
 
     /// As [`Reader::dropped_by`].
+    #[doc(hidden)]
     pub fn dropped_by(&self, projection: &Projection) -> Option<&Field> {
         self.reader.dropped_by(projection)
     }
 
     /// As [`Reader::unseen`].
+    #[doc(hidden)]
     pub fn unseen(&self) -> impl Iterator<Item = &Field> {
         self.reader.unseen()
     }
 
     /// The terms such as `a>1` that have met values, but none of a kind that they can compare.
+    #[doc(hidden)]
     pub fn unordered(&self) -> impl Iterator<Item = &str> {
         let terms = self.terms.iter().zip(&self.has_ordered);
         terms.filter(|(_, has)| **has == Some(false)).map(|(term, _)| term.text.as_str())

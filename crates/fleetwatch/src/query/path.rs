@@ -9,7 +9,7 @@ use std::{str::FromStr, sync::Arc};
 
 use serde_json::value::RawValue;
 
-use crate::{Error, Json, object::Outline, selector::quote};
+use crate::{Error, object::Json, object::Outline, selector::quote};
 
 /// A union of more keys or indexes reads all of its parent.
 const MAX_BRANCHES: usize = 8;
@@ -17,7 +17,7 @@ const MAX_BRANCHES: usize = 8;
 /// A path as a CRD's printer column spells it, read as an API server reads it.
 ///
 /// ```
-/// use fleetwatch::{Json, JsonPath};
+/// use fleetwatch::internal::{Json, JsonPath};
 ///
 /// let path: JsonPath = r#".conditions[?(@.type=="Ready")].status"#.parse()?;
 /// let status = Json::new(br#"{"conditions":[{"type":"Ready","status":"True"}]}"#);

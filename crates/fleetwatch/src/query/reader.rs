@@ -4,8 +4,8 @@ use std::{fmt, sync::Arc};
 
 use super::{Field, JsonPath, Value};
 use crate::{
-    Error, Json, Object, Projection,
-    object::{Excerpter, Outline},
+    Error, Object, Projection,
+    object::{Excerpter, Json, Outline},
 };
 
 type OfHeader = dyn Fn(&Object) -> Option<Value> + Send + Sync;
@@ -30,7 +30,7 @@ enum Source {
 /// Reads some fields of many objects.
 ///
 /// ```
-/// use fleetwatch::{Field, Informer, Query, Reader};
+/// use fleetwatch::{Informer, Query, internal::{Field, Reader}};
 ///
 /// # fn example(pods: Informer) -> Result<(), fleetwatch::Error> {
 /// let mut reader = Reader::new(&Field::list("CLUSTER,spec.containers[*].image")?, |_| Ok(None))?;

@@ -33,7 +33,7 @@ fn filter(query: &str) -> Filter {
 }
 
 fn matcher(query: &str) -> Matcher {
-    filter(query).matcher(|_| Ok(None)).unwrap()
+    filter(query).matcher().unwrap()
 }
 
 #[test]

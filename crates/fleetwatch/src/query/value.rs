@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::value::RawValue;
 
 use super::measure::{Measure, Rank};
-use crate::Json;
+use crate::object::Json;
 
 /// One value of a [`Field`](crate::Field).
 ///

@@ -165,6 +165,7 @@ impl Ownership {
     /// the member's name and the names of the replicas that should cache it, and must not block.
     ///
     /// [`leave`](Self::leave) waits for it too. A later call replaces the function.
+    #[doc(hidden)]
     pub fn retain_while(&self, is_needed: impl Fn(&str, &[&str]) -> bool + Send + Sync + 'static) {
         *self.0.retention.write() = Some(Arc::new(is_needed));
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fleetwatch::{Field, FieldSelector, Matcher, Object, Projection};
+use fleetwatch::{FieldSelector, Matcher, Object, Projection, internal::Field};
 
 use super::vocabulary::{MemberContext, Vocabulary};
 use crate::{
@@ -48,7 +48,7 @@ impl Filter {
         let (vocabulary, leading) = (Arc::new(vocabulary()), MemberContext::default());
         let identity =
             identity.and(terms.split_plain(|field| vocabulary.fields.is_always_empty(field)));
-        let matcher = terms.matcher(|field| vocabulary.column(field, &leading));
+        let matcher = terms.matcher_with(|field| vocabulary.column(field, &leading));
         let matcher = matcher.map_err(Failure::bad_request)?;
         Ok(Self {
             selection,

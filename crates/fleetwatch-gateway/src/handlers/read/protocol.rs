@@ -12,7 +12,7 @@
 
 use std::{borrow::Cow, collections::BTreeSet, sync::Arc};
 
-use fleetwatch::{Field, ResourceInfo};
+use fleetwatch::{ResourceInfo, internal::Field};
 use serde::{Deserialize, Serialize};
 
 use super::coverage::Coverage;
@@ -185,7 +185,7 @@ pub(super) enum Tag<'a> {
 }
 
 mod as_text {
-    use fleetwatch::Field;
+    use fleetwatch::internal::Field;
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
 
     pub(super) fn serialize<S: Serializer>(

@@ -7,7 +7,7 @@ mod rows;
 
 use std::{io, sync::Arc};
 
-use fleetwatch::{Field, Rank, Value};
+use fleetwatch::internal::{Field, Rank, Value};
 use serde::Serialize;
 
 pub(super) use self::count::{MAX_GROUPS, too_many};

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use fleetwatch::{Column, Error, Field, Object, Reason, ResourceInfo, Value};
+use fleetwatch::{
+    Error, Object, Reason, ResourceInfo,
+    internal::{Column, Field, Value},
+};
 
 use crate::{
     backend::Backend,

@@ -1,6 +1,6 @@
 //! Custom resources, through the printer columns of their definition.
 
-use fleetwatch::{Json, JsonPath};
+use fleetwatch::internal::{Json, JsonPath};
 use jiff::Timestamp;
 
 use super::{Cell, Column, age, column};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fleetwatch::Json;
+use fleetwatch::internal::Json;
 use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 

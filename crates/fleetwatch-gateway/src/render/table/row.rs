@@ -1,6 +1,6 @@
 //! The body of a table.
 
-use fleetwatch::{Json, Value};
+use fleetwatch::internal::{Json, Value};
 use serde::Serialize;
 
 use super::age::Age;

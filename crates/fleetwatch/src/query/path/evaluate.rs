@@ -3,7 +3,7 @@
 use std::{cmp::Ordering, str::FromStr};
 
 use super::{Dialect, JsonPath, Step};
-use crate::{Json, query::value::Value};
+use crate::{object::Json, query::value::Value};
 
 /// A path comes from a member or a reader, and chained unions or descents multiply its work without
 /// end. So it may read the document only so many times over.

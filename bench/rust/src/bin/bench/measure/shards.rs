@@ -27,6 +27,7 @@ pub(super) async fn run(bench: &mut Bench) -> Result<()> {
         hub.join(&format!("c{number}"), member.kubeconfig()).await;
     }
     let run = ["run", "--hub-kubeconfig", &hub.kubeconfig_path().to_string_lossy()];
+    let sent = || fleet.members().iter().map(|member| member.bytes_sent()).sum::<usize>() as f64;
     for _ in bench.turns(&[Fleetwatch]) {
         let mut size = None;
         for client in [Fleetwatch, Sharded] {
@@ -38,7 +39,7 @@ pub(super) async fn run(bench: &mut Bench) -> Result<()> {
                     "/apis/coordination.k8s.io/v1/namespaces/fleetwatch-system/leases",
                 ])
                 .await;
-            let start = Instant::now();
+            let (start, sent_before) = (Instant::now(), sent());
             let replicas = match client {
                 Sharded => {
                     try_join_all((0..REPLICAS).map(|number| shard(bench, &run, number))).await?
@@ -49,6 +50,7 @@ pub(super) async fn run(bench: &mut Bench) -> Result<()> {
             let cpu = || replicas.iter().map(|own| own.meter.cpu()).sum::<Result<f64>>();
             let mut values = vec![
                 (Metric::SyncTime, sync_time),
+                (Metric::SyncBytes, sent() - sent_before),
                 (Metric::SyncCpu, cpu()? / (clusters * pods) as f64),
             ];
             // Members are handed over and statuses written for a while after the first sync.

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use fleetwatch::{Field, Object, Reader, Value};
+use fleetwatch::{
+    Object,
+    internal::{Field, Reader, Value},
+};
 
 use crate::{
     failure::Failure,

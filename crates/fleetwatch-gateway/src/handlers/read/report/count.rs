@@ -1,6 +1,6 @@
 //! How many objects have each combination of values.
 
-use fleetwatch::{Object, Value};
+use fleetwatch::{Object, internal::Value};
 use indexmap::{IndexMap, IndexSet};
 
 use super::{MAX_BYTES, cells::Cells};

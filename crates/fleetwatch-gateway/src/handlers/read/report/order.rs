@@ -2,7 +2,10 @@
 
 use std::{cmp::Ordering, collections::BinaryHeap};
 
-use fleetwatch::{Object, Rank, Value};
+use fleetwatch::{
+    Object,
+    internal::{Rank, Value},
+};
 
 use super::{MAX_BYTES, cells::Cells};
 use crate::{

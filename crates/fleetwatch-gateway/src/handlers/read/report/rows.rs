@@ -2,7 +2,7 @@
 
 use std::{collections::BinaryHeap, ops::ControlFlow, sync::Arc};
 
-use fleetwatch::{Field, Rank, Value};
+use fleetwatch::internal::{Field, Rank, Value};
 use tokio::time::Instant;
 
 use super::{

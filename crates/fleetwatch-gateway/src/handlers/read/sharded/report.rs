@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::VecDeque, io};
 
-use fleetwatch::Rank;
+use fleetwatch::internal::Rank;
 use futures::future::try_join_all;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};

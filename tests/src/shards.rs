@@ -39,7 +39,8 @@ pub struct Shard {
     pub process: Switch,
     /// Its connections to the members.
     pub member_links: Switch,
-    _watches: WatchSet<()>,
+    /// What it caches.
+    pub watches: WatchSet<()>,
 }
 
 /// Holds up or breaks the connections that go through it.
@@ -81,9 +82,9 @@ impl Shards {
                 Member::new(member.as_str(), Connection::from_client(client)).labels(labels),
             );
         }
-        let _watches = WatchSet::new(Federation::new(registry.clone()));
+        let watches = WatchSet::new(Federation::new(registry.clone()));
         let maps = "cm".parse().expect("a valid watch");
-        _watches.declare((), [maps], ClusterSelector::all()).expect("a valid watch");
+        watches.declare((), [maps], ClusterSelector::all()).expect("a valid watch");
 
         let (by_address, own) = (Arc::clone(&self.by_address), process.clone());
         let connect = move |address: &str| {
@@ -91,11 +92,10 @@ impl Shards {
             Ok(own.around(other.around(Client::new(service, "default"))))
         };
         let gateway =
-            finish(Gateway::builder(&registry, _watches.all()).sharded(&ownership, connect))
-                .start();
+            finish(Gateway::builder(&registry, watches.all()).sharded(&ownership, connect)).start();
         let service = gateway.peer_service().expect("it is sharded");
         self.by_address.lock().insert(name.to_owned(), (service, process.clone()));
-        Shard { gateway, ownership, registry, process, member_links, _watches }
+        Shard { gateway, ownership, registry, process, member_links, watches }
     }
 }
 

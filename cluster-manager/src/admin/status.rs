@@ -160,7 +160,7 @@ impl Status {
                 .unwrap_or_else(|| {
                     let cause = Cause {
                         reason: Reason::NotOwned,
-                        message: "no replica holds the member".to_owned(),
+                        message: "no answering replica holds the member".to_owned(),
                     };
                     Member { cause: Some(cause), ready: false, ..Member::of(manager, Vec::new()) }
                 });

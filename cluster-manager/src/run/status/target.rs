@@ -59,11 +59,9 @@ impl TargetSummary {
         let best = copies.map(count).max_by_key(TargetState::is_synced);
         self.set(
             member,
-            Some(
-                best.unwrap_or_else(|| {
-                    lacking(Cause::new(Reason::NotOwned, "no replica holds it"))
-                }),
-            ),
+            Some(best.unwrap_or_else(|| {
+                lacking(Cause::new(Reason::NotOwned, "no answering replica holds it"))
+            })),
         );
     }
 

@@ -69,7 +69,10 @@ impl Summary {
     }
 
     pub(crate) fn unheld() -> Self {
-        let cause = Some((Reason::NotOwned.to_string(), "no replica holds the member".to_owned()));
+        let cause = Some((
+            Reason::NotOwned.to_string(),
+            "no answering replica holds the member".to_owned(),
+        ));
         Self {
             kubernetes_version: None,
             cluster_id: None,

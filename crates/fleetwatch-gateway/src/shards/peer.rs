@@ -139,7 +139,7 @@ async fn send(
 }
 
 /// Compresses each chunk of an answer, and puts its length in front, so that the chunks arrive as
-/// they were sent. Neighbouring objects are so alike that this costs less than encrypting them would.
+/// they were sent. Neighbouring objects are much alike, so this spares the network between replicas.
 pub(crate) fn frame(body: Body) -> Body {
     let encode = |chunk: Bytes| {
         let packed = zstd::bulk::compress(&chunk, COMPRESSION_LEVEL)?;

@@ -34,6 +34,9 @@ const SWITCH_DELAY: Duration = Duration::from_secs(3);
 /// when its etcd is restored.
 const CATCH_UP_TIME: Duration = Duration::from_mins(1);
 
+/// A synced copy that was behind gets another chance with the open watches after this time.
+const RETRY_TIME: Duration = Duration::from_secs(15);
+
 /// A member that has left keeps its source for longer than any log keeps its last changes.
 const FORGET_TIME: Duration = Duration::from_mins(15);
 
@@ -57,26 +60,32 @@ struct Route {
     /// `None` while no copy can be read.
     source: Option<PeerId>,
     /// The member's version of the newest change that has been served, and who served it.
-    floor: (u64, PeerId),
+    newest_served: (u64, PeerId),
     /// Since when no copy has been read although one was wanted.
     unserved_since: Option<Instant>,
-    /// Since when the mirror has shown a better copy, or has lacked the member.
-    outdated_since: Option<Instant>,
+    /// Since when the mirror has shown a better copy.
+    better_copy_since: Option<Instant>,
+    /// Since when the mirror has lacked the member.
+    absent_since: Option<Instant>,
+    /// The copies that the last request found to be behind `newest_served`, and when it did.
+    behind: Vec<(Freshness, PeerId, Instant)>,
+    /// Until it is set, a member that is not in this replica's registry is joining, and not leaving.
+    was_in_registry: bool,
 }
 
 struct Switch {
     member: Arc<str>,
-    /// The member's first source. `None` if it had another before.
+    /// The new source, if the member had none before. Watches that follow that replica need no 410.
     first: Option<PeerId>,
 }
 
-/// How good a copy of one resource is.
+/// How good a copy of one resource is, from the worst to the best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Freshness {
     /// Its replica cannot tell yet whether the resource is to be cached in that member.
-    Unplanned,
+    NotYetKnown,
     /// The resource is not cached in that member.
-    Unwanted,
+    NotCached,
     Empty,
     Restored,
     Stale,
@@ -155,9 +164,9 @@ impl Sources {
     ) -> (Vec<Choice>, u64, bool) {
         let table = self.table(resource);
         let (mut table, mut has_lost) = (table.lock(), false);
-        let choices = members.map(|(member, is_known, candidates)| {
+        let choices = members.map(|(member, is_in_registry, candidates)| {
             let had_source = table.source(member).is_some();
-            let choice = table.choose(member, is_known, &candidates, self.own);
+            let choice = table.choose(member, is_in_registry, &candidates, self.own);
             has_lost |= had_source && table.source(member).is_none();
             choice
         });
@@ -189,23 +198,23 @@ impl Sources {
         let tables = Vec::from_iter(
             self.by_resource.lock().iter().map(|(key, table)| (key.clone(), Arc::clone(table))),
         );
-        for (resource, table) in
-            tables.iter().filter(|(_, table)| table.lock().signal.receiver_count() > 0)
-        {
-            let (mut known, mut copies) = (BTreeSet::new(), Vec::new());
-            mirror.for_each_member(|member, holders| {
-                let with_freshness = holders.filter_map(|(peer, caches)| {
-                    let of_resource = caches
-                        .iter()
-                        .filter(|own| own.resource().is_some_and(|own| resource.names(own)));
-                    Some((
-                        Freshness::of(of_resource).filter(|freshness| freshness.has_data())?,
-                        peer,
-                    ))
+        let mut known = BTreeSet::new();
+        mirror.for_each_member(|member, _| {
+            known.insert(Arc::clone(member));
+        });
+        for (resource, table) in &tables {
+            let mut copies = Vec::new();
+            if table.lock().signal.receiver_count() > 0 {
+                mirror.for_each_member(|member, holders| {
+                    let with_data = holders.filter_map(|(peer, caches)| {
+                        let of_resource = caches
+                            .iter()
+                            .filter(|own| own.resource().is_some_and(|own| resource.names(own)));
+                        Some((Freshness::of(of_resource).filter(|own| own.has_data())?, peer))
+                    });
+                    copies.push((Arc::clone(member), Vec::from_iter(with_data)));
                 });
-                copies.push((Arc::clone(member), Vec::from_iter(with_freshness)));
-                known.insert(Arc::clone(member));
-            });
+            }
             let mut table = table.lock();
             for (member, copies) in &copies {
                 let is_live =
@@ -213,8 +222,9 @@ impl Sources {
                 table.review(member, copies, is_live);
             }
             table.routes.retain(|member, route| {
+                route.absent_since.take_if(|_| known.contains(member));
                 known.contains(member)
-                    || route.outdated_since.get_or_insert_with(Instant::now).elapsed() < FORGET_TIME
+                    || route.absent_since.get_or_insert_with(Instant::now).elapsed() < FORGET_TIME
             });
         }
     }
@@ -232,17 +242,22 @@ impl Table {
     fn choose(
         &mut self,
         member: &Arc<str>,
-        is_known: bool,
+        is_in_registry: bool,
         candidates: &[Candidate],
         own: PeerId,
     ) -> Choice {
+        if let Some(route) = self.routes.get_mut(member) {
+            let behind = candidates.iter().filter(|copy| !route.admits(copy));
+            route.behind = behind.map(|copy| (copy.freshness, copy.peer, Instant::now())).collect();
+            route.was_in_registry |= is_in_registry;
+        }
         let (route, source) = (self.routes.get(member), self.source(member));
         let newest = candidates.iter().map(|copy| copy.progress.newest_change).max();
         let preference = |copy: &&Candidate| {
             (
                 copy.freshness,
                 Some(copy.peer) == source,
-                // The reader may come from another replica, where it has seen any of the copies.
+                // The reader may have seen the newest copy through another replica.
                 Some(copy.progress.complete_to) >= newest,
                 copy.peer == own,
                 FixedState::default().hash_one((member, copy.peer)),
@@ -254,25 +269,28 @@ impl Table {
         match (readable.max_by_key(preference), candidates.iter().max_by_key(preference)) {
             // Replicas hear of a departure at different times, and the member must not come back.
             (best, _)
-                if !is_known
-                    && route.is_some()
+                if !is_in_registry
+                    && route.is_some_and(|route| route.was_in_registry)
                     && best.is_none_or(|best| Some(best.peer) != source) =>
             {
                 Choice::Gone
             }
             (Some(best), _) => {
                 let route = self.route_to(member, best.peer);
-                route.floor = match route.floor {
-                    // Answers can overtake each other, so the floor of one copy only rises.
-                    (floor, peer) if peer == best.peer || best.progress.complete_to >= floor => {
-                        (floor.max(best.progress.newest_change), best.peer)
+                route.newest_served = match route.newest_served {
+                    // Answers can overtake each other, so the version from one copy only rises.
+                    (version, peer)
+                        if peer == best.peer || best.progress.complete_to >= version =>
+                    {
+                        (version.max(best.progress.newest_change), best.peer)
                     }
                     _ => (best.progress.newest_change, best.peer),
                 };
                 route.unserved_since = None;
+                route.was_in_registry |= is_in_registry;
                 Choice::From(best.peer)
             }
-            (None, Some(best)) if best.freshness == Freshness::Unwanted => {
+            (None, Some(best)) if best.freshness == Freshness::NotCached => {
                 // If the source says so itself, its own changes have told the watches.
                 if self.routes.remove(member).is_some() && source != Some(best.peer) {
                     self.record(member, None);
@@ -283,13 +301,13 @@ impl Table {
                 self.withdraw(member);
                 match best {
                     Some(best) if best.freshness == Freshness::Empty => Choice::From(best.peer),
-                    Some(best) if best.freshness == Freshness::Unplanned => {
+                    Some(best) if best.freshness == Freshness::NotYetKnown => {
                         Choice::Missing("it has not said yet what it serves")
                     }
                     Some(_) => {
                         Choice::Missing("its copy is catching up with one that was read before")
                     }
-                    None => Choice::Missing("no replica holds it"),
+                    None => Choice::Missing("no answering replica holds it"),
                 }
             }
         }
@@ -300,12 +318,17 @@ impl Table {
         let source = self.source(member);
         let best = copies
             .iter()
+            .filter(|copy| {
+                self.routes.get(member).is_none_or(|route| !route.is_still_behind(**copy))
+            })
             .max_by_key(|(freshness, peer)| (*freshness, Some(*peer) == source))
             .map(|(_, peer)| *peer);
         let is_due = match self.routes.get_mut(member) {
-            Some(route) if best.is_none() || best == source => return route.outdated_since = None,
+            Some(route) if best.is_none() || best == source => {
+                return route.better_copy_since = None;
+            }
             Some(route) if is_source_live => {
-                route.outdated_since.get_or_insert_with(Instant::now).elapsed() >= SWITCH_DELAY
+                route.better_copy_since.get_or_insert_with(Instant::now).elapsed() >= SWITCH_DELAY
             }
             _ => true,
         };
@@ -319,11 +342,18 @@ impl Table {
         if self.source(member) != Some(peer) {
             self.record(member, is_first.then_some(peer));
         }
-        let new =
-            || Route { source: None, floor: (0, peer), unserved_since: None, outdated_since: None };
+        let new = || Route {
+            source: None,
+            newest_served: (0, peer),
+            unserved_since: None,
+            better_copy_since: None,
+            absent_since: None,
+            behind: Vec::new(),
+            was_in_registry: false,
+        };
         let route = self.routes.entry(Arc::clone(member)).or_insert_with(new);
         if route.source.replace(peer) != Some(peer) {
-            route.outdated_since = None;
+            route.better_copy_since = None;
         }
         route
     }
@@ -347,10 +377,17 @@ impl Table {
 }
 
 impl Route {
+    /// Moving the watches to such a copy would only make them list, and be refused it again.
+    fn is_still_behind(&self, (now, peer): (Freshness, PeerId)) -> bool {
+        self.behind.iter().any(|&(then, own, at)| {
+            own == peer && now <= then && (now < Freshness::Current || at.elapsed() < RETRY_TIME)
+        })
+    }
+
     fn admits(&self, copy: &Candidate) -> bool {
-        let (floor, served_by) = self.floor;
+        let (version, served_by) = self.newest_served;
         copy.peer == served_by
-            || copy.progress.complete_to >= floor
+            || copy.progress.complete_to >= version
             || (copy.freshness == Freshness::Current
                 && self.unserved_since.is_some_and(|since| since.elapsed() >= CATCH_UP_TIME))
     }
@@ -377,10 +414,10 @@ impl SourceWatch {
         if !table.routes.contains_key(member) {
             table.route_to(&member.into(), peer);
         }
-        let is_unbroken = self.catch_up(&table);
+        let is_unbroken = self.advance_epoch(&table);
         match table.routes.get_mut(member).filter(|_| is_unbroken) {
             Some(route) if route.source == Some(peer) => {
-                route.floor.0 = route.floor.0.max(version);
+                route.newest_served.0 = route.newest_served.0.max(version);
                 Disposition::Deliver
             }
             Some(route) if route.source.is_some_and(|source| self.peers.contains(&source)) => {
@@ -391,11 +428,11 @@ impl SourceWatch {
     }
 
     fn is_unbroken(&mut self) -> bool {
-        self.catch_up(&Arc::clone(&self.table).lock())
+        self.advance_epoch(&Arc::clone(&self.table).lock())
     }
 
     /// Moves on to the table's epoch, unless a switch since then breaks the watch.
-    fn catch_up(&mut self, table: &Table) -> bool {
+    fn advance_epoch(&mut self, table: &Table) -> bool {
         let unseen = usize::try_from(table.epoch - self.epoch).unwrap_or(usize::MAX);
         let is_harmless = |own: &Switch| {
             !self.members.contains(&own.member)

@@ -25,7 +25,7 @@ const CANCEL_TIME: Duration = Duration::from_secs(1);
 #[derive(Debug, Default)]
 pub(crate) struct Fence {
     state: RwLock<FenceState>,
-    /// Raised for a name whenever its work may have been let through, or stopped.
+    /// Fires for a name when the answer of `admits` for it may have changed.
     signal: Signal,
 }
 

@@ -4,6 +4,8 @@
 //! replicas says who *should* own a member. Who *does* own it is in the member's claim: a Lease that
 //! is written only when the member changes hands, and is valid while its holder's own Lease is.
 //!
+//! What it owns goes into `context::fence`, which every member's client asks before each write.
+//!
 //! The `coordinator` follows the hub's Leases in a `directory`, and asks `plan` for each next step.
 
 mod coordinator;

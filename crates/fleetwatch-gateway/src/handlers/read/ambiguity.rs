@@ -34,7 +34,7 @@ impl Read {
             (self.selection.namespace.as_deref(), self.selection.name.as_deref());
         let name = name.unwrap_or_default();
         match snapshot.copies(namespace, name)[..] {
-            [] => coverage.admit_absence(false).map(|()| None),
+            [] => coverage.check_can_say_absent(false).map(|()| None),
             [only] => Ok(Some(only.to_owned())),
             ref several => Err(conflict(&snapshot.resource, name, several)),
         }

@@ -27,6 +27,7 @@ const STALE: &str = "the answer may be out of date: data is stale";
 pub(super) struct Coverage {
     #[serde(skip_serializing_if = "Finding::is_empty")]
     no_data: Finding,
+    /// Those that cache less than the request asks for, such as only some namespaces.
     #[serde(skip_serializing_if = "Finding::is_empty")]
     narrower: Finding,
     #[serde(skip_serializing_if = "Finding::is_empty")]
@@ -34,6 +35,7 @@ pub(super) struct Coverage {
     /// Those of `stale` whose data was saved, and so may be older than what a client has seen.
     #[serde(skip_serializing_if = "Finding::is_empty")]
     restored: Finding,
+    /// Those that have left out objects for being past a limit.
     #[serde(skip_serializing_if = "Finding::is_empty")]
     skipping: Finding,
     #[serde(skip_serializing_if = "Finding::is_empty")]
@@ -173,16 +175,16 @@ impl Coverage {
     }
 
     /// Whether a list can be given, or a watch that starts with one.
-    pub(super) fn admit_list(&self, is_strict: bool) -> Result<(), Failure> {
+    pub(super) fn check_can_list(&self, is_strict: bool) -> Result<(), Failure> {
         if self.lacks_data() && (is_strict || self.answering == 0) {
             return Err(self.unavailable());
         }
-        self.admit_changes(is_strict)
+        self.check_can_send_changes(is_strict)
     }
 
-    /// Whether changes can be given. They claim no absence, so a member without data is no bar:
-    /// its objects are added when it has them, as in a watch that was open when it joined.
-    pub(super) fn admit_changes(&self, is_strict: bool) -> Result<(), Failure> {
+    /// Whether changes can be given. A change never implies that another object is absent, so a member
+    /// without data need not block them. Its objects are added when it has them, as in a watch that was open when it joined.
+    pub(super) fn check_can_send_changes(&self, is_strict: bool) -> Result<(), Failure> {
         if self.unselectable.is_found() {
             let lack = "the field selector names a field that is not cached";
             return Err(Failure::bad_request(self.describe_gap(lack, &self.unselectable)));
@@ -190,13 +192,13 @@ impl Coverage {
         if is_strict && self.narrower.is_found() {
             return Err(self.too_wide());
         }
-        self.admit_objects(is_strict)
+        self.check_can_send_objects(is_strict)
     }
 
     /// Whether the objects that are cached can be given in the shape that is asked for.
-    pub(super) fn admit_objects(&self, is_strict: bool) -> Result<(), Failure> {
+    pub(super) fn check_can_send_objects(&self, is_strict: bool) -> Result<(), Failure> {
         if is_strict {
-            self.admit_restored()?;
+            self.check_not_restored()?;
         }
         if is_strict && self.metadata_only.is_found() {
             let lack = "ask for PartialObjectMetadata: only metadata is cached";
@@ -206,11 +208,11 @@ impl Coverage {
     }
 
     /// Whether an object that no cache holds can be called absent.
-    pub(super) fn admit_absence(&self, is_strict: bool) -> Result<(), Failure> {
+    pub(super) fn check_can_say_absent(&self, is_strict: bool) -> Result<(), Failure> {
         if self.lacks_data() {
             return Err(self.unavailable());
         }
-        self.admit_restored()?;
+        self.check_not_restored()?;
         if self.narrower.is_found() && (is_strict || self.answering == 0) {
             return Err(self.too_wide());
         }
@@ -248,7 +250,7 @@ impl Coverage {
         stale.into_iter().chain(self.notes.iter().cloned()).collect()
     }
 
-    fn admit_restored(&self) -> Result<(), Failure> {
+    fn check_not_restored(&self) -> Result<(), Failure> {
         match self.restored.is_found() {
             true => Err(Failure::unavailable(
                 self.describe_gap("there is only saved data", &self.restored),
@@ -306,7 +308,11 @@ fn namespace<'a>(cache: &'a CacheStatus, resource: &ResourceInfo) -> Option<&'a 
 }
 
 /// Whether the cache holds every object that `filter` could select, with the fields that it reads.
-pub(super) fn decides(cache: &CacheStatus, resource: &ResourceInfo, filter: &Filter) -> bool {
+pub(super) fn can_answer_alone(
+    cache: &CacheStatus,
+    resource: &ResourceInfo,
+    filter: &Filter,
+) -> bool {
     cache.resource().is_some_and(|own| is_same_form(own, resource))
         && covers(cache, resource, &filter.selection)
         && filter.dropped_by(cache.watch().projection()).is_none()

@@ -57,11 +57,11 @@ impl Read {
                 "{subject} needs its member: names in this view are NAME@CLUSTER, such as {name}@{first}"
             )),
             [member] => {
-                coverage.admit_objects(self.is_strict())?;
+                coverage.check_can_send_objects(self.is_strict())?;
                 return Ok((member.to_owned(), coverage.warnings()));
             }
             [] => {
-                coverage.admit_absence(self.is_strict())?;
+                coverage.check_can_say_absent(self.is_strict())?;
                 skipped().map_or(Ok(()), |cause| Err(Failure::unavailable(cause)))?;
                 match self.repeats_member(name) {
                     true => Failure::bad_request(format!(

@@ -56,7 +56,7 @@ impl Read {
             self.check_one_object(&paged.snapshot, &plan.coverage)?;
         }
         let Plan { filter, mut coverage } = plan;
-        coverage.admit_list(self.is_strict())?;
+        coverage.check_can_list(self.is_strict())?;
         let matching = match paged.found_for(&self.selection) {
             found @ Some(_) => Matches { filter, found },
             None => {

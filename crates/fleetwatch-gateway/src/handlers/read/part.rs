@@ -29,6 +29,7 @@ use crate::{
     backend::{self, Backend, Local},
     body::Content,
     failure::Failure,
+    members::Members,
     readiness::{Phase, Readiness},
     request::{ReadOptions, Target, Verb},
     resource::{ResourceKey, stands_for},
@@ -174,9 +175,15 @@ impl Parts {
     ) -> Option<Freshness> {
         let is_coming =
             || member.report().caches().iter().any(|cache| stands_for(cache, &snapshot.resource));
-        let is_sure = || self.shards.publisher.is_planned(member.name()) && !is_coming();
+        let knows_its_watches = || {
+            self.readiness.phase() != Phase::Loading
+                && self.backend.unknown_members(&Members::default()).is_none()
+        };
+        let is_sure = || {
+            knows_its_watches() && self.shards.publisher.is_planned(member.name()) && !is_coming()
+        };
         backend::is_held(member)
-            .then(|| if is_sure() { Freshness::Unwanted } else { Freshness::Unplanned })
+            .then(|| if is_sure() { Freshness::NotCached } else { Freshness::NotYetKnown })
     }
 
     async fn select(&self, Select { id, members, purpose }: Select) -> Result<Selected, Failure> {

@@ -62,7 +62,7 @@ impl Read {
     pub(super) async fn report(self, report: Report) -> Result<Reply, Failure> {
         let snapshot = Arc::new(self.snapshot()?);
         let Plan { filter, mut coverage } = self.plan_for(&snapshot, false)?;
-        coverage.admit_list(self.is_strict())?;
+        coverage.check_can_list(self.is_strict())?;
         let layout =
             self.layout(report, &snapshot, || self.uncached_columns(&snapshot), &mut coverage);
         let cells = self.cells(&layout, &snapshot)?;

@@ -117,8 +117,8 @@ impl Read {
         let Plan { mut filter, mut coverage } = plan;
         let lists = params.initial_events.unwrap_or(params.version.is_none());
         match lists {
-            true => coverage.admit_list(self.is_strict())?,
-            false => coverage.admit_changes(self.is_strict())?,
+            true => coverage.check_can_list(self.is_strict())?,
+            false => coverage.check_can_send_changes(self.is_strict())?,
         }
         let matching = self.search_for_watch(&snapshot, &mut filter, lists).await?;
         coverage

@@ -84,3 +84,37 @@ async fn a_new_member_joins_an_open_watch_unless_it_is_in_a_replica_that_the_wat
     bench.choose(&[(2, Freshness::Current, 1)]);
     assert!(!watch.is_unbroken());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_that_is_behind_ends_no_watch_until_it_may_have_caught_up() {
+    for (freshness, waited) in
+        [(Freshness::Stale, Duration::ZERO), (Freshness::Current, RETRY_TIME)]
+    {
+        let bench = Bench::new();
+        bench.choose(&[(0, Freshness::Current, 10)]);
+        let (source, epoch) = bench.choose(&[(1, freshness, 9)]);
+        assert_eq!(source, None);
+        let mut watch = bench.watch(Members::default(), epoch).unwrap();
+        let table = bench.sources.table(&bench.resource);
+        table.lock().review(&"eu-1".into(), &[(freshness, bench.peers[1])], false);
+        assert!(watch.is_unbroken());
+        advance(waited).await;
+        table.lock().review(&"eu-1".into(), &[(Freshness::Current, bench.peers[1])], false);
+        assert!(!watch.is_unbroken());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_this_replica_has_yet_to_hear_of_is_not_taken_for_one_that_has_left() {
+    let (bench, member) = (Bench::new(), Arc::from("eu-1"));
+    let choose = |is_in_registry, peer: usize| {
+        let (peer, freshness, progress) =
+            (bench.peers[peer], Freshness::Current, Progress::default());
+        let members = [(&member, is_in_registry, vec![Candidate { peer, freshness, progress }])];
+        bench.sources.choose(&bench.resource, members.into_iter()).0[0]
+    };
+    assert_eq!(choose(false, 0), Choice::From(bench.peers[0]));
+    assert_eq!(choose(false, 1), Choice::From(bench.peers[1]));
+    assert_eq!(choose(true, 1), Choice::From(bench.peers[1]));
+    assert_eq!(choose(false, 2), Choice::Gone);
+}

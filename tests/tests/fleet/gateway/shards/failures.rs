@@ -1,11 +1,14 @@
 //! Replicas that come, go, hang and lose the hub.
 
-use std::time::Duration;
+use std::{future::pending, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
 use super::{MEMBERS, QUALIFIED, SETTLING_TIME, Sharded};
-use crate::gateway::{front::Front, queries::MAPS};
+use crate::gateway::{
+    front::{Front, version},
+    queries::MAPS,
+};
 
 const SETTINGS_OF_M0: &str = "/clusters/m0/api/v1/namespaces/default/configmaps/settings";
 
@@ -56,7 +59,7 @@ async fn a_member_without_holders_is_a_member_without_data() {
     let front = sharded.front(&others[0]);
     sharded.replicas.remove(&holders[0]);
     front.get(QUALIFIED).await.assert_refused(503, "m0");
-    front.get(SETTINGS_OF_M0).await.assert_refused(503, "no replica holds it");
+    front.get(SETTINGS_OF_M0).await.assert_refused(503, "no answering replica holds it");
     front.get("/api/v1/namespaces/default/configmaps/only-m0").await.assert_refused(503, "m0");
     let partial = front.get(MAPS).await;
     partial.assert_warns("m0");
@@ -112,4 +115,29 @@ async fn while_the_hub_is_down_replicas_keep_their_members_and_their_peers() {
     }
     sharded.shards.hub.set_reachable(true);
     assert_whole_for(Duration::from_secs(20), &front).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_holder_that_has_yet_to_read_its_watches_does_not_make_its_members_look_empty() {
+    let mut sharded = Sharded::new(1).await;
+    let (holders, others) = sharded.holders("m0");
+    let restarted = sharded.shards.start(&holders[0], |builder| builder.hold_until(pending()));
+    restarted.watches.withdraw(&());
+    sharded.replicas.insert(holders[0].clone(), restarted);
+    sleep(SETTLING_TIME).await;
+    assert!(sharded.replicas[&holders[0]].ownership.owns("m0"));
+    sharded.front(&others[0]).get(QUALIFIED).await.assert_refused(503, "m0");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_breaks_off_cannot_be_resumed_from_its_initial_events() {
+    let sharded = Sharded::new(1).await;
+    let front = sharded.front("a");
+    let path = "/clusters/m0/api/v1/configmaps?watch=1";
+    let mut feed = front.watch(path).await;
+    let first = version(&feed.next().await["object"]);
+    sleep(Duration::from_secs(1)).await;
+    drop(feed);
+    sleep(Duration::from_secs(1)).await;
+    front.watch(&format!("{path}&resourceVersion={first}")).await.expect_expiry().await;
 }

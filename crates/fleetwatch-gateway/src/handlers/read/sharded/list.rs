@@ -82,7 +82,7 @@ impl Read {
         if self.expects_one_object() {
             self.check_one_object(&gathered.snapshot, &gathered.coverage)?;
         }
-        gathered.coverage.admit_list(self.is_strict())?;
+        gathered.coverage.check_can_list(self.is_strict())?;
         let (found, _) = gathered.select(Purpose::List { counts: params.limit.is_some() }).await?;
         gathered.coverage.notes.extend(typos::after_search(Some(&found)));
         let point = &gathered.point;

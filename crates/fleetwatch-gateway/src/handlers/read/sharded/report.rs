@@ -47,7 +47,7 @@ impl Read {
         report: Report,
     ) -> Result<Reply, Failure> {
         let mut gathered = self.gather(shards, false).await?;
-        gathered.coverage.admit_list(self.is_strict())?;
+        gathered.coverage.check_can_list(self.is_strict())?;
         let (found, uncached) = gathered.select(Purpose::Report).await?;
         let layout = self.layout(report, &gathered.snapshot, || uncached, &mut gathered.coverage);
         gathered.coverage.notes.extend(typos::after_search(Some(&found)));

@@ -75,8 +75,8 @@ impl Read {
         let (only_member, lists) =
             (only_member.transpose()?, params.initial_events.unwrap_or(params.version.is_none()));
         match lists {
-            true => gathered.coverage.admit_list(self.is_strict())?,
-            false => gathered.coverage.admit_changes(self.is_strict())?,
+            true => gathered.coverage.check_can_list(self.is_strict())?,
+            false => gathered.coverage.check_can_send_changes(self.is_strict())?,
         }
         let (found, _) = gathered.select(Purpose::Watch { lists }).await?;
         gathered.coverage.notes.extend(typos::after_search(Some(&found)));
@@ -124,12 +124,14 @@ impl Watcher {
         sink: &Sink,
     ) -> io::Result<()> {
         let mut over = pin!(draining.run_until_cancelled(sleep(lifetime)));
-        if let Some(marks_end) = initial {
+        // A client that is cut off among the initial events must not be able to resume from their version.
+        let initial = initial.map(|marks_end| (self.shards.versions.reserve(), marks_end));
+        if let Some((version, marks_end)) = initial {
             tokio::select! {
                 biased;
                 // After a clean end the client would resume, and never hear of the other objects.
                 _ = &mut over => return Err(io::Error::other("the watch ended within its list")),
-                sent = self.send_initial(&gathered, marks_end, sink) => sent?,
+                sent = self.send_initial(&gathered, version, marks_end, sink) => sent?,
             }
         }
         let mut is_sent = true;
@@ -142,6 +144,9 @@ impl Watcher {
                 End::Stalled(error) => Err(error),
             },
         }
+        if self.last.is_none() && is_sent {
+            self.last = initial.map(|(version, _)| (version, self.point.clone()));
+        }
         if self.has_bookmarks && is_sent {
             self.bookmark(false);
             let _ = tokio::time::timeout(LAST_BOOKMARK_TIME, sink.send(&mut self.out)).await;
@@ -152,16 +157,14 @@ impl Watcher {
     async fn send_initial(
         &mut self,
         gathered: &Gathered,
+        version: Version,
         marks_end: bool,
         sink: &Sink,
     ) -> io::Result<()> {
-        // A client that is cut off among these events must not be able to resume from their version.
-        let version = self.shards.versions.reserve();
         let mut items = gathered.items(version, Form::AddedEvents, &gathered.everything()).await?;
         while let Some(chunk) = items.next().await? {
             sink.send(&mut chunk.into()).await?;
         }
-        self.last = Some((version, self.point.clone()));
         if marks_end {
             self.bookmark(true);
         }

@@ -11,7 +11,7 @@ use crate::{
     handlers::read::{
         CHUNK, STRIDE,
         change_matcher::{Matched, Redefined},
-        coverage::decides,
+        coverage::can_answer_alone,
         protocol::Tag,
     },
     render::{self, Item},
@@ -116,7 +116,10 @@ impl Watcher {
         if self.filter.dropped_by(object.projection()).is_some() {
             // Where caches overlap, a fuller copy may be about to take its place.
             let caches = self.backend.caches(object.cluster());
-            return match caches.iter().any(|cache| decides(cache, &self.resource, &self.filter)) {
+            return match caches
+                .iter()
+                .any(|cache| can_answer_alone(cache, &self.resource, &self.filter))
+            {
                 true => Ok(false),
                 false => Err(self.changed(object.cluster())),
             };

@@ -17,7 +17,7 @@ pub(super) struct Measure {
     pub(super) time: Option<i128>,
 }
 
-/// A value's place in a sorted column, from [`Value::rank`](crate::Value::rank).
+/// A value's place in a sorted column, from [`Value::rank`](super::Value::rank).
 ///
 /// Numbers and quantities come first, then durations, then times, each by value. Other text comes
 /// last, by its bytes.

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::measure::{Measure, Rank};
 use crate::object::Json;
 
-/// One value of a [`Field`](crate::Field).
+/// One value of a [`Field`](super::Field).
 ///
 /// With `serde_json` it is written as the JSON that it came from, and can be read back. Two values
 /// are equal if they are written alike.

@@ -2,6 +2,7 @@
 
 use std::{
     fmt, io,
+    panic::AssertUnwindSafe,
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
@@ -52,7 +53,7 @@ enum Kind {
         writer: AbortOnDropHandle<io::Result<()>>,
     },
     /// The lock is never taken. It only keeps the body `Sync`.
-    Relayed(Mutex<BoxStream<'static, io::Result<Bytes>>>),
+    Relayed(AssertUnwindSafe<Mutex<BoxStream<'static, io::Result<Bytes>>>>),
 }
 
 /// An answer on its way out through the layers.
@@ -165,7 +166,7 @@ impl Content {
 
 impl Body {
     pub(crate) fn from_stream(chunks: BoxStream<'static, io::Result<Bytes>>) -> Self {
-        Self(Kind::Relayed(Mutex::new(chunks)))
+        Self(Kind::Relayed(AssertUnwindSafe(Mutex::new(chunks))))
     }
 }
 

@@ -40,12 +40,20 @@ pub(super) async fn run(
     };
     let (one, two, three) = (replica("one")?, replica("two")?, replica("three")?);
     let (mut first, second) = (one.start()?, two.start()?);
-    for (replica, streaming) in [(&one, true), (&two, false)] {
+    for replica in [&one, &two] {
         eventually_eq("the written kubeconfig", true, async || replica.kubeconfig().exists()).await;
-        scene.programs.push(Informers::start(client, &replica.kubeconfig(), streaming)?);
     }
-    scene.churn_and_converge("two shards", members).await?;
+    // client-go pauses longer after each 410, up to a minute. So each stage gets informers of its own.
+    let begin = async |scene: &mut Scene| {
+        let start = |(replica, streaming): (&Replica<'_>, bool)| {
+            Informers::start(client, &replica.kubeconfig(), streaming)
+        };
+        scene.programs =
+            [(&one, true), (&two, false)].into_iter().map(start).collect::<Result<_>>()?;
+        scene.converge("informers have synced", members).await
+    };
 
+    begin(&mut scene).await?;
     let mut third = three.start()?;
     let kubectl = hub.kubectl();
     let leases = async || kubectl.run(["get", "leases", "-n", "fleetwatch-system", "-oyaml"]).await;
@@ -56,6 +64,7 @@ pub(super) async fn run(
     for (stopped, stage) in
         [(&third, "a peer is stopped"), (&second, "the readers' replica is stopped")]
     {
+        begin(&mut scene).await?;
         stopped.signal(Signal::STOP)?;
         scene.churn.round(members).await;
         sleep(NOTICE_TIME).await;
@@ -63,11 +72,13 @@ pub(super) async fn run(
         scene.churn_and_converge(stage, members).await?;
     }
 
+    begin(&mut scene).await?;
     first.signal(Signal::KILL)?;
     first.child().wait()?;
     first = one.start()?;
     scene.churn_and_converge("a replica is killed, and restarted", members).await?;
 
+    begin(&mut scene).await?;
     third.signal(Signal::TERM)?;
     scene.churn.round(members).await;
     let status = spawn_blocking(move || third.child().wait()).await??;

@@ -62,7 +62,6 @@ pub(super) async fn run(
         restart_warm(hub).await
     };
     writer.check_through("a change to volumes, and a warm restart", &reader, warm).await?;
-    run_workload(&members[0].cluster, &current.image(), &reader).await;
 
     let sharded = async {
         release.roll_out(current, &["--set=stateDir.enabled=false,sharding.enabled=true"]).await?;
@@ -75,6 +74,7 @@ pub(super) async fn run(
         .check_through("a rollout of shards", &reader, replace_replicas(hub, Some("restart")))
         .await?;
     writer.check_through("a shard's death", &reader, kill_leader(hub)).await?;
+    run_workload(&members[0].cluster, &current.image(), &reader).await;
 
     reader.stop().await?;
     for member in members {
